@@ -1,0 +1,29 @@
+//! How batchctl's nodes talk: typed publish and request over NATS, or inside one process.
+//!
+//! Imports no other batchctl crate, and knows nothing of Arrow or SQL.
+//!
+//! - `ids`: the names that every layer shares.
+//! - `subject`: every subject in use.
+//! - `envelope`: a versioned, validated rkyv message around an opaque body.
+//! - `fragment`: messages larger than the transport's limit.
+//! - `transport`: the NATS and the in-process transport.
+//! - `client`: [`Bus`], which puts them together.
+//!
+//! Delivery is at most once. A caller that needs more repeats its request, so every
+//! handler must be idempotent.
+
+mod client;
+mod envelope;
+mod error;
+mod fragment;
+mod ids;
+mod subject;
+mod transport;
+
+pub use client::{Bus, Received, Responder, Subscription};
+pub use envelope::{Envelope, Message, PROTOCOL_VERSION, Request};
+pub use error::BusError;
+pub use fragment::MAX_MESSAGE_BYTES;
+pub use ids::{AttemptId, JobId, NodeId, NodeName, ShuffleId, StageId};
+pub use subject::Subject;
+pub use transport::{Delivery, MemoryTransport, NatsTransport, Transport};
