@@ -1,0 +1,31 @@
+//! The push shuffle: map attempts push compressed Arrow blocks to a shuffle node, their
+//! *home*, and reducers fetch them with proof that nothing is missing.
+//!
+//! Imports only the bus. It is handed partition ids and knows nothing of plans.
+//!
+//! - `block`: a block's frame and checksum. `codec`: its payload.
+//! - `gather`, `order`: picking rows from many batches, and ordering them by key.
+//! - `protocol`: the messages.
+//! - `writer`: sorts and encodes a map attempt's rows, and pushes them.
+//! - `server`: the shuffle node's actor and its store.
+//! - `reader`: verified reads, in map order or merged by key.
+//! - `memory`: how writer and reader share their task's budget.
+
+mod block;
+mod codec;
+mod error;
+mod gather;
+mod memory;
+mod order;
+pub mod protocol;
+mod reader;
+mod server;
+mod writer;
+
+pub use error::ShuffleError;
+pub use gather::batch_bytes;
+pub use memory::Reservation;
+pub use order::{KeyEncoder, SortKey};
+pub use reader::{BatchStream, ShuffleReader};
+pub use server::{ServerOptions, ShuffleServer, Usage, UsageQuery};
+pub use writer::{Destination, ShuffleWriter};

@@ -1,0 +1,133 @@
+//! What shuffle nodes are asked, and what they answer. Every request may be repeated.
+
+use std::ops::{AddAssign, Range};
+
+use batchctl_bus::{AttemptId, JobId, NodeId, ShuffleId, message};
+use rkyv::{Archive, Deserialize, Serialize};
+
+/// The bytes that an attempt may have pushed beyond its oldest unacknowledged message.
+pub(crate) const PUSH_CREDIT: usize = 4 << 20;
+
+/// How much a partition, or a range of them, holds.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Size {
+    pub blocks: u64,
+    pub rows: u64,
+    /// As stored and sent.
+    pub bytes: u64,
+    /// As Arrow arrays.
+    pub raw_bytes: u64,
+}
+
+impl AddAssign for Size {
+    fn add_assign(&mut self, other: Self) {
+        self.blocks += other.blocks;
+        self.rows += other.rows;
+        self.bytes += other.bytes;
+        self.raw_bytes += other.raw_bytes;
+    }
+}
+
+impl std::iter::Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        let mut total = Self::default();
+        sizes.for_each(|size| total += size);
+        total
+    }
+}
+
+/// The attempt whose output stands for a map task.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Accepted {
+    pub map: u32,
+    pub attempt: AttemptId,
+}
+
+/// A shuffle node and how to reach its data.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Home {
+    pub node: NodeId,
+    /// The NATS server that carries this node's data, if not the cluster's.
+    pub data_server: Option<String>,
+}
+
+/// Where a sealed shuffle lives.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    pub shuffle: ShuffleId,
+    /// The seal's version. It changes whenever the accepted attempts do.
+    pub version: u64,
+    /// Each home's accepted attempts, in map order.
+    pub homes: Vec<(Home, Vec<Accepted>)>,
+}
+
+/// The coordinator's orders.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+pub enum Control {
+    /// Allows pushes.
+    Open {
+        shuffle: ShuffleId,
+        partitions: u32,
+    },
+    /// Makes `accepted` readable, and asks for their sizes. A seal never removes an attempt.
+    Seal {
+        shuffle: ShuffleId,
+        accepted: Vec<Accepted>,
+    },
+    /// Frees the attempts' blocks and refuses their later pushes.
+    DropAttempts {
+        shuffle: ShuffleId,
+        attempts: Vec<AttemptId>,
+    },
+    DropJob(JobId),
+}
+message!(10: Control => ControlReply);
+
+#[derive(Archive, Serialize, Deserialize, Debug, PartialEq, Eq)]
+pub enum ControlReply {
+    Done,
+    /// The size of each partition, over the attempts that the seal named.
+    Sealed(Vec<Size>),
+    /// The seal named these attempts, but this node does not hold them whole.
+    Missing(Vec<AttemptId>),
+}
+message!(11: ControlReply);
+
+/// What tasks ask.
+#[derive(Archive, Serialize, Deserialize, Debug)]
+pub(crate) enum Data {
+    /// The body is the `number`th piece of the attempt's stream of blocks.
+    Push {
+        shuffle: ShuffleId,
+        attempt: AttemptId,
+        number: u64,
+        /// Commits the attempt once this piece, its last, and all before it have arrived:
+        /// the size of every partition that is not empty, by the writer's own count.
+        commit: Option<Vec<(u32, Size)>>,
+    },
+    /// Asks for `bytes` of the stream of blocks that `read` selects.
+    /// `selection` may be left out while the node remembers the read.
+    Fetch { shuffle: ShuffleId, read: u128, selection: Option<Selection>, bytes: Range<u64> },
+}
+message!(12: Data => DataReply);
+
+/// The blocks of some partitions from some maps, ordered by map, partition and sequence.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone)]
+pub(crate) struct Selection {
+    pub partitions: Range<u32>,
+    pub accepted: Vec<Accepted>,
+}
+
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+pub(crate) enum DataReply {
+    Stored,
+    Committed,
+    /// The body holds the bytes. The size is the whole read's, from the committed counts.
+    Chunk(Size),
+    /// Ask again with the selection.
+    UnknownRead,
+    Full(String),
+    Missing(Vec<AttemptId>),
+    Refused(String),
+}
+message!(13: DataReply);

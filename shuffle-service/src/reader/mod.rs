@@ -1,0 +1,125 @@
+//! The reduce side: one verified stream from each home, combined in map order or by key.
+
+mod fetch;
+mod merge;
+mod runs;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use batchctl_bus::{Bus, ShuffleId};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use self::fetch::HomeStream;
+use self::runs::Runs;
+use crate::block::Block;
+use crate::codec::Decoder;
+use crate::protocol::{Location, Selection};
+use crate::{Reservation, ShuffleError, SortKey};
+
+/// The bytes that one read may have asked for and not yet used, over all its homes.
+const FETCH_CREDIT: usize = 8 << 20;
+
+/// Ends only after every block has been seen once. Anything less ends in an error.
+pub type BatchStream = BoxStream<'static, Result<RecordBatch, ShuffleError>>;
+
+/// Reads part of a sealed shuffle.
+pub struct ShuffleReader {
+    shuffle: ShuffleId,
+    schema: SchemaRef,
+    homes: Vec<HomeStream>,
+    /// The next block of each home, and the homes by that block's map.
+    heads: Vec<Option<Block>>,
+    by_map: BinaryHeap<Reverse<(u32, usize)>>,
+    /// Homes whose head must be fetched before the next block can be chosen.
+    headless: Vec<usize>,
+}
+
+impl ShuffleReader {
+    /// Starts fetching `partitions` of `maps`. `buses` reach the homes of `location`, in order.
+    pub fn new(
+        location: &Location,
+        buses: &[Bus],
+        schema: SchemaRef,
+        partitions: Range<u32>,
+        maps: Range<u32>,
+    ) -> Self {
+        assert_eq!(location.homes.len(), buses.len(), "one bus for each home");
+        let credit = FETCH_CREDIT / buses.len().max(1);
+        let mut homes = Vec::new();
+        for ((home, accepted), bus) in location.homes.iter().zip(buses) {
+            let accepted: Vec<_> =
+                accepted.iter().filter(|accepted| maps.contains(&accepted.map)).copied().collect();
+            if !accepted.is_empty() {
+                let selection = Selection { partitions: partitions.clone(), accepted };
+                homes.push(HomeStream::start(
+                    bus.clone(),
+                    home.node.clone(),
+                    location.shuffle,
+                    selection,
+                    credit,
+                ));
+            }
+        }
+        let (heads, headless) = (vec![None; homes.len()], (0..homes.len()).collect());
+        Self {
+            shuffle: location.shuffle,
+            schema,
+            homes,
+            heads,
+            by_map: BinaryHeap::new(),
+            headless,
+        }
+    }
+
+    /// Rows by map, then partition, then as written: the same order wherever the maps ran.
+    pub fn in_map_order(self) -> BatchStream {
+        stream::try_unfold((self, None), async |(mut reader, decoder)| {
+            let Some(block) = reader.next_block().await? else { return Ok(None) };
+            let mut decoder = decoder.map_or_else(|| Decoder::new(&reader.schema), Ok)?;
+            Ok(Some((decoder.decode(&block)?, (reader, Some(decoder)))))
+        })
+        .boxed()
+    }
+
+    /// Rows in `order`, which the writers sorted by. Equal keys come in map order.
+    ///
+    /// Every run is fetched before the first row is given: holding a window of each run open
+    /// on the wire would take unbounded credit. Runs that `memory` cannot hold go to a file in
+    /// `spill_dir`, and their bytes are added to `spilled`.
+    pub fn merged(
+        mut self,
+        order: Vec<SortKey>,
+        memory: Box<dyn Reservation>,
+        spill_dir: PathBuf,
+        spilled: Arc<AtomicU64>,
+    ) -> BatchStream {
+        stream::once(async move {
+            let mut runs = Runs::new(memory, spill_dir, spilled);
+            while let Some(block) = self.next_block().await? {
+                runs.add(block)?;
+            }
+            merge::merge_all(runs, self.shuffle, self.schema, &order).await
+        })
+        .try_flatten()
+        .boxed()
+    }
+
+    async fn next_block(&mut self) -> Result<Option<Block>, ShuffleError> {
+        while let Some(home) = self.headless.pop() {
+            self.heads[home] = self.homes[home].next().await?;
+            self.by_map
+                .extend(self.heads[home].as_ref().map(|block| Reverse((block.header.map, home))));
+        }
+        let Some(Reverse((_, home))) = self.by_map.pop() else { return Ok(None) };
+        self.headless.push(home);
+        Ok(self.heads[home].take())
+    }
+}
