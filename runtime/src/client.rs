@@ -1,0 +1,97 @@
+//! Submitting and watching jobs.
+
+use std::time::Duration;
+
+use batchctl_bus::{Bus, BusError, JobId, Subject};
+
+use crate::protocol::{FromClient, ToClient};
+use crate::{Failure, JobRequest, JobResult, JobStatus, NodeStatus};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Why the coordinator gave no useful answer.
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error(transparent)]
+    Bus(#[from] BusError),
+    #[error("the coordinator knows no such job")]
+    UnknownJob,
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Talks to a cluster's coordinator. Every call is safe to repeat.
+#[derive(Clone)]
+pub struct Client(Bus);
+
+impl Client {
+    pub fn new(bus: Bus) -> Self {
+        Self(bus)
+    }
+
+    /// The job that will answer for `request`: an earlier one, if it has the same key.
+    pub async fn submit(&self, request: JobRequest) -> Result<JobStatus, ClientError> {
+        Ok(self.about_job(FromClient::Submit(request)).await?.0)
+    }
+
+    pub async fn status(&self, id_or_key: &str) -> Result<JobStatus, ClientError> {
+        Ok(self.about_job(FromClient::Status(id_or_key.to_owned())).await?.0)
+    }
+
+    /// Waits a moment for the job to end or have a result. A job whose result is to be read
+    /// is cancelled if nobody keeps watching it.
+    pub async fn watch(&self, job: JobId) -> Result<(JobStatus, Option<JobResult>), ClientError> {
+        self.about_job(FromClient::Watch(job)).await
+    }
+
+    /// Says how reading the result went. A lost input is recomputed and offered again.
+    pub async fn delivered(
+        &self,
+        job: JobId,
+        outcome: Result<(), Failure>,
+    ) -> Result<JobStatus, ClientError> {
+        Ok(self.about_job(FromClient::Delivered(job, outcome)).await?.0)
+    }
+
+    /// Refused once the job is committing or has succeeded or failed.
+    pub async fn cancel(&self, job: JobId) -> Result<JobStatus, ClientError> {
+        Ok(self.about_job(FromClient::Cancel(job)).await?.0)
+    }
+
+    /// Oldest first.
+    pub async fn jobs(&self) -> Result<Vec<JobStatus>, ClientError> {
+        match self.ask(FromClient::Jobs).await? {
+            ToClient::Jobs(jobs) => Ok(jobs),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<NodeStatus>, ClientError> {
+        match self.ask(FromClient::Nodes).await? {
+            ToClient::Nodes(nodes) => Ok(nodes),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    async fn about_job(
+        &self,
+        request: FromClient,
+    ) -> Result<(JobStatus, Option<JobResult>), ClientError> {
+        match self.ask(request).await? {
+            ToClient::Job(status, result) => Ok((*status, result)),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    async fn ask(&self, request: FromClient) -> Result<ToClient, ClientError> {
+        Ok(self.0.insist(&Subject::clients(), &request, PATIENCE).await?)
+    }
+}
+
+fn unexpected(reply: ToClient) -> ClientError {
+    match reply {
+        ToClient::UnknownJob => ClientError::UnknownJob,
+        ToClient::Refused(reason) => ClientError::Refused(reason),
+        _ => BusError::Malformed("an answer to another question".into()).into(),
+    }
+}

@@ -1,0 +1,115 @@
+//! Performs the scheduler's effects. What comes of one returns as an event.
+
+use std::time::Duration;
+
+use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+use batchctl_bus::{BusError, Message, NodeId, ShuffleId, Subject};
+use batchctl_shuffle_service::protocol::{Accepted, Control, ControlReply};
+
+use super::Coordinator;
+use crate::ErrorClass;
+use crate::protocol::{Assignment, Order, Report};
+use crate::scheduler::{Effect, Event};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+impl Coordinator {
+    pub(super) fn perform(&mut self, effect: Effect, context: &mut Context<Self>) {
+        match effect {
+            Effect::Plan { job, destinations, request } => {
+                self.plan(job, destinations, request, context)
+            }
+            Effect::Announce { job, finished } => self.announce(job, finished),
+            Effect::Launch { worker, assignment, partitions } => {
+                self.launch(worker, assignment, partitions, context)
+            }
+            Effect::Stop { worker, attempt } => {
+                self.publish(Subject::worker(&worker), Order::Stop(attempt))
+            }
+            Effect::Seal { home, shuffle, version, accepted } => {
+                self.seal(home, shuffle, version, accepted, context)
+            }
+            // A lost drop only keeps blocks until a heartbeat shows that their job has ended.
+            Effect::Drop { home, order } => self.publish(Subject::shuffle_control(&home), order),
+            Effect::Commit { job, staged } => self.commit(job, staged, context),
+            Effect::CleanUp { job, destinations } => {
+                self.opened.retain(|(shuffle, _)| shuffle.job != job);
+                self.clean_up(job, destinations, context);
+            }
+            Effect::Notify(job) => self.notify(job),
+        }
+    }
+
+    pub(super) fn publish(&self, subject: Subject, message: impl Message) {
+        let bus = self.bus.clone();
+        actix::spawn(async move {
+            if let Err(error) = bus.publish(&subject, &message).await {
+                tracing::warn!(%subject, %error, "could not send a message");
+            }
+        });
+    }
+
+    fn order(
+        &self,
+        home: &NodeId,
+        order: Control,
+    ) -> impl Future<Output = Result<ControlReply, BusError>> + use<> {
+        let (bus, subject) = (self.bus.clone(), Subject::shuffle_control(home));
+        async move { bus.insist(&subject, &order, PATIENCE).await }
+    }
+
+    /// Opens the shuffle on the attempt's home first, unless it is known to be open.
+    fn launch(
+        &mut self,
+        worker: NodeId,
+        assignment: Assignment,
+        partitions: u32,
+        context: &mut Context<Self>,
+    ) {
+        let shuffle = ShuffleId { job: assignment.stage.job, stage: assignment.stage.stage };
+        let unopened = assignment
+            .home
+            .as_ref()
+            .map(|home| (shuffle, home.node.clone()))
+            .filter(|key| !self.opened.contains(key));
+        let Some(key) = unopened else {
+            return self.publish(Subject::worker(&worker), Order::Run(assignment));
+        };
+        let opening = self.order(&key.1, Control::Open { shuffle, partitions }).into_actor(self);
+        context.spawn(opening.map(move |opened, coordinator, context| match opened {
+            _ if !coordinator.scheduler.is_running(assignment.attempt) => {}
+            Ok(_) => {
+                coordinator.opened.insert(key);
+                coordinator.publish(Subject::worker(&worker), Order::Run(assignment));
+            }
+            Err(error) => {
+                let failure =
+                    ErrorClass::LostNode.because(format!("shuffle node {}: {error}", key.1));
+                coordinator.apply(
+                    Event::Reported(Report { attempt: assignment.attempt, outcome: Err(failure) }),
+                    context,
+                );
+            }
+        }));
+    }
+
+    fn seal(
+        &mut self,
+        home: NodeId,
+        shuffle: ShuffleId,
+        version: u64,
+        accepted: Vec<Accepted>,
+        context: &mut Context<Self>,
+    ) {
+        let all = accepted.iter().map(|accepted| accepted.attempt).collect();
+        let sealing = self.order(&home, Control::Seal { shuffle, accepted }).into_actor(self);
+        context.spawn(sealing.map(move |reply, coordinator, context| {
+            let answer = match reply {
+                Ok(ControlReply::Sealed(sizes)) => Ok(sizes),
+                Ok(ControlReply::Missing(attempts)) => Err(attempts),
+                Ok(ControlReply::Done) | Err(_) => Err(all),
+            };
+            coordinator.apply(Event::Sealed { shuffle, version, home, answer }, context);
+        }));
+    }
+}

@@ -1,0 +1,154 @@
+//! What the runtime asks of an engine: to plan stages, to run a task and to publish files.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use batchctl_bus::{AttemptId, JobId, NodeName, StageId};
+use batchctl_shuffle_service::Destination;
+use batchctl_shuffle_service::protocol::{Location, Size};
+use bytes::Bytes;
+use rkyv::{Archive, Deserialize, Serialize};
+
+use crate::{DataPlane, Failure};
+
+/// Turns a job into stages, deciding each from the measured sizes of those before it.
+#[async_trait]
+pub trait Planner: Send + Sync + 'static {
+    /// Runs for as long as the job has stages to come. Dropped if the job ends early.
+    async fn plan(&self, request: PlanRequest, stages: Arc<dyn Stages>) -> Result<Ending, Failure>;
+}
+
+/// A job, and what is frozen for its whole life.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PlanRequest {
+    pub spec: Bytes,
+    /// The cluster's slots when the job started.
+    pub slots: u32,
+    /// When the job was submitted, since the Unix epoch.
+    pub submitted_micros: i64,
+}
+
+/// The planner's way to the cluster.
+#[async_trait]
+pub trait Stages: Send + Sync {
+    /// Adds a stage and waits at its barrier. Stages awaited together run side by side.
+    async fn run(&self, stage: StageSpec) -> Result<Finished, Failure>;
+}
+
+/// A set of tasks that run one plan.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StageSpec {
+    /// A few words for users.
+    pub label: String,
+    /// Travels once to each worker.
+    pub plan: Bytes,
+    /// What sets each task apart. Not empty.
+    pub tasks: Vec<Bytes>,
+    /// The stages whose shuffles the tasks read.
+    pub inputs: Vec<StageId>,
+    pub output: StageOutput,
+}
+
+/// Where a stage's rows go.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+pub enum StageOutput {
+    /// A `small` shuffle keeps to one home, which saves each reader its round trips.
+    Shuffle { partitions: u32, small: bool },
+    /// Files staged for one of the job's destinations.
+    Files { destination: String },
+}
+
+impl StageOutput {
+    pub(crate) fn partitions(&self) -> u32 {
+        match self {
+            Self::Shuffle { partitions, .. } => *partitions,
+            Self::Files { .. } => 0,
+        }
+    }
+}
+
+/// A stage past its barrier.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finished {
+    pub stage: StageId,
+    /// By partition; empty for a stage that writes files.
+    pub sizes: Vec<Size>,
+}
+
+/// What is left to do once every stage has run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Ending {
+    /// Commit the files of the stages that wrote files.
+    Publish,
+    /// Let the client read this stage's one partition. `schema` is passed on to it.
+    Deliver { stage: StageId, schema: Bytes },
+}
+
+/// Runs the tasks of an engine's stages.
+#[async_trait]
+pub trait TaskRunner: Send + Sync + 'static {
+    /// Dropped if the attempt is stopped.
+    async fn run(&self, task: Task) -> Result<TaskOutput, Failure>;
+
+    /// Frees whatever is cached for a job that has ended.
+    fn forget(&self, job: JobId);
+}
+
+/// One attempt at a task, with all that it needs.
+pub struct Task {
+    pub job: JobId,
+    pub attempt: AttemptId,
+    pub worker: NodeName,
+    pub plan: Bytes,
+    pub payload: Bytes,
+    pub inputs: Vec<Arc<Location>>,
+    pub target: TaskTarget,
+    pub data: DataPlane,
+}
+
+/// Where an attempt's rows go.
+pub enum TaskTarget {
+    Shuffle(Destination),
+    /// `first` is set for one task of the stage, which leaves a file even if it has no rows.
+    Files {
+        destination: String,
+        first: bool,
+    },
+}
+
+/// What a successful attempt made.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, Default, PartialEq, Eq)]
+pub struct TaskOutput {
+    /// The same for the same (partition, row) pairs in any order. `None` equals nothing.
+    pub digest: Option<u64>,
+    pub rows: u64,
+    pub shuffle_bytes: u64,
+    pub spill_bytes: u64,
+    pub files: Vec<StagedFile>,
+}
+
+/// A complete file that no reader can see yet.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+pub struct StagedFile {
+    pub name: String,
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+/// The accepted attempts' files for one destination, in task order.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Staged {
+    pub destination: String,
+    pub files: Vec<StagedFile>,
+}
+
+/// Publishes a job's files. Its methods may block, and must be harmless to repeat.
+pub trait Committer: Send + Sync + 'static {
+    /// Checks that the destinations may be written, and makes room to stage files.
+    fn begin(&self, job: JobId, destinations: &[String]) -> Result<(), Failure>;
+
+    fn commit(&self, job: JobId, staged: &[Staged]) -> Result<(), Failure>;
+
+    /// Removes whatever the job has staged and not published.
+    fn clean_up(&self, job: JobId, destinations: &[String]);
+}

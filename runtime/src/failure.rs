@@ -1,0 +1,96 @@
+//! Errors, classed by what should be done about them.
+
+use batchctl_bus::{AttemptId, StageId};
+use batchctl_shuffle_service::ShuffleError;
+use rkyv::{Archive, Deserialize, Serialize};
+
+/// What the scheduler does about an error.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+pub enum ErrorClass {
+    /// The job itself is wrong: its SQL, a name or a path. Fails at once.
+    Invalid,
+    /// The job met data that it cannot handle. Fails at once.
+    User,
+    /// Might not happen again. Retried a few times.
+    Transient,
+    /// These outputs are recomputed, and the task runs again without using up a retry.
+    LostInput {
+        stage: StageId,
+        attempts: Vec<AttemptId>,
+    },
+    /// A worker, a home or a message to one of them is gone. Does not use up a retry.
+    LostNode,
+    /// The attempt moves to another home, or runs again once space is freed.
+    HomeFull,
+    OutOfMemory,
+    Cancelled,
+}
+
+impl ErrorClass {
+    /// The name in JSON.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::User => "user",
+            Self::Transient => "transient",
+            Self::LostInput { .. } => "lost_input",
+            Self::LostNode => "lost_node",
+            Self::HomeFull => "shuffle_full",
+            Self::OutOfMemory => "out_of_memory",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn because(self, message: impl ToString) -> Failure {
+        Failure { class: self, message: message.to_string() }
+    }
+}
+
+impl serde::Serialize for ErrorClass {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// An error that keeps its class across the bus.
+#[derive(
+    Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize, thiserror::Error,
+)]
+#[error("{message}")]
+pub struct Failure {
+    pub class: ErrorClass,
+    pub message: String,
+}
+
+impl Failure {
+    /// An error may quote a value of any size, and must still fit in a heartbeat.
+    const MAX_MESSAGE_BYTES: usize = 8 << 10;
+
+    /// Says where the error happened.
+    pub fn context(self, place: impl std::fmt::Display) -> Self {
+        self.class.because(format!("{place}: {}", self.message))
+    }
+
+    pub(crate) fn shortened(mut self) -> Self {
+        if self.message.len() > Self::MAX_MESSAGE_BYTES {
+            self.message.truncate(self.message.floor_char_boundary(Self::MAX_MESSAGE_BYTES));
+            self.message.push('…');
+        }
+        self
+    }
+}
+
+impl From<ShuffleError> for Failure {
+    fn from(error: ShuffleError) -> Self {
+        let class = match &error {
+            ShuffleError::LostInput { stage, attempts, .. } => {
+                ErrorClass::LostInput { stage: *stage, attempts: attempts.clone() }
+            }
+            ShuffleError::HomeLost { .. } => ErrorClass::LostNode,
+            ShuffleError::HomeFull { .. } => ErrorClass::HomeFull,
+            ShuffleError::Spill(_) => ErrorClass::Transient,
+            ShuffleError::RowTooLarge(_) | ShuffleError::Arrow(_) => ErrorClass::User,
+        };
+        class.because(error)
+    }
+}

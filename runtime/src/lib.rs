@@ -1,0 +1,42 @@
+//! Runs stages of tasks on a cluster, and keeps going when nodes die.
+//!
+//! Imports the bus and the shuffle, never DataFusion: a stage is opaque bytes plus its inputs.
+//!
+//! - `engine`: the three traits through which an engine plans, runs and commits.
+//! - `failure`: errors, by what should be done about them.
+//! - `protocol`, `status`: the messages, and what users see of jobs and nodes.
+//! - `scheduler`: every decision, as a pure state machine.
+//! - `coordinator`: the actor that feeds the scheduler and performs its effects.
+//! - `worker`: a supervisor actor, and a partition actor for each attempt.
+//! - `shuffle_node`, `heartbeat`: joining a cluster and staying in it.
+//! - `data_plane`: the connections that carry shuffle data.
+//! - `threads`: the runtimes that compute.
+//! - `client`: submitting and watching jobs.
+
+mod client;
+mod coordinator;
+mod data_plane;
+mod engine;
+mod failure;
+mod heartbeat;
+mod protocol;
+mod scheduler;
+mod shuffle_node;
+mod status;
+mod threads;
+mod worker;
+
+pub use client::{Client, ClientError};
+pub use coordinator::{CoordinatorOptions, start_coordinator};
+pub use data_plane::DataPlane;
+pub use engine::{
+    Committer, Ending, Finished, PlanRequest, Planner, StageOutput, StageSpec, Staged, StagedFile,
+    Stages, Task, TaskOutput, TaskRunner, TaskTarget,
+};
+pub use failure::{ErrorClass, Failure};
+pub use heartbeat::Identity;
+pub use protocol::{JobRequest, JobResult};
+pub use shuffle_node::run_shuffle_node;
+pub use status::{JobState, JobStatus, NodeStatus, OutputStatus, Role, StageState, StageStatus};
+pub use threads::{DEEP_STACK_BYTES, compute_runtime};
+pub use worker::{WorkerOptions, run_worker};

@@ -1,0 +1,142 @@
+//! What nodes and clients say to the coordinator, and the coordinator to workers.
+
+use std::time::Duration;
+
+use batchctl_bus::{AttemptId, JobId, StageId, message};
+use batchctl_shuffle_service::Usage;
+use batchctl_shuffle_service::protocol::{Home, Location};
+use bytes::Bytes;
+use rkyv::{Archive, Deserialize, Serialize};
+
+use crate::{Failure, Identity, JobStatus, NodeStatus, StageOutput, TaskOutput};
+
+#[derive(Archive, Serialize, Deserialize, Debug)]
+pub(crate) enum FromNode {
+    Heartbeat(Heartbeat),
+    /// Not answered: the next heartbeat repeats it.
+    Report(Report),
+    /// Asks for a stage's plan and inputs.
+    Describe(StageVersion),
+    /// The coordinator's message to itself, which shows that the bus works.
+    Echo,
+}
+message!(20: FromNode => ToNode);
+
+#[derive(Archive, Serialize, Deserialize, Debug, PartialEq)]
+pub(crate) enum ToNode {
+    /// What the node holds that the coordinator no longer wants.
+    Welcome { stop: Vec<AttemptId>, forget: Vec<JobId> },
+    /// The node cannot be part of this cluster, and should exit.
+    Rejected(String),
+    /// `None` if the job or one of those inputs is gone.
+    Stage(Option<StageDescription>),
+}
+message!(21: ToNode);
+
+/// All that a node holds, so that any lost message is made good by the next heartbeat.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone)]
+pub(crate) struct Heartbeat {
+    pub identity: Identity,
+    pub holding: Holding,
+}
+
+#[derive(Archive, Serialize, Deserialize, Debug, Clone)]
+pub(crate) enum Holding {
+    Worker {
+        slots: u32,
+        fingerprint: String,
+        running: Vec<AttemptId>,
+        finished: Vec<Report>,
+        jobs: Vec<JobId>,
+    },
+    Shuffle {
+        data_server: Option<String>,
+        usage: Usage,
+    },
+}
+
+#[derive(Archive, Serialize, Deserialize, Debug, Clone)]
+pub(crate) struct Report {
+    pub attempt: AttemptId,
+    pub outcome: Result<TaskOutput, Failure>,
+}
+
+/// A stage, and the seal of each of its inputs.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct StageVersion {
+    pub job: JobId,
+    pub stage: StageId,
+    pub seals: Vec<u64>,
+}
+
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq)]
+pub(crate) struct StageDescription {
+    pub plan: Bytes,
+    pub inputs: Vec<std::sync::Arc<Location>>,
+    pub output: StageOutput,
+}
+
+/// Not answered: a worker's heartbeats show whether it heard.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq)]
+pub(crate) enum Order {
+    Run(Assignment),
+    Stop(AttemptId),
+}
+message!(22: Order);
+
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq)]
+pub(crate) struct Assignment {
+    pub attempt: AttemptId,
+    pub stage: StageVersion,
+    pub task: u32,
+    pub payload: Bytes,
+    /// `None` for a stage that writes files.
+    pub home: Option<Home>,
+}
+
+/// A job to run.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+pub struct JobRequest {
+    pub id: JobId,
+    /// Submitting the same key again attaches to the job, unless it failed or was cancelled.
+    pub key: Option<String>,
+    pub name: String,
+    /// Only the planner reads this.
+    pub spec: Bytes,
+    /// Where the job publishes. With none, a client must stay to read the result.
+    pub destinations: Vec<String>,
+    /// How long the job waits while the cluster has no worker or no shuffle node.
+    pub node_wait: Duration,
+}
+
+/// A result that waits for its client to read it.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+pub struct JobResult {
+    pub location: Location,
+    pub schema: Bytes,
+}
+
+#[derive(Archive, Serialize, Deserialize, Debug)]
+pub(crate) enum FromClient {
+    Submit(JobRequest),
+    /// By id or key.
+    Status(String),
+    /// Answered when the job ends or has a result, and otherwise after a moment.
+    Watch(JobId),
+    /// Whether the client could read the whole result.
+    Delivered(JobId, Result<(), Failure>),
+    Cancel(JobId),
+    Jobs,
+    Nodes,
+}
+message!(23: FromClient => ToClient);
+
+#[derive(Archive, Serialize, Deserialize, Debug)]
+pub(crate) enum ToClient {
+    Job(Box<JobStatus>, Option<JobResult>),
+    UnknownJob,
+    Refused(String),
+    Jobs(Vec<JobStatus>),
+    Nodes(Vec<NodeStatus>),
+}
+message!(24: ToClient);

@@ -1,0 +1,94 @@
+use batchctl_bus::{AttemptId, JobId, NodeId, ShuffleId};
+use batchctl_shuffle_service::protocol::{Accepted, Control, Size};
+
+use crate::protocol::{Assignment, Heartbeat, JobRequest, Report};
+use crate::{Ending, Failure, Finished, PlanRequest, StageSpec, Staged};
+
+/// Something that happened.
+#[derive(Debug, Clone)]
+pub(crate) enum Event {
+    Submitted {
+        request: JobRequest,
+        unix_micros: i64,
+    },
+    StagePlanned {
+        job: JobId,
+        spec: StageSpec,
+    },
+    Planned {
+        job: JobId,
+        ending: Result<Ending, Failure>,
+    },
+    Reported(Report),
+    /// A home gave the sizes of its partitions, or the attempts that it lacks.
+    Sealed {
+        shuffle: ShuffleId,
+        version: u64,
+        home: NodeId,
+        answer: Result<Vec<Size>, Vec<AttemptId>>,
+    },
+    Watched(JobId),
+    Delivered {
+        job: JobId,
+        outcome: Result<(), Failure>,
+    },
+    Committed {
+        job: JobId,
+        outcome: Result<(), Failure>,
+    },
+    Cancelled(JobId),
+    CleanedUp(JobId),
+    Heard(Heartbeat),
+    /// The coordinator heard its own message, so the bus works.
+    Echo,
+    Tick,
+}
+
+/// Something to be done.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Effect {
+    /// Answered by `StagePlanned` for each stage, then `Planned`.
+    Plan {
+        job: JobId,
+        destinations: Vec<String>,
+        request: PlanRequest,
+    },
+    /// Tells the planner that a stage has passed its barrier.
+    Announce {
+        job: JobId,
+        finished: Finished,
+    },
+    /// `partitions` is for opening the shuffle on the assignment's home.
+    Launch {
+        worker: NodeId,
+        assignment: Assignment,
+        partitions: u32,
+    },
+    Stop {
+        worker: NodeId,
+        attempt: AttemptId,
+    },
+    /// Answered by `Sealed`.
+    Seal {
+        home: NodeId,
+        shuffle: ShuffleId,
+        version: u64,
+        accepted: Vec<Accepted>,
+    },
+    Drop {
+        home: NodeId,
+        order: Control,
+    },
+    /// Answered by `Committed`.
+    Commit {
+        job: JobId,
+        staged: Vec<Staged>,
+    },
+    /// Stops the planner and removes staged files. Answered by `CleanedUp`.
+    CleanUp {
+        job: JobId,
+        destinations: Vec<String>,
+    },
+    /// The job has ended or has a result: its watchers need not wait.
+    Notify(JobId),
+}

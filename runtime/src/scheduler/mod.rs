@@ -1,0 +1,84 @@
+//! Every decision about jobs, as a pure state machine: `apply(event, now) -> effects`.
+//!
+//! There is no I/O, clock or randomness here, and every map is ordered, so the same events
+//! give the same effects. Any event may be late or repeated.
+//!
+//! - `event`: what comes in and goes out.
+//! - `job`, `stage`: the state.
+//! - `lifecycle`: a job from submit to its end.
+//! - `membership`: nodes joining and dying.
+//! - `placement`: which task runs where, and pushes to which home.
+//! - `attempts`: accepting and retrying.
+//! - `barrier`: sealing a stage.
+//! - `lineage`: recomputing what was lost, and rolling back what it changed.
+//! - `queries`: read-only answers.
+
+mod attempts;
+mod barrier;
+mod event;
+mod job;
+mod lifecycle;
+mod lineage;
+mod membership;
+mod placement;
+mod queries;
+mod stage;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use batchctl_bus::{AttemptId, JobId};
+
+use self::attempts::Running;
+pub(crate) use self::event::{Effect, Event};
+use self::job::Job;
+use self::lifecycle::Past;
+use self::membership::Nodes;
+
+pub(crate) struct Scheduler {
+    epoch: u64,
+    fingerprint: String,
+    /// The time of the current event, from any fixed start.
+    now: Duration,
+    nodes: Nodes,
+    jobs: BTreeMap<JobId, Job>,
+    /// Oldest first.
+    past: VecDeque<Past>,
+    /// A report on any other attempt is stale.
+    running: BTreeMap<AttemptId, Running>,
+    attempts_made: u64,
+    effects: Vec<Effect>,
+}
+
+impl Scheduler {
+    pub(crate) fn new(epoch: u64, fingerprint: String) -> Self {
+        let (now, nodes, jobs, past, running, effects) = Default::default();
+        Self { epoch, fingerprint, now, nodes, jobs, past, running, attempts_made: 0, effects }
+    }
+
+    pub(crate) fn apply(&mut self, event: Event, now: Duration) -> Vec<Effect> {
+        self.now = now;
+        match event {
+            Event::Submitted { request, unix_micros } => self.on_submitted(request, unix_micros),
+            Event::StagePlanned { job, spec } => self.on_stage_planned(job, spec),
+            Event::Planned { job, ending } => self.on_planned(job, ending),
+            Event::Reported(report) => self.on_reported(report),
+            Event::Sealed { shuffle, version, home, answer } => {
+                self.on_sealed(shuffle, version, &home, answer)
+            }
+            Event::Watched(job) => self.on_watched(job),
+            Event::Delivered { job, outcome } => self.on_delivered(job, outcome),
+            Event::Committed { job, outcome } => self.end(job, outcome),
+            Event::Cancelled(job) => self.on_cancelled(job),
+            Event::CleanedUp(job) => self.on_cleaned_up(job),
+            Event::Heard(heartbeat) => self.on_heard(heartbeat),
+            Event::Echo => self.on_echo(),
+            Event::Tick => self.on_tick(),
+        }
+        self.advance_jobs();
+        self.fill_slots();
+        std::mem::take(&mut self.effects)
+    }
+}

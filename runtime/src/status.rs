@@ -1,0 +1,148 @@
+//! What users see of jobs and nodes. The JSON form of these types is a promise.
+
+use std::fmt;
+
+use batchctl_bus::{JobId, NodeName, StageId};
+use rkyv::{Archive, Deserialize, Serialize};
+
+use crate::{Failure, Identity};
+
+/// Declares an enum whose variants read the same in JSON and in text.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Archive, Serialize, Deserialize, Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+        pub enum $name { $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)* }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $word,)* })
+            }
+        }
+    };
+}
+
+words! {
+    /// How far a job has come.
+    JobState {
+        Queued = "queued",
+        Running = "running",
+        /// From here the job only rolls forward.
+        Committing = "committing",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+words! {
+    /// How far a stage has come.
+    StageState {
+        Queued = "queued",
+        Running = "running",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
+}
+
+words! {
+    /// What a node does.
+    Role {
+        Coordinator = "coordinator",
+        Worker = "worker",
+        Shuffle = "shuffle",
+    }
+}
+
+impl Role {
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Coordinator => "coordinator",
+            Self::Worker => "worker",
+            Self::Shuffle => "shuffle node",
+        }
+    }
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+/// A job and the stages planned for it so far.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct JobStatus {
+    pub id: JobId,
+    pub key: Option<String>,
+    pub name: String,
+    pub state: JobState,
+    pub submitted_at: String,
+    pub elapsed_ms: u64,
+    /// What the job lacks, if it cannot go on.
+    pub waiting_for: Option<String>,
+    pub error: Option<Failure>,
+    pub stages: Vec<StageStatus>,
+    /// What the job published.
+    pub outputs: Vec<OutputStatus>,
+}
+
+/// One stage. Its figures count each task's first accepted attempt.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct StageStatus {
+    pub id: StageId,
+    pub label: String,
+    pub state: StageState,
+    pub inputs: Vec<StageId>,
+    pub tasks: u32,
+    pub tasks_done: u32,
+    pub tasks_running: u32,
+    /// Attempts that ended without a result and were made again.
+    pub tasks_retried: u32,
+    /// Finished tasks that were finished again, because their output was lost or rolled back.
+    pub tasks_recomputed: u32,
+    pub rows: u64,
+    pub shuffle_write_bytes: u64,
+    pub spill_bytes: u64,
+    /// From its first launch to its first barrier.
+    pub elapsed_ms: u64,
+}
+
+/// One published destination.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct OutputStatus {
+    pub path: String,
+    pub files: u64,
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+/// One live node.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct NodeStatus {
+    pub id: NodeName,
+    pub role: Role,
+    pub host: String,
+    pub pid: u32,
+    pub slots: u32,
+    pub tasks_running: u32,
+    pub shuffle_memory_bytes: u64,
+    pub shuffle_disk_bytes: u64,
+}
+
+impl NodeStatus {
+    pub(crate) fn idle(identity: &Identity, role: Role) -> Self {
+        let (id, host, pid) = (identity.node.name.clone(), identity.host.clone(), identity.pid);
+        Self {
+            id,
+            role,
+            host,
+            pid,
+            slots: 0,
+            tasks_running: 0,
+            shuffle_memory_bytes: 0,
+            shuffle_disk_bytes: 0,
+        }
+    }
+}

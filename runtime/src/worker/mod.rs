@@ -1,0 +1,204 @@
+//! A worker: a supervisor actor that takes orders, and one arbiter for each slot.
+
+mod partition;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, MessageResult, StreamHandler};
+use batchctl_bus::{AttemptId, Bus, JobId, NodeName, Received, Subject};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::partition::{PartitionActor, StageCell};
+use crate::heartbeat::{Member, beat};
+use crate::protocol::{Assignment, FromNode, Holding, Order, Report, StageVersion};
+use crate::threads::compute_arbiter;
+use crate::{DataPlane, Identity, TaskRunner};
+
+/// What a worker offers.
+pub struct WorkerOptions {
+    pub identity: Identity,
+    pub slots: u32,
+    /// Must equal the coordinator's. It covers whatever builds must agree on, such as hashing.
+    pub fingerprint: String,
+    pub runner: Arc<dyn TaskRunner>,
+}
+
+/// Runs a worker whose supervisor is on the current arbiter. Returns why it must exit.
+pub async fn run_worker(control: Bus, data: DataPlane, options: WorkerOptions) -> String {
+    let WorkerOptions { identity, slots, fingerprint, runner } = options;
+    let idle = match (0..slots).map(|_| compute_arbiter("slot", 1)).collect() {
+        Ok(arbiters) => arbiters,
+        Err(error) => return format!("cannot start {slots} slots: {error}"),
+    };
+    let orders = match control.subscribe::<Order>(&Subject::worker(&identity.node)).await {
+        Ok(orders) => orders,
+        Err(error) => return error.to_string(),
+    };
+    let services = Arc::new(Services {
+        name: identity.node.name.clone(),
+        control: control.clone(),
+        data,
+        runner,
+    });
+    let supervisor = Supervisor::create(|context| {
+        context.add_stream(orders);
+        let (queued, running, finished, stages) = Default::default();
+        Supervisor { services, slots, fingerprint, idle, queued, running, finished, stages }
+    });
+    beat(&control, identity, supervisor).await
+}
+
+/// What every attempt on this worker shares.
+struct Services {
+    name: NodeName,
+    control: Bus,
+    data: DataPlane,
+    runner: Arc<dyn TaskRunner>,
+}
+
+struct Supervisor {
+    services: Arc<Services>,
+    slots: u32,
+    fingerprint: String,
+    idle: Vec<Arbiter>,
+    /// The coordinator reuses a slot as soon as it stops an attempt, which may take a moment.
+    queued: VecDeque<Assignment>,
+    /// Dropping the guard stops the attempt.
+    running: HashMap<AttemptId, (Arbiter, Option<DropGuard>)>,
+    /// Reports that no heartbeat has carried yet.
+    finished: Vec<Report>,
+    stages: HashMap<StageVersion, StageCell>,
+}
+
+impl Actor for Supervisor {
+    type Context = Context<Self>;
+}
+
+impl Supervisor {
+    fn fill_slots(&mut self, context: &mut Context<Self>) {
+        while !self.idle.is_empty()
+            && let Some(assignment) = self.queued.pop_front()
+            && let Some(slot) = self.idle.pop()
+        {
+            let (attempt, stop) = (assignment.attempt, CancellationToken::new());
+            let stage = self.stages.entry(assignment.stage.clone()).or_default().clone();
+            let actor = PartitionActor::new(
+                self.services.clone(),
+                assignment,
+                stage,
+                stop.clone(),
+                context.address(),
+            );
+            PartitionActor::start_in_arbiter(&slot.handle(), |_| actor);
+            self.running.insert(attempt, (slot, Some(stop.drop_guard())));
+        }
+    }
+
+    fn stop(&mut self, attempt: AttemptId) {
+        self.queued.retain(|queued| queued.attempt != attempt);
+        if let Some((_, guard)) = self.running.get_mut(&attempt) {
+            *guard = None;
+        }
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = AttemptId> {
+        self.running.keys().copied().chain(self.queued.iter().map(|queued| queued.attempt))
+    }
+}
+
+impl StreamHandler<Received<Order>> for Supervisor {
+    fn handle(&mut self, order: Received<Order>, context: &mut Context<Self>) {
+        match order.message {
+            Order::Stop(attempt) => self.stop(attempt),
+            Order::Run(assignment) => {
+                let mut known =
+                    self.unfinished().chain(self.finished.iter().map(|report| report.attempt));
+                let repeated = known.any(|attempt| attempt == assignment.attempt);
+                drop(known);
+                if !repeated {
+                    self.queued.push_back(assignment);
+                    self.fill_slots(context);
+                }
+            }
+        }
+    }
+}
+
+/// A partition actor's last word.
+#[derive(actix::Message)]
+#[rtype(result = "()")]
+struct Ended(Report);
+
+impl Handler<Ended> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Ended(report): Ended, context: &mut Context<Self>) {
+        self.idle.extend(self.running.remove(&report.attempt).map(|(slot, _)| slot));
+        self.finished.push(report.clone());
+        let control = self.services.control.clone();
+        actix::spawn(
+            async move { control.publish(&Subject::nodes(), &FromNode::Report(report)).await },
+        );
+        self.fill_slots(context);
+    }
+}
+
+#[derive(actix::Message)]
+#[rtype(result = "Holding")]
+struct HoldingQuery;
+
+impl Handler<HoldingQuery> for Supervisor {
+    type Result = MessageResult<HoldingQuery>;
+
+    fn handle(&mut self, _: HoldingQuery, _: &mut Context<Self>) -> Self::Result {
+        let mut jobs: Vec<_> = self.stages.keys().map(|stage| stage.job).collect();
+        jobs.sort();
+        jobs.dedup();
+        let (running, finished) = (self.unfinished().collect(), self.finished.clone());
+        MessageResult(Holding::Worker {
+            slots: self.slots,
+            fingerprint: self.fingerprint.clone(),
+            running,
+            finished,
+            jobs,
+        })
+    }
+}
+
+#[derive(actix::Message)]
+#[rtype(result = "()")]
+struct Welcomed {
+    reports_heard: usize,
+    stop: Vec<AttemptId>,
+    forget: Vec<JobId>,
+}
+
+impl Handler<Welcomed> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, welcomed: Welcomed, _: &mut Context<Self>) {
+        self.finished.drain(..welcomed.reports_heard);
+        // An attempt that is still winding down could cache something again, so its job
+        // stays listed until a heartbeat finds nothing left to stop.
+        if welcomed.stop.is_empty() {
+            for job in welcomed.forget {
+                self.stages.retain(|stage, _| stage.job != job);
+                self.services.runner.forget(job);
+            }
+        }
+        welcomed.stop.into_iter().for_each(|attempt| self.stop(attempt));
+    }
+}
+
+impl Member for Addr<Supervisor> {
+    async fn holding(&mut self) -> Result<Holding, String> {
+        self.send(HoldingQuery).await.map_err(|_| "the worker's supervisor has stopped".into())
+    }
+
+    async fn welcomed(&mut self, sent: Holding, stop: Vec<AttemptId>, forget: Vec<JobId>) {
+        if let Holding::Worker { finished, .. } = sent {
+            self.send(Welcomed { reports_heard: finished.len(), stop, forget }).await.ok();
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The actor that owns one attempt at one task, from its assignment to its report.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, WrapFuture};
+use batchctl_bus::{ShuffleId, Subject};
+use batchctl_shuffle_service::Destination;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{Ended, Services, Supervisor};
+use crate::protocol::{Assignment, FromNode, Report, StageDescription, ToNode};
+use crate::threads::panic_message;
+use crate::{ErrorClass, Failure, StageOutput, Task, TaskOutput, TaskTarget};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A stage's plan and inputs, fetched by whichever of its attempts comes first.
+pub(super) type StageCell = Arc<OnceCell<StageDescription>>;
+
+pub(super) struct PartitionActor {
+    services: Arc<Services>,
+    assignment: Assignment,
+    stage: StageCell,
+    stop: CancellationToken,
+    supervisor: Addr<Supervisor>,
+}
+
+impl PartitionActor {
+    pub(super) fn new(
+        services: Arc<Services>,
+        assignment: Assignment,
+        stage: StageCell,
+        stop: CancellationToken,
+        supervisor: Addr<Supervisor>,
+    ) -> Self {
+        Self { services, assignment, stage, stop, supervisor }
+    }
+}
+
+impl Actor for PartitionActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        let Assignment { attempt, ref stage, task, .. } = self.assignment;
+        let span =
+            tracing::info_span!("task", job = %stage.job, stage = %stage.stage, task, %attempt);
+        let work = run(self.services.clone(), self.assignment.clone(), self.stage.clone())
+            .instrument(span.clone());
+        // The operators run on the slot's own thread, where a panic ends only this attempt.
+        let running = tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+        context.spawn(running.into_actor(self).map(move |ended, actor, context| {
+            let outcome = match ended {
+                Ok(Some(outcome)) => outcome,
+                Ok(None) => Err(ErrorClass::Cancelled.because("the attempt was stopped")),
+                Err(error) => Err(ErrorClass::Transient.because(panic_message(error))),
+            };
+            let outcome = outcome.map_err(Failure::shortened);
+            if let Err(failure) = &outcome {
+                tracing::info!(parent: &span, %failure, "the attempt failed");
+            }
+            // At most one of these for each slot can wait in the mailbox.
+            actor.supervisor.do_send(Ended(Report { attempt, outcome }));
+            context.stop();
+        }));
+    }
+}
+
+async fn run(
+    services: Arc<Services>,
+    assignment: Assignment,
+    stage: StageCell,
+) -> Result<TaskOutput, Failure> {
+    let Assignment { attempt, stage: version, task, payload, home } = assignment;
+    let shuffle = ShuffleId { job: version.job, stage: version.stage };
+    let describe = async || match services
+        .control
+        .insist(&Subject::nodes(), &FromNode::Describe(version), PATIENCE)
+        .await
+    {
+        Ok(ToNode::Stage(Some(description))) => Ok(description),
+        Ok(_) => Err(ErrorClass::LostNode.because("an input was lost before the attempt began")),
+        Err(error) => {
+            Err(ErrorClass::LostNode.because(format!("cannot fetch the stage's plan: {error}")))
+        }
+    };
+    let StageDescription { plan, inputs, output } = stage.get_or_try_init(describe).await?.clone();
+    let target = match (output, home) {
+        (StageOutput::Files { destination }, _) => {
+            TaskTarget::Files { destination, first: task == 0 }
+        }
+        (StageOutput::Shuffle { partitions, .. }, Some(home)) => {
+            let unreachable = |error| {
+                ErrorClass::LostNode.because(format!("shuffle node {}: {error}", home.node))
+            };
+            let bus = services.data.bus(&home).await.map_err(unreachable)?;
+            TaskTarget::Shuffle(Destination {
+                bus,
+                home: home.node,
+                shuffle,
+                map: task,
+                attempt,
+                partitions,
+            })
+        }
+        (StageOutput::Shuffle { .. }, None) => {
+            return Err(ErrorClass::Transient.because("the attempt was given no home"));
+        }
+    };
+    let (worker, data) = (services.name.clone(), services.data.clone());
+    services
+        .runner
+        .run(Task { job: shuffle.job, attempt, worker, plan, payload, inputs, target, data })
+        .await
+}
