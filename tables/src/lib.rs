@@ -1,1 +1,27 @@
-//! x
+//! Reading users' tables, and publishing a job's files.
+//!
+//! Imports the runtime for its errors and its committer trait, and DataFusion to scan.
+//!
+//! - `source`: what a job says about a table.
+//! - `listing`: finding its files and pinning them.
+//! - `table`: a pinned table, and its splits.
+//! - `footers`, `text`: what Parquet, CSV and JSON Lines files hold.
+//! - `scan`: reading splits on a worker.
+//! - `staging`: where a job's files wait. `writer`: one attempt's file. `commit`: publishing.
+
+mod commit;
+mod footers;
+mod listing;
+mod scan;
+mod source;
+mod staging;
+mod table;
+mod text;
+mod writer;
+
+pub use commit::FolderCommitter;
+pub use listing::{PinnedFile, tables_in};
+pub use scan::{Scan, Split};
+pub use source::{Format, Source, TextOptions};
+pub use table::{Table, fold_case};
+pub use writer::StagedWriter;

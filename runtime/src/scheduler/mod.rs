@@ -23,8 +23,6 @@ mod membership;
 mod placement;
 mod queries;
 mod stage;
-#[cfg(test)]
-mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -1,0 +1,57 @@
+//! What a job says about a table. These names are keys of the job file.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// Where a table is, and how to read it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// A file, a folder or a glob.
+    pub path: PathBuf,
+    /// Without it, the files' extension decides.
+    pub format: Option<Format>,
+    /// SQL types for some columns of a text file, in place of the inferred ones.
+    #[serde(default)]
+    pub schema: BTreeMap<String, String>,
+    #[serde(default)]
+    pub options: TextOptions,
+}
+
+/// A file format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Parquet,
+    Csv,
+    /// JSON Lines.
+    Json,
+}
+
+impl Format {
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "parquet" | "pq" => Some(Self::Parquet),
+            "csv" | "tsv" => Some(Self::Csv),
+            "json" | "jsonl" | "ndjson" => Some(Self::Json),
+            _ => None,
+        }
+    }
+}
+
+/// Settles what a CSV file leaves open.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct TextOptions {
+    pub delimiter: Option<char>,
+    /// With `false`, the columns are `_c0`, `_c1` and so on.
+    pub header: Option<bool>,
+    /// Rows above the header, not counting empty ones.
+    pub skip_rows: usize,
+    /// As for `strftime`.
+    pub date_format: Option<String>,
+    /// The mark between a number's whole part and its fraction.
+    pub decimal: Option<char>,
+}

@@ -1,0 +1,241 @@
+//! The ways in which people write a value, and which of them fit a whole column.
+
+use std::borrow::Cow;
+
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use arrow::datatypes::{DataType, TimeUnit};
+use chrono::{Datelike, NaiveDate, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::TextOptions;
+
+/// `%B` also takes a month's short name.
+const DATE_FORMATS: [&str; 12] = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%d.%m.%Y",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d-%m-%Y",
+    "%m-%d-%Y",
+    "%d-%B-%Y",
+    "%d %B %Y",
+    "%B %d, %Y",
+    "%d/%m/%y",
+    "%m/%d/%y",
+];
+
+/// One way to read a column's text.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Reading {
+    /// Kept as it is.
+    Text,
+    /// Left to the cast to a declared type.
+    Declared,
+    Boolean,
+    Integer,
+    /// With this decimal mark. The other of `.` and `,` may group thousands.
+    Number(char),
+    Date(String),
+    Timestamp(String),
+}
+
+impl Reading {
+    pub(super) fn data_type(&self) -> DataType {
+        match self {
+            Self::Text | Self::Declared => DataType::Utf8View,
+            Self::Boolean => DataType::Boolean,
+            Self::Integer => DataType::Int64,
+            Self::Number(_) => DataType::Float64,
+            Self::Date(_) => DataType::Date32,
+            Self::Timestamp(_) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        }
+    }
+
+    /// `text` as Arrow's cast reads it, or `None` if it is not written this way.
+    pub(super) fn standard<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+        let fits = match self {
+            Self::Text | Self::Declared => true,
+            Self::Boolean => ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word)),
+            Self::Integer => is_whole(unsigned(text)) && text.parse::<i64>().is_ok(),
+            Self::Number(mark) => return number(text, *mark),
+            Self::Date(format) => {
+                let (date, time) = date(text, format)?;
+                return time.is_empty().then(|| date.to_string().into());
+            }
+            Self::Timestamp(format) => {
+                let (date, time) = date(text, format)?;
+                let text = format!("{date}{}", with_seconds(time)?);
+                return string_to_datetime(&Utc, &text).is_ok().then_some(text.into());
+            }
+        };
+        fits.then_some(text.into())
+    }
+}
+
+/// Without a plus sign: `+4930123` is a phone number.
+fn unsigned(text: &str) -> &str {
+    text.strip_prefix('-').unwrap_or(text)
+}
+
+/// Digits with no leading zero: `007` is a code.
+fn is_whole(digits: &str) -> bool {
+    let all_digits = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    all_digits && (digits == "0" || !digits.starts_with('0'))
+}
+
+fn number(text: &str, mark: char) -> Option<Cow<'_, str>> {
+    let separator = if mark == '.' { ',' } else { '.' };
+    let mantissa = unsigned(text).split(['e', 'E']).next()?;
+    let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, "0"));
+    let mut groups = whole.split(separator);
+    let first = groups.next()?;
+    let grouped = first.len() < whole.len();
+    let well_formed = (is_whole(first) || whole.is_empty())
+        && (!grouped || (first.len() <= 3 && first != "0"))
+        && groups.all(|group| group.len() == 3)
+        && !fraction.contains(separator);
+    // A longer run of digits is an id, which a float would round.
+    let is_id = whole.len() == unsigned(text).len() && whole.len() > 15;
+    let text = match mark {
+        '.' if !grouped => Cow::from(text),
+        _ => text.replace(separator, "").replace(mark, ".").into(),
+    };
+    (well_formed && !is_id && text.parse::<f64>().is_ok_and(f64::is_finite)).then_some(text)
+}
+
+fn date<'a>(text: &'a str, format: &str) -> Option<(NaiveDate, &'a str)> {
+    let (date, rest) = NaiveDate::parse_and_remainder(text, format).ok()?;
+    // `%Y` would take the 24 of 1/2/24 for a year of the first century.
+    let in_full = date.year() >= 1000 || text.contains(&format!("{:04}", date.year()));
+    in_full.then_some((date, rest))
+}
+
+/// Spreadsheets write ` 9:05` for ` 09:05:00`.
+fn with_seconds(time: &str) -> Option<Cow<'_, str>> {
+    if time.is_empty() || time.matches(':').count() != 1 {
+        return Some(time.into());
+    }
+    let time = chrono::NaiveTime::parse_from_str(time.strip_prefix([' ', 'T'])?, "%H:%M").ok()?;
+    Some(format!(" {time}").into())
+}
+
+/// The readings that fit every value of a column so far, the most likely first.
+#[derive(Debug)]
+pub(super) struct Inference {
+    fitting: Vec<Reading>,
+    example: Option<String>,
+    date_format_given: bool,
+}
+
+impl Inference {
+    pub(super) fn new(options: &TextOptions) -> Self {
+        let marks = options.decimal.map_or(vec!['.', ','], |mark| vec![mark]);
+        let formats: Vec<String> = match &options.date_format {
+            Some(format) => vec![format.clone(), DATE_FORMATS[0].into()],
+            None => DATE_FORMATS.map(String::from).into(),
+        };
+        let fitting = [Reading::Boolean, Reading::Integer]
+            .into_iter()
+            .chain(marks.into_iter().map(Reading::Number))
+            .chain(formats.iter().cloned().map(Reading::Date))
+            .chain(formats.iter().cloned().map(Reading::Timestamp));
+        let date_format_given = options.date_format.is_some();
+        Self { fitting: fitting.collect(), example: None, date_format_given }
+    }
+
+    pub(super) fn see(&mut self, text: &str) {
+        if !text.is_empty() && !self.fitting.is_empty() {
+            self.fitting.retain(|reading| reading.standard(text).is_some());
+            if self.example.as_ref().is_none_or(|seen| !seen.contains(['.', ',', '/', '-'])) {
+                self.example = Some(text.into());
+            }
+        }
+    }
+
+    /// The column's reading, and why it is in doubt if it is. In a file that commas separate,
+    /// `1.234` is in no doubt: where the comma is the decimal mark, files use semicolons.
+    pub(super) fn conclude(self, comma_separated: bool) -> (Reading, Option<String>) {
+        let (Some(example), Some(best)) = (&self.example, self.fitting.first()) else {
+            return (Reading::Text, None);
+        };
+        let doubt = match (best, self.fitting.get(1)) {
+            (Reading::Number(_), Some(Reading::Number(_)))
+                if !comma_separated || example.contains(',') =>
+            {
+                Some(format!(
+                    "the mark in {example} may be a decimal mark or group thousands; set the source's options = {{ decimal = \".\" }} or \",\""
+                ))
+            }
+            _ if self.date_format_given => None,
+            (Reading::Date(format), Some(Reading::Date(_)))
+            | (Reading::Timestamp(format), Some(Reading::Timestamp(_))) => Some(format!(
+                "dates such as {example} may be day first or month first; set the source's options = {{ date_format = \"{format}\" }} or the like"
+            )),
+            (Reading::Date(format) | Reading::Timestamp(format), _) if format.contains("%y") => {
+                Some(format!(
+                    "dates such as {example} do not give the century; set the source's options = {{ date_format = \"{format}\" }} to read 70 to 99 as 19xx"
+                ))
+            }
+            _ => None,
+        };
+        (best.clone(), doubt)
+    }
+}
+
+/// How to read a column as a declared type, given how it would have been read.
+pub(crate) fn reading_as(
+    inferred: &Result<Option<Reading>, String>,
+    declared: &DataType,
+) -> Result<Reading, String> {
+    match inferred.clone() {
+        _ if declared.is_string() => Ok(Reading::Text),
+        Ok(None | Some(Reading::Text)) => Ok(Reading::Declared),
+        Ok(Some(reading)) => Ok(reading),
+        Err(doubt) => Err(doubt),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn infer(values: &[&str], comma_separated: bool) -> Result<Vec<String>, String> {
+        let mut inference = Inference::new(&TextOptions::default());
+        values.iter().for_each(|value| inference.see(value));
+        match inference.conclude(comma_separated) {
+            (_, Some(doubt)) => Err(doubt),
+            (reading, None) => {
+                let values = values.iter().map(|value| reading.standard(value).unwrap().into());
+                Ok([reading.data_type().to_string()].into_iter().chain(values).collect())
+            }
+        }
+    }
+
+    #[test]
+    fn codes_and_ids_stay_text() {
+        for code in ["007", "+4930123", "12345678901234567890", "1.2.3", "inf", "nan", "1e999"] {
+            assert_eq!(infer(&["1", code], true).unwrap(), ["Utf8View", "1", code]);
+        }
+    }
+
+    #[test]
+    fn numbers_are_read_with_either_decimal_mark() {
+        assert_eq!(infer(&["1,234.5", "-2"], true).unwrap(), ["Float64", "1234.5", "-2"]);
+        assert_eq!(infer(&["1.234,5", "0,25"], false).unwrap(), ["Float64", "1234.5", "0.25"]);
+        assert_eq!(infer(&["1.234"], true).unwrap(), ["Float64", "1.234"]);
+        assert!(infer(&["7", "1,234"], true).unwrap_err().contains("1,234"));
+        assert!(infer(&["1.234"], false).unwrap_err().contains("decimal"));
+    }
+
+    #[test]
+    fn one_value_settles_the_order_of_day_and_month() {
+        let settled = ["Date32", "2024-02-01", "2024-02-13"];
+        assert_eq!(infer(&["01/02/2024", "13/02/2024"], true).unwrap(), settled);
+        assert_eq!(infer(&["2/1/2024", "2/13/2024"], true).unwrap(), settled);
+        assert_eq!(infer(&["1 Feb 2024", "13 February 2024"], true).unwrap(), settled);
+        assert!(infer(&["01/02/2024"], true).unwrap_err().contains("day first"));
+        assert!(infer(&["13/02/24"], true).unwrap_err().contains("century"));
+        assert_eq!(infer(&["2/13/2024 9:05"], true).unwrap()[1], "2024-02-13 09:05:00");
+    }
+}
