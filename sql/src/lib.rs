@@ -1,1 +1,35 @@
-//! x
+//! Turns a job into stages, and runs a stage's tasks.
+//!
+//! Imports `tables`, `operators`, the runtime and DataFusion. DataFusion plans each query as if
+//! for one thread. We decide where its rows must meet, and it optimises each piece on the worker.
+//!
+//! - `job`: what users submit.
+//! - `dialect`: where our SQL departs from DataFusion's defaults.
+//! - `catalog`: a job's tables and views. `queries`: its plans.
+//! - `planner`: what the coordinator calls. `explain`: the same, with nothing run.
+//! - `distribute`: cutting a plan into stages, one barrier at a time.
+//! - `leaf`, `stage`, `codec`: a stage as it travels to a worker.
+//! - `task`: what a worker calls.
+//! - `errors`: carrying an error's class through DataFusion.
+
+mod catalog;
+mod codec;
+mod dialect;
+mod distribute;
+mod errors;
+mod explain;
+mod job;
+mod leaf;
+mod planner;
+mod queries;
+mod stage;
+mod task;
+
+pub use explain::{ExplainedStage, explain};
+pub use job::{JobSpec, Settings};
+pub use planner::SqlPlanner;
+pub use stage::result_schema;
+pub use task::{SqlRunner, fingerprint};
+
+type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
+type Expression = std::sync::Arc<dyn datafusion::physical_plan::PhysicalExpr>;

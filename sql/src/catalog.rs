@@ -1,0 +1,59 @@
+//! A job's tables and views, as DataFusion looks them up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use batchctl_tables::Table;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, TableType};
+
+use crate::Plan;
+use crate::errors::wrap;
+use crate::leaf::Leaf;
+
+/// Scans to a leaf that names no file. Filters stay above it, and sink into it on the worker.
+#[derive(Debug)]
+pub(crate) struct PinnedTable(pub Arc<Table>);
+
+#[async_trait]
+impl TableProvider for PinnedTable {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
+        let every: Vec<_> = (0..self.schema().fields().len()).collect();
+        let projection = projection.unwrap_or(&every);
+        let scan = self.0.scan(projection).map_err(wrap)?;
+        Ok(Leaf::table(self.0.clone(), scan, Arc::new(self.schema().project(projection)?)))
+    }
+}
+
+/// How the result's columns are spelt, by folded name.
+#[derive(Default)]
+pub(crate) struct Spellings {
+    pub aliases: BTreeMap<String, String>,
+    pub columns: BTreeMap<String, String>,
+    pub words: BTreeMap<String, String>,
+}
+
+impl Spellings {
+    pub(crate) fn of<'a>(&'a self, folded: &'a str) -> &'a str {
+        let spelt =
+            [&self.aliases, &self.columns, &self.words].into_iter().find_map(|by| by.get(folded));
+        spelt.map_or(folded, String::as_str)
+    }
+}

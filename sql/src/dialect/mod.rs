@@ -1,0 +1,50 @@
+//! Where batchctl's SQL departs from DataFusion's defaults.
+//!
+//! - `parse`: scripts, parameters and the case of names.
+//! - `fields`: the case of struct fields.
+//! - `overflow`: integers that fail, and never wrap.
+
+mod fields;
+mod overflow;
+mod parse;
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+
+pub(crate) use self::overflow::widen_sums;
+pub(crate) use self::parse::{Parsed, parse_query, parse_script, parse_type};
+
+static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
+    let mut config = SessionConfig::new()
+        // A task is one thread. Stages, not DataFusion, spread a plan.
+        .with_target_partitions(1)
+        .with_round_robin_repartition(false)
+        .with_repartition_file_scans(false);
+    let options = config.options_mut();
+    options.sql_parser.parse_float_as_decimal = true;
+    options.execution.enable_ansi_mode = true;
+    options.execution.enable_file_stream_work_stealing = false;
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .with_analyzer_rule(Arc::new(overflow::CheckedArithmetic));
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(fields::AnyCaseFields));
+    // Of two functions with one name the later stands, and that is to be DataFusion's.
+    let scalars = builder.scalar_functions().get_or_insert_default();
+    scalars.splice(0..0, datafusion_spark::all_default_scalar_functions());
+    scalars.extend(overflow::functions());
+    let mut state = builder.build();
+    for function in datafusion_spark::all_default_aggregate_functions() {
+        if state.udaf(function.name()).is_err() {
+            state.register_udaf(function).ok();
+        }
+    }
+    state
+});
+
+/// The functions, rules and options that the coordinator and the workers share.
+pub(crate) fn session() -> SessionStateBuilder {
+    SessionStateBuilder::new_from_existing(SESSION.clone())
+}

@@ -1,0 +1,94 @@
+//! Rough guesses of size. They choose what to measure first, and never affect an answer.
+
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::JoinType;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::expressions::{BinaryExpr, InListExpr, IsNotNullExpr, LikeExpr};
+use datafusion::physical_plan::filter::FilterExec;
+
+use crate::{Expression, Plan};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Estimate {
+    pub rows: f64,
+    /// The rows before any filter. A join on a foreign key keeps the same share of its other side.
+    unfiltered: f64,
+}
+
+impl Estimate {
+    /// For `VALUES` and table functions.
+    pub(super) const UNKNOWN: Self = Self { rows: 1000.0, unfiltered: 1000.0 };
+
+    pub(super) fn of(rows: u64) -> Self {
+        Self { rows: rows as f64, unfiltered: rows as f64 }
+    }
+
+    pub(super) fn measured(self, rows: u64) -> Self {
+        Self { rows: rows as f64, unfiltered: self.unfiltered.max(rows as f64) }
+    }
+
+    fn share(self) -> f64 {
+        self.rows.max(1.0) / self.unfiltered.max(1.0)
+    }
+
+    fn scaled(self, share: f64) -> Self {
+        Self { rows: self.rows * share, ..self }
+    }
+
+    pub(super) fn after(self, operator: &Plan) -> Self {
+        let aggregate = operator.downcast_ref::<AggregateExec>();
+        if let Some(filter) = operator.downcast_ref::<FilterExec>() {
+            self.scaled(selectivity(filter.predicate()))
+        } else if let Some(partial) = aggregate.filter(|it| *it.mode() == AggregateMode::Partial) {
+            Self::of(if partial.group_expr().is_empty() { 1 } else { (self.rows / 4.0) as u64 })
+        } else {
+            Self { rows: operator.fetch().map_or(self.rows, |n| self.rows.min(n as f64)), ..self }
+        }
+    }
+
+    pub(super) fn joined(left: Self, right: Self, kind: JoinType, on_keys: bool) -> Self {
+        let (many, one) =
+            if left.unfiltered > right.unfiltered { (left, right) } else { (right, left) };
+        let matched = match on_keys {
+            true => many.scaled(one.share()),
+            false => Self::of((left.rows * right.rows) as u64),
+        };
+        let at_least = |rows: f64| Self { rows: matched.rows.max(rows), ..matched };
+        match kind {
+            JoinType::Inner => matched,
+            JoinType::Left => at_least(left.rows),
+            JoinType::Right => at_least(right.rows),
+            JoinType::Full => at_least(left.rows + right.rows),
+            JoinType::LeftSemi => left.scaled(right.share()),
+            JoinType::RightSemi => right.scaled(left.share()),
+            JoinType::LeftAnti | JoinType::LeftMark => left,
+            JoinType::RightAnti | JoinType::RightMark => right,
+        }
+    }
+}
+
+fn selectivity(predicate: &Expression) -> f64 {
+    if let Some(binary) = predicate.downcast_ref::<BinaryExpr>() {
+        match binary.op() {
+            Operator::And => selectivity(binary.left()) * selectivity(binary.right()),
+            Operator::Or => (selectivity(binary.left()) + selectivity(binary.right())).min(1.0),
+            Operator::Eq => 0.1,
+            Operator::NotEq => 0.9,
+            _ => 0.45,
+        }
+    } else if let Some(like) = predicate.downcast_ref::<LikeExpr>() {
+        if like.negated() { 0.9 } else { 0.1 }
+    } else if let Some(list) = predicate.downcast_ref::<InListExpr>() {
+        if list.negated() { 0.9 } else { 0.3 }
+    } else if predicate.is::<IsNotNullExpr>() {
+        1.0
+    } else {
+        0.5
+    }
+}
+
+pub(super) fn row_bytes(schema: &Schema) -> f64 {
+    let width = |data_type: &DataType| data_type.primitive_width().unwrap_or(32);
+    schema.fields().iter().map(|field| width(field.data_type())).sum::<usize>().max(1) as f64
+}

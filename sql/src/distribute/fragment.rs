@@ -1,0 +1,178 @@
+//! The part of a plan that no stage runs yet.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use batchctl_tables::Split;
+use datafusion::common::{Result, internal_err};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
+use datafusion::physical_plan::expressions::Column;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
+
+use super::estimate::{Estimate, row_bytes};
+use crate::{Expression, Plan};
+
+/// A shuffle that is expected to stay under this keeps to one home.
+const SMALL_SHUFFLE_BYTES: f64 = (4 << 20) as f64;
+
+/// Its rows are those of all its branches' tasks, in order.
+#[derive(Clone)]
+pub(super) struct Fragment {
+    /// More than one after a union. Their columns agree in name and type.
+    pub branches: Vec<Branch>,
+    pub estimate: Estimate,
+    /// For `explain`.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Branch {
+    pub plan: Plan,
+    pub spread: Spread,
+}
+
+/// What the tasks of a branch divide among them.
+#[derive(Clone)]
+pub(super) enum Spread {
+    One,
+    /// A table: the splits of each task.
+    Splits(Arc<Vec<Vec<Split>>>),
+    /// One or more shuffles: the bytes in each partition. Tasks are formed at launch, so that
+    /// a join can still add a shuffle that is partitioned alike.
+    Partitions(Vec<u64>),
+}
+
+/// How a fragment's rows are hashed, in terms of some list of keys.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Layout {
+    /// Indexes into that list, in the order of hashing.
+    pub keys: Vec<usize>,
+    pub partitions: u32,
+}
+
+pub(super) fn with_children(plan: &Plan, children: Vec<Plan>) -> Result<Plan> {
+    let afresh = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
+    plan.clone().replace_children(children, afresh)
+}
+
+pub(super) fn column(schema: &Schema, index: usize) -> Expression {
+    Arc::new(Column::new(schema.field(index).name(), index))
+}
+
+/// The first columns of `plan`, under the names of `schema`.
+pub(super) fn renamed(plan: Plan, schema: &Schema) -> Result<Plan> {
+    let own = plan.schema();
+    let names =
+        |schema: &Schema| schema.fields().iter().map(|f| f.name().clone()).collect::<Vec<_>>();
+    if names(&own) == names(schema) {
+        return Ok(plan);
+    }
+    let columns = names(schema).into_iter().enumerate().map(|(i, name)| (column(&own, i), name));
+    Ok(Arc::new(ProjectionExec::try_new(columns, plan)?))
+}
+
+/// Rows can be sent by a key only if it has the same value when it is computed again.
+pub(super) fn can_route_by(keys: &[Expression]) -> bool {
+    !keys.is_empty() && !keys.iter().any(is_volatile)
+}
+
+impl Fragment {
+    pub(super) fn new(plan: Plan, spread: Spread, estimate: Estimate) -> Self {
+        Self { branches: vec![Branch { plan, spread }], estimate, notes: Vec::new() }
+    }
+
+    pub(super) fn union(inputs: Vec<Self>, schema: &Schema) -> Result<Self> {
+        let rows = inputs.iter().map(|input| input.estimate.rows).sum::<f64>();
+        let (branches, notes) = Default::default();
+        let mut union = Self { branches, estimate: Estimate::of(rows as u64), notes };
+        for input in inputs {
+            let input = input.map(|plan| renamed(plan, schema))?;
+            union.branches.extend(input.branches);
+            union.notes.extend(input.notes);
+        }
+        Ok(union)
+    }
+
+    pub(super) fn schema(&self) -> SchemaRef {
+        self.branches[0].plan.schema()
+    }
+
+    pub(super) fn bytes(&self) -> f64 {
+        self.estimate.rows * row_bytes(&self.schema())
+    }
+
+    pub(super) fn is_small(&self) -> bool {
+        self.bytes() < SMALL_SHUFFLE_BYTES
+    }
+
+    pub(super) fn is_one_task(&self) -> bool {
+        matches!(self.branches[..], [Branch { spread: Spread::One, .. }])
+    }
+
+    pub(super) fn only_plan(&self) -> Result<Plan> {
+        match &self.branches[..] {
+            [branch] => Ok(branch.plan.clone()),
+            _ => internal_err!("a union was not brought together"),
+        }
+    }
+
+    pub(super) fn noting(mut self, note: impl Into<String>) -> Self {
+        self.notes.push(note.into());
+        self
+    }
+
+    pub(super) fn map(mut self, change: impl Fn(Plan) -> Result<Plan>) -> Result<Self> {
+        for branch in &mut self.branches {
+            branch.plan = change(branch.plan.clone())?;
+        }
+        Ok(self)
+    }
+
+    /// Has each task run `operator` on its own rows.
+    pub(super) fn then(mut self, operator: &Plan) -> Result<Self> {
+        self.estimate = self.estimate.after(operator);
+        self.map(|plan| with_children(operator, vec![plan]))
+    }
+
+    /// Adds a column for each key that is not one yet. Gives each key's column.
+    pub(super) fn with_keys(self, keys: &[Expression]) -> Result<(Self, Vec<usize>)> {
+        let schema = self.schema();
+        let own = schema.fields().iter().enumerate();
+        let mut columns: Vec<_> =
+            own.map(|(i, f)| (column(&schema, i), f.name().clone())).collect();
+        let place = |key: &Expression| match key.downcast_ref::<Column>() {
+            Some(column) => column.index(),
+            None => {
+                columns.push((key.clone(), format!("__key_{}", columns.len())));
+                columns.len() - 1
+            }
+        };
+        let places = keys.iter().map(place).collect();
+        if columns.len() == schema.fields().len() {
+            return Ok((self, places));
+        }
+        let widened =
+            self.map(|plan| Ok(Arc::new(ProjectionExec::try_new(columns.clone(), plan)?)));
+        Ok((widened?, places))
+    }
+
+    /// If the rows were hashed by some of `keys`, then rows with equal `keys` share a task.
+    pub(super) fn layout(&self, keys: &[Expression]) -> Option<Layout> {
+        let [Branch { plan, spread: Spread::Partitions(sizes) }] = &self.branches[..] else {
+            return None;
+        };
+        let Partitioning::Hash(hashed, _) = plan.output_partitioning() else { return None };
+        let (equal, schema) = (plan.equivalence_properties().eq_group(), plan.schema());
+        let find = |hashed: &Expression| {
+            // Equal values of different types hash differently.
+            let data_type = hashed.data_type(&schema).ok()?;
+            let same_type =
+                |key: &Expression| key.data_type(&schema).is_ok_and(|it| it == data_type);
+            keys.iter().position(|key| equal.exprs_equal(hashed, key) && same_type(key))
+        };
+        let keys = hashed.iter().map(find).collect::<Option<_>>()?;
+        Some(Layout { keys, partitions: sizes.len() as u32 })
+    }
+}

@@ -1,0 +1,165 @@
+//! Cuts a plan into stages, from its leaves up.
+//!
+//! Each operator is given a [`Fragment`] for each input: a plan that no stage runs yet, and how
+//! it is spread over tasks. If the operator is right on each task's rows alone, it joins the
+//! fragment. If not, the fragment is launched as a stage, and planning goes on past its barrier
+//! with measured sizes. An operator that is not known to be safe gets all its rows in one task.
+//!
+//! - `fragment`, `estimate`: what is passed up.
+//! - `sizing`: how many partitions and tasks.
+//! - `exchange`, `launch`: running a fragment as a stage.
+//! - `aggregate`, `join`, `order`, `shared`: the operators that need rows to meet.
+
+mod aggregate;
+mod estimate;
+mod exchange;
+mod fragment;
+mod join;
+mod launch;
+mod order;
+mod shared;
+mod sizing;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use batchctl_runtime::{Ending, StageOutput};
+use datafusion::common::Result;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::materialized_cte::{MaterializedCteExec, MaterializedCteScanExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+use futures::FutureExt;
+use futures::future::{BoxFuture, try_join_all};
+
+use self::estimate::Estimate;
+use self::exchange::Shuffled;
+use self::fragment::{Fragment, Spread, with_children};
+use self::join::Join;
+pub(crate) use self::launch::{Draft, Launcher};
+use self::sizing::Sizing;
+use crate::leaf::{Input, Leaf};
+use crate::queries::Query;
+use crate::stage::{Outlet, Parcel, Routing};
+use crate::{Plan, Settings};
+
+#[derive(Clone)]
+pub(crate) struct Distributor<'a> {
+    launcher: &'a dyn Launcher,
+    sizing: Sizing<'a>,
+    /// Gives the values of the scalar subqueries in scope. Each stage's plan becomes its input.
+    subqueries: Option<Plan>,
+    /// The materialized CTEs in scope, by id.
+    ctes: HashMap<u64, Arc<Shuffled>>,
+}
+
+impl<'a> Distributor<'a> {
+    pub(crate) fn new(launcher: &'a dyn Launcher, settings: &'a Settings, slots: u32) -> Self {
+        let sizing = Sizing { settings, slots: slots.max(1).into() };
+        Self { launcher, sizing, subqueries: None, ctes: HashMap::new() }
+    }
+
+    /// Runs every stage of `query`. The last keeps its rows in task order, which is sort order.
+    pub(crate) async fn run(&self, Query { plan, schema, destination }: Query) -> Result<Ending> {
+        let fragment = self.distribute(plan).await?;
+        let printed = StageOutput::Shuffle { partitions: 1, small: fragment.is_small() };
+        let output =
+            destination.clone().map_or(printed, |destination| StageOutput::Files { destination });
+        let outlet = Outlet { routing: Routing::Together, order: Vec::new() };
+        let last =
+            self.launch(fragment, outlet, schema.clone(), output, "the client".into()).await?;
+        Ok(match destination {
+            Some(_) => Ending::Publish,
+            None => {
+                Ending::Deliver { stage: last.stage, schema: Parcel::new((), schema).encode()? }
+            }
+        })
+    }
+
+    fn distribute(&self, plan: Plan) -> BoxFuture<'_, Result<Fragment>> {
+        if let Some(aggregate) = plan.downcast_ref::<AggregateExec>()
+            && let Some(partial) = aggregate::partial_below(aggregate)
+        {
+            self.aggregate(plan, partial).boxed()
+        } else if let Some(join) = Join::of(&plan) {
+            self.join(join).boxed()
+        } else if let Some(keys) = order::window_keys(&plan) {
+            self.window(plan, keys).boxed()
+        } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
+            self.sort(sort.clone()).boxed()
+        } else if plan.is::<GlobalLimitExec>() {
+            self.limit(plan).boxed()
+        } else if let Some(query) = plan.downcast_ref::<ScalarSubqueryExec>() {
+            let input = query.input().clone();
+            self.with_subqueries(plan, input).boxed()
+        } else if let Some(cte) = plan.downcast_ref::<MaterializedCteExec>() {
+            let id = cte.buffer().id();
+            self.with_cte(plan, id).boxed()
+        } else if let Some(scan) = plan.downcast_ref::<MaterializedCteScanExec>() {
+            std::future::ready(self.read_cte(scan)).boxed()
+        } else if plan.is::<RecursiveQueryExec>() {
+            std::future::ready(self.recursive(plan)).boxed()
+        } else {
+            self.by_inputs(plan).boxed()
+        }
+    }
+
+    async fn inputs(&self, plan: &Plan) -> Result<Vec<Fragment>> {
+        try_join_all(plan.children().into_iter().map(|child| self.distribute(child.clone()))).await
+    }
+
+    async fn by_inputs(&self, plan: Plan) -> Result<Fragment> {
+        let mut inputs = self.inputs(&plan).await?;
+        let is_narrow = plan.is::<ProjectionExec>()
+            || plan.is::<FilterExec>()
+            || plan.is::<UnnestExec>()
+            || plan.is::<LocalLimitExec>();
+        if inputs.is_empty() {
+            Ok(self.leaf(plan))
+        } else if plan.is::<UnionExec>() {
+            Fragment::union(inputs, &plan.schema())
+        } else if is_narrow && let Some(input) = inputs.pop() {
+            input.then(&plan)
+        } else {
+            let reason = format!("{} is not known to be safe to spread", plan.name());
+            self.in_one_task(plan, inputs, &reason).await
+        }
+    }
+
+    fn leaf(&self, plan: Plan) -> Fragment {
+        let Some(Input::Table { table, scan, .. }) =
+            plan.downcast_ref::<Leaf>().map(|it| &it.input)
+        else {
+            return Fragment::new(plan, Spread::One, Estimate::UNKNOWN);
+        };
+        let estimate = Estimate::of(table.rows());
+        let splits = table.splits(self.sizing.scan_tasks(table.bytes()));
+        if splits.len() == 1 {
+            return Fragment::new(plan, Spread::One, estimate);
+        }
+        let input = Input::Table { table: table.clone(), scan: scan.clone(), whole: false };
+        let plan = Leaf::plan(input, plan.schema(), None);
+        Fragment::new(plan, Spread::Splits(Arc::new(splits)), estimate)
+    }
+
+    /// Runs `plan` on all the rows of its inputs, which is always right.
+    async fn in_one_task(
+        &self,
+        plan: Plan,
+        inputs: Vec<Fragment>,
+        reason: &str,
+    ) -> Result<Fragment> {
+        let inputs = try_join_all(inputs.into_iter().map(|input| self.gather(input))).await?;
+        let estimate = inputs.first().map_or(Estimate::UNKNOWN, |input| input.estimate);
+        let plans = inputs.iter().map(Fragment::only_plan).collect::<Result<_>>()?;
+        let mut fragment = Fragment::new(with_children(&plan, plans)?, Spread::One, estimate);
+        fragment.notes = inputs.into_iter().flat_map(|input| input.notes).collect();
+        Ok(fragment.noting(format!("runs in one task: {reason}")))
+    }
+}

@@ -1,0 +1,55 @@
+//! An error's class must survive DataFusion, or a lost input would fail its job.
+
+use std::error::Error;
+
+use batchctl_runtime::{ErrorClass, Failure};
+use datafusion::error::DataFusionError;
+
+pub(crate) fn invalid(message: impl ToString) -> Failure {
+    ErrorClass::Invalid.because(message)
+}
+
+pub(crate) fn wrap(failure: impl Into<Failure>) -> DataFusionError {
+    DataFusionError::External(Box::new(failure.into()))
+}
+
+/// The failure inside `error`, or else `error` as one of class `otherwise`.
+pub(crate) fn unwrap(error: &DataFusionError, otherwise: ErrorClass) -> Failure {
+    if let Some(failure) = cause::<Failure>(error) {
+        return failure.clone();
+    }
+    match error.find_root() {
+        DataFusionError::ResourcesExhausted(message) => ErrorClass::OutOfMemory.because(format!(
+            "out of memory; give workers more --memory or fewer --slots: {message}"
+        )),
+        root if cause::<std::io::Error>(error).is_some() => {
+            ErrorClass::Transient.because(root.strip_backtrace())
+        }
+        DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
+            otherwise.because(message)
+        }
+        DataFusionError::SchemaError(error, _) => otherwise.because(error),
+        DataFusionError::ArrowError(error, _) => otherwise.because(error),
+        DataFusionError::SQL(error, _) => otherwise.because(error),
+        root => otherwise.because(root.strip_backtrace()),
+    }
+}
+
+pub(crate) fn cause<T: Error + 'static>(error: &DataFusionError) -> Option<&T> {
+    let mut chain = std::iter::successors(Some(error as &(dyn Error + 'static)), |e| (*e).source());
+    chain.find_map(|error| error.downcast_ref())
+}
+
+/// Says that `name` is none of `known`, and which was probably meant.
+pub(crate) fn unknown(what: &str, name: &str, known: &[impl AsRef<str>]) -> String {
+    let known: Vec<_> = known.iter().map(AsRef::as_ref).collect();
+    let likeness = |other: &&str| strsim::jaro_winkler(&name.to_lowercase(), other);
+    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    match nearest {
+        Some(nearest) if likeness(nearest) > 0.8 => {
+            format!("unknown {what} `{name}`; did you mean `{nearest}`?")
+        }
+        Some(_) => format!("unknown {what} `{name}`; the choices are {}", known.join(", ")),
+        None => format!("unknown {what} `{name}`; the job has none"),
+    }
+}

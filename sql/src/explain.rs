@@ -1,0 +1,57 @@
+//! The stages that a job would have, if every estimate came true.
+
+use async_trait::async_trait;
+use batchctl_bus::StageId;
+use batchctl_runtime::{Failure, Finished, StageOutput, StageSpec};
+use batchctl_shuffle_service::protocol::Size;
+use datafusion::physical_plan::displayable;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::distribute::{Draft, Launcher};
+use crate::planner::launch_job;
+use crate::{JobSpec, Plan};
+
+/// One stage of a job that has not run. Its JSON form is a promise; the wording inside is not.
+#[derive(Debug, Serialize)]
+pub struct ExplainedStage {
+    pub id: StageId,
+    pub label: String,
+    pub tasks: usize,
+    pub inputs: Vec<StageId>,
+    /// Where its rows go.
+    pub output: String,
+    /// How it joins, and why it runs in one task if it must.
+    pub notes: Vec<String>,
+    pub plan: String,
+}
+
+/// Plans `spec` for a cluster of `slots`. Reads its tables' outlines, and writes nothing.
+pub async fn explain(spec: &JobSpec, slots: u32) -> Result<Vec<ExplainedStage>, Failure> {
+    let stages = OnPaper::default();
+    launch_job(spec, slots, chrono::Utc::now().timestamp_micros(), &stages).await?;
+    Ok(stages.0.into_inner())
+}
+
+#[derive(Default)]
+struct OnPaper(Mutex<Vec<ExplainedStage>>);
+
+#[async_trait]
+impl Launcher for OnPaper {
+    async fn launch(&self, stage: StageSpec, draft: &Draft) -> Result<Finished, Failure> {
+        let StageSpec { label, tasks, inputs, output, .. } = stage;
+        let (partitions, output) = match output {
+            StageOutput::Shuffle { partitions, .. } => (partitions, draft.exchange.clone()),
+            StageOutput::Files { destination } => (0, format!("Parquet files in {destination}")),
+        };
+        let as_text = |plan: &Plan| displayable(plan.as_ref()).indent(false).to_string();
+        let plan = draft.plans.iter().map(as_text).collect();
+        let mut stages = self.0.lock();
+        let (id, notes) = (StageId(stages.len() as u32), draft.notes.clone());
+        stages.push(ExplainedStage { id, label, tasks: tasks.len(), inputs, output, notes, plan });
+        let share = |total: f64| (total / f64::from(partitions)).ceil() as u64;
+        let (rows, bytes) = (share(draft.rows), share(draft.bytes));
+        let size = Size { blocks: 1, rows, bytes, raw_bytes: bytes };
+        Ok(Finished { stage: id, sizes: vec![size; partitions as usize] })
+    }
+}

@@ -1,0 +1,168 @@
+//! A job as users describe it. Job files, scripts and `-e` all become one [`JobSpec`].
+
+mod file;
+mod params;
+mod settings;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+
+use batchctl_runtime::Failure;
+use batchctl_tables::{Source, fold_case};
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::params::Param;
+pub use self::settings::Settings;
+use crate::dialect;
+use crate::errors::{invalid, unknown};
+
+const SPEC_VERSION: u32 = 1;
+
+/// All that the cluster is told about a job. Its paths are absolute, and its names folded.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct JobSpec {
+    version: u32,
+    name: String,
+    pub(crate) sources: BTreeMap<String, Source>,
+    pub(crate) params: BTreeMap<String, Param>,
+    pub(crate) work: Work,
+    settings: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Work {
+    /// Views, then one query. With no `output`, the client prints its result.
+    Script { sql: String, output: Option<String> },
+    /// Named queries, and the sinks that publish some of them.
+    Steps { steps: IndexMap<String, String>, sinks: IndexMap<String, Sink> },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Sink {
+    pub input: String,
+    pub path: String,
+}
+
+impl JobSpec {
+    /// A script whose result goes to the folder `output`, or else to the client.
+    pub fn from_sql(name: &str, sql: &str, output: Option<&Path>) -> Result<Self, Failure> {
+        let output = output.map(destination).transpose()?;
+        Ok(Self::new(name, Work::Script { sql: sql.to_owned(), output }))
+    }
+
+    /// The job in `text`, which was read from `path`.
+    pub fn from_toml(path: &Path, text: &str) -> Result<Self, Failure> {
+        file::parse(path, text).map_err(|failure| failure.context(path.display()))
+    }
+
+    fn new(name: &str, work: Work) -> Self {
+        let (sources, params, settings) = Default::default();
+        Self { version: SPEC_VERSION, name: name.to_owned(), sources, params, work, settings }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn has_table(&self, name: &str) -> bool {
+        self.sources.contains_key(&fold_case(name))
+    }
+
+    /// Adds a table, or gives one of the job's sources another path.
+    pub fn set_table(&mut self, name: &str, path: &Path) -> Result<(), Failure> {
+        self.sources.entry(fold_case(name)).or_default().path = absolute(path)?;
+        Ok(())
+    }
+
+    /// A job file must declare the parameter. In a script it is a string.
+    pub fn set_param(&mut self, name: &str, value: &str) -> Result<(), Failure> {
+        let known: Vec<_> = self.params.keys().cloned().collect();
+        let param = match self.work {
+            Work::Script { .. } => Some(self.params.entry(fold_case(name)).or_default()),
+            Work::Steps { .. } => self.params.get_mut(&fold_case(name)),
+        };
+        param.ok_or_else(|| invalid(unknown("parameter", name, &known)))?.value =
+            Some(value.into());
+        Ok(())
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) {
+        self.settings.insert(fold_case(key), value.to_owned());
+    }
+
+    pub fn settings(&self) -> Result<Settings, Failure> {
+        Settings::parse(&self.settings).map_err(invalid)
+    }
+
+    /// The folders that the job publishes.
+    pub fn destinations(&self) -> Vec<String> {
+        match &self.work {
+            Work::Script { output, .. } => output.iter().cloned().collect(),
+            Work::Steps { sinks, .. } => sinks.values().map(|sink| sink.path.clone()).collect(),
+        }
+    }
+
+    /// Checks all that can be checked without reading a table.
+    pub fn validate(&self) -> Result<(), Failure> {
+        self.settings()?;
+        for (name, param) in &self.params {
+            param.check(name).map_err(invalid)?;
+        }
+        let (steps, sinks) = match &self.work {
+            Work::Script { sql, .. } => return dialect::parse_script(sql, &self.params).map(drop),
+            Work::Steps { steps, sinks } => (steps, sinks),
+        };
+        for (name, sql) in steps {
+            let parsed = match self.sources.contains_key(name) {
+                true => Err(invalid("a source has the same name")),
+                false => dialect::parse_query(sql, &self.params),
+            };
+            parsed.map_err(|failure| failure.context(format!("step {name}")))?;
+        }
+        let inputs: Vec<_> = steps.keys().chain(self.sources.keys()).collect();
+        let mut paths = BTreeSet::<&Path>::new();
+        for (name, Sink { input, path }) in sinks {
+            let overlaps =
+                |other: &&Path| other.starts_with(path) || Path::new(path).starts_with(other);
+            if !inputs.contains(&input) {
+                return Err(invalid(format!("sink {name}: {}", unknown("input", input, &inputs))));
+            } else if paths.iter().any(overlaps) {
+                return Err(invalid(format!("sink {name}: {path} overlaps another sink's path")));
+            }
+            paths.insert(Path::new(path));
+        }
+        Ok(())
+    }
+
+    pub fn encode(&self) -> Result<Bytes, Failure> {
+        serde_json::to_vec(self).map(Bytes::from).map_err(invalid)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Failure> {
+        let spec = serde_json::from_slice::<Self>(bytes).ok();
+        spec.filter(|spec| spec.version == SPEC_VERSION).ok_or_else(|| {
+            invalid(
+                "the coordinator cannot read this job; submit with the cluster's batchctl build",
+            )
+        })
+    }
+}
+
+fn absolute(path: &Path) -> Result<PathBuf, Failure> {
+    let text = path.to_str().ok_or_else(|| invalid(format!("{path:?} is not UTF-8")))?;
+    if text.contains("://") {
+        return Err(invalid(format!("{text} is a URL, and batchctl takes only file paths")));
+    }
+    std::path::absolute(path).map_err(|error| invalid(format!("path {text:?}: {error}")))
+}
+
+/// With no trailing slash, so that two spellings of one folder compare equal.
+fn destination(path: &Path) -> Result<String, Failure> {
+    let path = absolute(path)?;
+    if !matches!(path.components().next_back(), Some(Component::Normal(_))) {
+        return Err(invalid(format!("the output {} must end in a folder's name", path.display())));
+    }
+    Ok(path.components().collect::<PathBuf>().to_string_lossy().into_owned())
+}

@@ -1,0 +1,68 @@
+//! What `--set` can change.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::errors::unknown;
+
+pub(crate) const MAX_PARTITIONS: u32 = 20_000;
+
+const KEYS: [&str; 5] = [
+    "cluster.wait",
+    "join.broadcast_bytes",
+    "scan.split_bytes",
+    "shuffle.partitions",
+    "sql.null_order",
+];
+
+/// A job's engine settings.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// How long the job waits while the cluster has no worker or no shuffle node.
+    pub cluster_wait: Duration,
+    pub(crate) broadcast_bytes: u64,
+    pub(crate) split_bytes: u64,
+    /// With this, every partition that has rows gets a task of its own.
+    pub(crate) partitions: Option<u32>,
+    pub(crate) nulls_are_smallest: bool,
+}
+
+impl Settings {
+    pub(super) fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
+        let mut settings = Self {
+            cluster_wait: Duration::from_secs(30),
+            broadcast_bytes: 64 << 20,
+            split_bytes: 128 << 20,
+            partitions: None,
+            nulls_are_smallest: false,
+        };
+        for (key, value) in given {
+            let wrong = |wanted: &str| format!("{key} must be {wanted}, not {value:?}");
+            let size = || value.parse::<ByteSize>().map_err(|_| wrong("a size such as 64MiB"));
+            match key.as_str() {
+                "cluster.wait" => {
+                    let wait = humantime::parse_duration(value);
+                    settings.cluster_wait = wait.map_err(|_| wrong("a time such as 90s"))?;
+                }
+                "join.broadcast_bytes" => settings.broadcast_bytes = size()?.as_u64(),
+                "scan.split_bytes" => settings.split_bytes = size()?.as_u64().max(1),
+                "shuffle.partitions" => {
+                    let count = value.parse().ok().filter(|n| (1..=MAX_PARTITIONS).contains(n));
+                    let count = count.ok_or_else(|| wrong(&format!("from 1 to {MAX_PARTITIONS}")));
+                    settings.partitions = Some(count?);
+                }
+                "sql.null_order" => {
+                    settings.nulls_are_smallest = match value.to_lowercase().as_str() {
+                        "smallest" => true,
+                        "largest" => false,
+                        _ => return Err(wrong("largest or smallest")),
+                    }
+                }
+                _ => return Err(unknown("setting", key, &KEYS)),
+            }
+        }
+        Ok(settings)
+    }
+}

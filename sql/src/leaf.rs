@@ -1,0 +1,134 @@
+//! Where a stage's rows come from. A worker puts a real scan or read in each leaf's place.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use batchctl_bus::StageId;
+use batchctl_shuffle_service::SortKey;
+use batchctl_tables::{Scan, Table};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Expression, Plan};
+
+#[derive(Debug)]
+pub(crate) struct Leaf {
+    pub input: Input,
+    properties: Arc<PlanProperties>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Input {
+    /// Unless `whole`, each task reads its own splits.
+    Table {
+        table: Arc<Table>,
+        scan: Scan,
+        whole: bool,
+    },
+    Shuffle(ShuffleRead),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ShuffleRead {
+    pub stage: StageId,
+    pub partitions: u32,
+    pub share: Share,
+    /// If not empty, the writers sorted by this and the reader merges.
+    pub order: Vec<SortKey>,
+}
+
+/// How much of a shuffle each task reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Share {
+    /// Its own partitions. A task that is given none in particular reads all.
+    Own,
+    All,
+    /// All of it, which is small enough for a worker to fetch once and keep.
+    Broadcast,
+}
+
+impl Leaf {
+    pub(crate) fn table(table: Arc<Table>, scan: Scan, schema: SchemaRef) -> Plan {
+        Self::plan(Input::Table { table, scan, whole: true }, schema, None)
+    }
+
+    /// DataFusion carries `hashed_by` up through the plan, which is how we know when rows
+    /// already meet. It counts one partition: that of the task.
+    pub(crate) fn plan(
+        input: Input,
+        schema: SchemaRef,
+        hashed_by: Option<Vec<Expression>>,
+    ) -> Plan {
+        let unknown = Partitioning::UnknownPartitioning(1);
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            hashed_by.map_or(unknown, |keys| Partitioning::Hash(keys, 1)),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Arc::new(Self { input, properties: Arc::new(properties) })
+    }
+}
+
+impl DisplayAs for Leaf {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.input {
+            Input::Table { table, .. } => {
+                let schema = self.schema();
+                let columns: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
+                let (name, files, rows) = (table.name(), table.files(), table.rows());
+                write!(
+                    f,
+                    "Scan: {name}, files={files}, rows={rows}, columns=[{}]",
+                    columns.join(", ")
+                )
+            }
+            Input::Shuffle(ShuffleRead { stage, share, order, .. }) => {
+                let share = match share {
+                    Share::Own => "by partition",
+                    Share::All => "whole",
+                    Share::Broadcast => "broadcast",
+                };
+                let merged = if order.is_empty() { "" } else { ", merged by key" };
+                write!(f, "Read: stage {stage}, {share}{merged}")
+            }
+        }
+    }
+}
+
+impl ExecutionPlan for Leaf {
+    fn name(&self) -> &str {
+        "Leaf"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Expression) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        internal_err!("a leaf runs only in a task")
+    }
+}

@@ -1,0 +1,47 @@
+//! The coordinator's side of the engine.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use batchctl_runtime::{
+    Ending, ErrorClass, Failure, Finished, PlanRequest, Planner, StageSpec, Stages,
+};
+use futures::future::try_join_all;
+
+use crate::JobSpec;
+use crate::distribute::{Distributor, Draft, Launcher};
+use crate::errors::unwrap;
+use crate::queries::plan_queries;
+
+/// Plans jobs whose spec is a [`JobSpec`].
+pub struct SqlPlanner;
+
+#[async_trait]
+impl Planner for SqlPlanner {
+    async fn plan(&self, request: PlanRequest, stages: Arc<dyn Stages>) -> Result<Ending, Failure> {
+        let spec = JobSpec::decode(&request.spec)?;
+        launch_job(&spec, request.slots, request.submitted_micros, &OnCluster(stages)).await
+    }
+}
+
+pub(crate) async fn launch_job(
+    spec: &JobSpec,
+    slots: u32,
+    submitted_micros: i64,
+    launcher: &dyn Launcher,
+) -> Result<Ending, Failure> {
+    let (queries, settings) = (plan_queries(spec, submitted_micros).await?, spec.settings()?);
+    let distributor = Distributor::new(launcher, &settings, slots);
+    let endings = try_join_all(queries.into_iter().map(|query| distributor.run(query))).await;
+    let mut endings = endings.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;
+    Ok(endings.pop().unwrap_or(Ending::Publish))
+}
+
+struct OnCluster(Arc<dyn Stages>);
+
+#[async_trait]
+impl Launcher for OnCluster {
+    async fn launch(&self, stage: StageSpec, _: &Draft) -> Result<Finished, Failure> {
+        self.0.run(stage).await
+    }
+}

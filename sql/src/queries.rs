@@ -1,0 +1,250 @@
+//! From a job to DataFusion's plan of each thing that it outputs.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use batchctl_runtime::{ErrorClass, Failure};
+use batchctl_tables::{Source, StagedWriter, Table, fold_case};
+use datafusion::catalog::{MemoryCatalogProviderList, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::ViewTable;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::{SQLOptions, SessionContext};
+use datafusion::sql::parser::Statement;
+use parking_lot::Mutex;
+
+use crate::catalog::{PinnedTable, Spellings};
+use crate::dialect::{self, Parsed};
+use crate::errors::{invalid, unknown, unwrap};
+use crate::job::Work;
+use crate::{JobSpec, Plan, Settings, codec};
+
+/// Text files can be split at least this finely.
+const PIECE_BYTES: u64 = 4 << 20;
+
+/// One thing that a job outputs.
+pub(crate) struct Query {
+    /// For one thread, and not yet optimised: it lacks the sorts that its operators need.
+    pub plan: Plan,
+    /// With the names spelt as users wrote them.
+    pub schema: SchemaRef,
+    /// `None` for a result that the client prints.
+    pub destination: Option<String>,
+}
+
+/// Pins the tables that the job uses, and plans all of it. `now()` is `submitted_micros`.
+pub(crate) async fn plan_queries(
+    spec: &JobSpec,
+    submitted_micros: i64,
+) -> Result<Vec<Query>, Failure> {
+    spec.validate()?;
+    let mut planning = Planning::new(spec, submitted_micros)?;
+    match &spec.work {
+        Work::Script { sql, output } => {
+            let plan = planning.script(dialect::parse_script(sql, &spec.params)?).await?;
+            Ok(vec![planning.query(plan, output.clone()).await?])
+        }
+        Work::Steps { steps, sinks } => {
+            for step in steps.keys() {
+                planning.define(step).await?;
+            }
+            let mut queries = Vec::new();
+            for (name, sink) in sinks {
+                planning.define(&sink.input).await?;
+                let input = planning.context.table(TableReference::bare(&*sink.input)).await;
+                let plan = input.map_err(rejected)?.into_unoptimized_plan();
+                let query = planning.query(plan, Some(sink.path.clone())).await;
+                queries.push(query.map_err(|failure| failure.context(format!("sink {name}")))?);
+            }
+            Ok(queries)
+        }
+    }
+}
+
+fn rejected(error: DataFusionError) -> Failure {
+    unwrap(&error, ErrorClass::Invalid)
+}
+
+struct Planning<'a> {
+    spec: &'a JobSpec,
+    settings: Settings,
+    context: SessionContext,
+    state: SessionState,
+    capture: Arc<Capture>,
+    /// The names that `context` knows.
+    defined: Vec<String>,
+    /// The steps that wait for their inputs to be defined.
+    defining: Vec<String>,
+    spellings: Spellings,
+}
+
+impl<'a> Planning<'a> {
+    fn new(spec: &'a JobSpec, submitted_micros: i64) -> Result<Self, Failure> {
+        let (settings, capture) = (spec.settings()?, Arc::<Capture>::default());
+        let mut builder = dialect::session()
+            .with_catalog_list(Arc::new(MemoryCatalogProviderList::new()))
+            .with_physical_optimizer_rules(vec![capture.clone()]);
+        let options = builder.config().get_or_insert_default().options_mut();
+        options.catalog.create_default_catalog_and_schema = true;
+        if settings.nulls_are_smallest {
+            options
+                .set("datafusion.sql_parser.default_null_ordering", "nulls_min")
+                .map_err(rejected)?;
+        }
+        let mut state = builder.build();
+        let context = SessionContext::new_with_state(state.clone());
+        state.mark_start_execution();
+        state.execution_props_mut().query_execution_start_time =
+            chrono::DateTime::from_timestamp_micros(submitted_micros);
+        let (defined, defining, spellings) = Default::default();
+        Ok(Self { spec, settings, context, state, capture, defined, defining, spellings })
+    }
+
+    /// Makes a source or a step known, if `name` is one.
+    async fn define(&mut self, name: &str) -> Result<(), Failure> {
+        let spec = self.spec;
+        let step = match &spec.work {
+            Work::Steps { steps, .. } => steps.get(name),
+            Work::Script { .. } => None,
+        };
+        let table: Arc<dyn TableProvider> = match (spec.sources.get(name), step) {
+            _ if self.defined.iter().any(|defined| defined == name) => return Ok(()),
+            (Some(source), _) => Arc::new(PinnedTable(Arc::new(self.pin(name, source).await?))),
+            (None, Some(sql)) => Arc::new(ViewTable::new(self.step(name, sql).await?, None)),
+            (None, None) => return Ok(()),
+        };
+        self.register(name, table)
+    }
+
+    fn register(&mut self, name: &str, table: Arc<dyn TableProvider>) -> Result<(), Failure> {
+        self.defined.push(name.to_owned());
+        self.context.deregister_table(TableReference::bare(name)).map_err(rejected)?;
+        self.context.register_table(TableReference::bare(name), table).map(drop).map_err(rejected)
+    }
+
+    async fn pin(&mut self, name: &str, source: &Source) -> Result<Table, Failure> {
+        let mut types = BTreeMap::new();
+        for (column, sql_type) in &source.schema {
+            let typed = async {
+                self.state.statement_to_plan(dialect::parse_type(sql_type)?).await.map_err(rejected)
+            };
+            let typed =
+                typed.await.map_err(|e| e.context(format!("table {name}, column {column}")))?;
+            types.insert(fold_case(column), typed.schema().field(0).data_type().clone());
+        }
+        let piece_bytes = self.settings.split_bytes.min(PIECE_BYTES);
+        let table = Table::pin(name, source, types, piece_bytes, self.state.runtime_env()).await?;
+        for spelling in table.spellings() {
+            self.spellings.columns.entry(fold_case(spelling)).or_insert_with(|| spelling.clone());
+        }
+        Ok(table)
+    }
+
+    async fn step(&mut self, name: &str, sql: &str) -> Result<LogicalPlan, Failure> {
+        if self.defining.iter().any(|waiting| waiting == name) {
+            return Err(invalid(format!("it reads step {name}, which makes a circle")));
+        }
+        self.defining.push(name.to_owned());
+        let plan = self.script(dialect::parse_query(sql, &self.spec.params)?).await;
+        self.defining.pop();
+        plan.map_err(|failure| failure.context(format!("step {name}")))
+    }
+
+    async fn script(&mut self, script: Parsed) -> Result<LogicalPlan, Failure> {
+        self.spellings.aliases.extend(script.aliases);
+        self.spellings.words.extend(script.words);
+        for view in script.views {
+            let LogicalPlan::Ddl(DdlStatement::CreateView(view)) = self.statement(view).await?
+            else {
+                return Err(invalid("that kind of view is not supported"));
+            };
+            let name = view.name.table();
+            let is_taken = self.defined.iter().chain(self.spec.sources.keys()).any(|it| it == name);
+            if is_taken && !view.or_replace {
+                return Err(invalid(format!("there is already a table or view named {name}")));
+            }
+            self.register(name, Arc::new(ViewTable::new(view.input.as_ref().clone(), None)))?;
+        }
+        self.statement(script.query).await
+    }
+
+    async fn statement(&mut self, statement: Statement) -> Result<LogicalPlan, Failure> {
+        let references = self.state.resolve_table_references(&statement).map_err(rejected)?;
+        for reference in &references {
+            Box::pin(self.define(reference.table())).await?;
+        }
+        self.state.statement_to_plan(statement).await.map_err(|error| {
+            let failure = rejected(error);
+            let missing = |name: &&str| failure.message.ends_with(&format!(".{name}' not found"));
+            let mut known: Vec<_> = self.spec.sources.keys().chain(&self.defined).collect();
+            known.sort();
+            known.dedup();
+            match references.iter().map(TableReference::table).find(missing) {
+                Some(name) if known.is_empty() => {
+                    invalid(format!("unknown table `{name}`; add it with --table {name}=PATH"))
+                }
+                Some(name) => invalid(unknown("table", name, &known)),
+                None => failure,
+            }
+        })
+    }
+
+    async fn query(
+        &self,
+        plan: LogicalPlan,
+        destination: Option<String>,
+    ) -> Result<Query, Failure> {
+        let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
+        only_queries.verify_plan(&plan).map_err(rejected)?;
+        let optimised = self.state.optimize(&plan).and_then(dialect::widen_sums);
+        let optimised = optimised.and_then(codec::keep_series_columns).map_err(rejected)?;
+        let planner = DefaultPhysicalPlanner::default();
+        planner.create_physical_plan(&optimised, &self.state).await.map_err(rejected)?;
+        let physical = self.capture.0.lock().take().ok_or_else(|| invalid("this is no query"))?;
+        let named = physical.schema();
+        let named = named.fields().iter().zip(plan.schema().fields()).map(|(field, logical)| {
+            Field::clone(field).with_name(self.spellings.of(logical.name())).with_nullable(true)
+        });
+        let schema = Arc::new(Schema::new(named.collect::<Vec<_>>()));
+        if destination.is_some() {
+            check_storable(&schema).map_err(invalid)?;
+        }
+        Ok(Query { plan: physical, schema, destination })
+    }
+}
+
+fn check_storable(schema: &Schema) -> Result<(), String> {
+    let mut seen = HashSet::new();
+    match schema.fields().iter().map(|field| field.name()).find(|name| !seen.insert(*name)) {
+        Some(name) => Err(format!("the result has two columns named {name}; rename one with AS")),
+        None if seen.is_empty() => Err("the result has no columns".into()),
+        None => StagedWriter::check(schema),
+    }
+}
+
+/// Takes the plan from DataFusion before it is optimised, which it offers no other way to do.
+#[derive(Debug, Default)]
+struct Capture(Mutex<Option<Plan>>);
+
+impl PhysicalOptimizerRule for Capture {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> datafusion::error::Result<Plan> {
+        let stand_in = Arc::new(EmptyExec::new(plan.schema()));
+        *self.0.lock() = Some(plan);
+        Ok(stand_in)
+    }
+
+    fn name(&self) -> &str {
+        "capture"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,95 @@
+//! A stage and a task, as the planner writes them and a worker reads them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use batchctl_runtime::{ErrorClass, Failure};
+use batchctl_shuffle_service::SortKey;
+use batchctl_tables::Split;
+use bytes::Bytes;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion_proto::protobuf;
+use prost::Message;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::errors::unwrap;
+use crate::leaf::ShuffleRead;
+
+/// What becomes of the rows that a stage's plan gives.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Routing {
+    /// To one partition, or to files.
+    Together,
+    /// By a hash of these columns. Those beyond the stage's schema are then dropped.
+    Hash(Vec<usize>),
+    /// By the stage's order, between bounds drawn from this sample.
+    Range(ShuffleRead),
+    /// Only a sample of this many keys is written.
+    Sample(Vec<SortKey>, usize),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Outlet {
+    pub routing: Routing,
+    /// What each partition's rows are sorted by.
+    pub order: Vec<SortKey>,
+}
+
+/// What sets a task apart from the others of its stage.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct TaskPlan {
+    /// Which of the stage's plans it runs. A union has one for each input.
+    pub branch: usize,
+    pub splits: Vec<Split>,
+    pub partitions: Option<Range<u32>>,
+}
+
+/// Something of ours, with the schema of its rows and any plans in DataFusion's encoding.
+pub(crate) struct Parcel<T> {
+    pub content: T,
+    pub schema: SchemaRef,
+    pub plans: Vec<Bytes>,
+}
+
+#[derive(Message)]
+struct Wire {
+    #[prost(bytes = "vec", tag = 1)]
+    json: Vec<u8>,
+    #[prost(message, required, tag = 2)]
+    schema: protobuf::Schema,
+    #[prost(bytes = "bytes", repeated, tag = 3)]
+    plans: Vec<Bytes>,
+}
+
+impl<T: Serialize + DeserializeOwned> Parcel<T> {
+    pub(crate) fn new(content: T, schema: SchemaRef) -> Self {
+        Self { content, schema, plans: Vec::new() }
+    }
+
+    pub(crate) fn encode(self) -> Result<Bytes> {
+        let (json, schema) = (to_json(&self.content)?, self.schema.as_ref().try_into()?);
+        Ok(Wire { json, schema, plans: self.plans }.encode_to_vec().into())
+    }
+
+    pub(crate) fn decode(bytes: impl bytes::Buf) -> Result<Self> {
+        let wire = Wire::decode(bytes).map_err(|error| internal_datafusion_err!("{error}"))?;
+        let schema = Arc::new(Schema::try_from(&wire.schema)?);
+        Ok(Self { content: from_json(&wire.json)?, schema, plans: wire.plans })
+    }
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(|error| internal_datafusion_err!("{error}"))
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json).map_err(|error| internal_datafusion_err!("{error}"))
+}
+
+/// The schema of a result that waits for its client.
+pub fn result_schema(encoded: &[u8]) -> Result<SchemaRef, Failure> {
+    let parcel = Parcel::<()>::decode(encoded);
+    parcel.map(|parcel| parcel.schema).map_err(|error| unwrap(&error, ErrorClass::User))
+}

@@ -1,0 +1,184 @@
+//! What a task reads.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+use batchctl_runtime::{DataPlane, Failure, Task};
+use batchctl_shuffle_service::protocol::Location;
+use batchctl_shuffle_service::{SortKey, batch_bytes};
+use batchctl_tables::{PinnedFile, Scan, Split};
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::expressions::Column;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use super::ShuffleMemory;
+use super::broadcasts::Broadcasts;
+use crate::Plan;
+use crate::errors::wrap;
+use crate::leaf::{Share, ShuffleRead};
+use crate::stage::TaskPlan;
+
+/// Blocks are joined until they have this many rows or bytes, since operators pay by the batch.
+const BATCH_ROWS: usize = 4096;
+const BATCH_BYTES: usize = 2 << 20;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+pub(crate) struct Inputs {
+    own: TaskPlan,
+    locations: Vec<Arc<Location>>,
+    data: DataPlane,
+    broadcasts: Arc<Broadcasts>,
+    spill_dir: PathBuf,
+    spilled: Arc<AtomicU64>,
+    files: Mutex<Vec<PinnedFile>>,
+}
+
+impl fmt::Debug for Inputs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.own.fmt(f)
+    }
+}
+
+impl Inputs {
+    pub(super) fn new(
+        task: &Task,
+        own: TaskPlan,
+        broadcasts: Arc<Broadcasts>,
+        spill_dir: PathBuf,
+    ) -> Arc<Self> {
+        let (locations, data) = (task.inputs.clone(), task.data.clone());
+        let (spilled, files) = Default::default();
+        Arc::new(Self { own, locations, data, broadcasts, spill_dir, spilled, files })
+    }
+
+    pub(crate) fn scan(
+        &self,
+        scan: Scan,
+        splits: Option<Vec<Split>>,
+        schema: SchemaRef,
+        context: &TaskContext,
+    ) -> Result<Plan> {
+        let splits = splits.unwrap_or_else(|| self.own.splits.clone());
+        self.files.lock().extend(splits.iter().map(|split| split.file.clone()));
+        splits.iter().try_for_each(|split| split.file.check_unchanged()).map_err(wrap)?;
+        scan.open(schema, splits, &context.runtime_env())
+    }
+
+    pub(crate) fn shuffle(self: &Arc<Self>, read: ShuffleRead, schema: SchemaRef) -> Result<Plan> {
+        let sorted_by = |key: &SortKey| {
+            let column = Column::new(schema.field(key.column).name(), key.column);
+            PhysicalSortExpr::new(Arc::new(column), key.options())
+        };
+        let order = LexOrdering::new(read.order.iter().map(sorted_by));
+        let partition = Arc::new(Reader { inputs: self.clone(), read, schema: schema.clone() });
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema,
+            vec![partition],
+            None,
+            order,
+            false,
+            None,
+        )?))
+    }
+
+    pub(super) async fn read(
+        &self,
+        read: &ShuffleRead,
+        schema: SchemaRef,
+        context: &TaskContext,
+    ) -> Result<Batches> {
+        let location = self.locations.iter().find(|it| it.shuffle.stage == read.stage);
+        let location =
+            location.ok_or_else(|| internal_datafusion_err!("no input {}", read.stage))?;
+        let own = self.own.partitions.clone().filter(|_| read.share == Share::Own);
+        let open = async {
+            let partitions = own.unwrap_or(0..read.partitions);
+            let reader = self.data.read(location, schema.clone(), partitions, 0..u32::MAX).await;
+            let batches = match (reader.map_err(wrap)?, read.order.clone()) {
+                (reader, order) if order.is_empty() => reader.in_map_order(),
+                (reader, order) => {
+                    let memory = ShuffleMemory::boxed("shuffle merge", context);
+                    reader.merged(order, memory, self.spill_dir.clone(), self.spilled.clone())
+                }
+            };
+            Ok(join_small(batches.map_err(wrap).boxed(), schema))
+        };
+        if read.share != Share::Broadcast {
+            return open.await;
+        }
+        let batches =
+            self.broadcasts.get(location, async { open.await?.try_collect().await }).await?;
+        Ok(stream::iter(batches).map(Ok).boxed())
+    }
+
+    pub(super) fn spilled(&self) -> u64 {
+        self.spilled.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn check_files(&self) -> Result<(), Failure> {
+        self.files.lock().iter().try_for_each(PinnedFile::check_unchanged)
+    }
+
+    /// The Parquet reader does not say which file it could not decode.
+    pub(super) fn blame_files(&self, failure: Failure) -> Failure {
+        let files = self.files.lock();
+        let paths: Vec<_> = files.iter().map(|file| file.path.display().to_string()).collect();
+        match &paths[..] {
+            [] => failure,
+            [path] => failure.context(format!("cannot read {path}")),
+            several => failure.context(format!("cannot read one of {}", several.join(", "))),
+        }
+    }
+}
+
+fn join_small(batches: Batches, schema: SchemaRef) -> Batches {
+    let groups = stream::try_unfold(batches.fuse(), async |mut batches| {
+        let (mut group, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while rows < BATCH_ROWS
+            && bytes < BATCH_BYTES
+            && let Some(batch) = batches.try_next().await?
+        {
+            (rows, bytes) = (rows + batch.num_rows(), bytes + batch_bytes(&batch));
+            group.push(batch);
+        }
+        Result::<_>::Ok((!group.is_empty()).then_some((group, batches)))
+    });
+    // Dictionaries with narrow keys may not fit together, and are as good apart.
+    let join = move |group: Vec<RecordBatch>| {
+        let joined = (group.len() > 1).then(|| concat_batches(&schema, &group).ok()).flatten();
+        stream::iter(joined.map_or(group, |batch| vec![batch])).map(Ok)
+    };
+    groups.map_ok(join).try_flatten().boxed()
+}
+
+/// Reads afresh each time it is executed, as the rounds of a recursive CTE need.
+#[derive(Debug, Clone)]
+struct Reader {
+    inputs: Arc<Inputs>,
+    read: ShuffleRead,
+    schema: SchemaRef,
+}
+
+impl PartitionStream for Reader {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let Self { inputs, read, schema } = self.clone();
+        let batches = stream::once(async move { inputs.read(&read, schema, &context).await });
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.try_flatten()))
+    }
+}

@@ -1,0 +1,151 @@
+//! The worker's side of the engine: one task is one single-threaded DataFusion plan.
+//!
+//! - `inputs`: scans and shuffle reads. `broadcasts`: those that tasks share.
+//! - `outputs`: routing rows to the shuffle or to a file.
+//! - `hashing`: which partition a key belongs to.
+
+mod broadcasts;
+mod hashing;
+mod inputs;
+mod outputs;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::error::ArrowError;
+use async_trait::async_trait;
+use batchctl_bus::JobId;
+use batchctl_runtime::{ErrorClass, Failure, Task, TaskOutput, TaskRunner, TaskTarget};
+use batchctl_shuffle_service::Reservation;
+use batchctl_tables::StagedWriter;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::error::DataFusionError;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryReservation};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_planner::DefaultPhysicalPlanner;
+
+use self::broadcasts::Broadcasts;
+pub use self::hashing::fingerprint;
+pub(crate) use self::inputs::Inputs;
+use crate::errors::{cause, unwrap};
+use crate::stage::{Parcel, TaskPlan, from_json};
+use crate::{Plan, codec, dialect};
+
+/// Join sides were chosen from measured sizes, and a scan gives its splits in order.
+const SKIPPED_RULES: [&str; 2] = ["join_selection", "PushdownSort"];
+
+/// Runs the tasks of the stages that [`SqlPlanner`](crate::SqlPlanner) plans.
+pub struct SqlRunner {
+    state: SessionState,
+    task_memory: usize,
+    spill_dir: PathBuf,
+    broadcasts: Arc<Broadcasts>,
+}
+
+impl SqlRunner {
+    /// The worker's `slots` share `memory_bytes`, and spill into `spill_dir`.
+    pub fn new(memory_bytes: u64, slots: u32, spill_dir: PathBuf) -> Result<Self, Failure> {
+        let disk = DiskManagerBuilder::default()
+            .with_mode(DiskManagerMode::Directories(vec![spill_dir.clone()]))
+            .with_max_temp_directory_size(u64::MAX);
+        let runtime = RuntimeEnvBuilder::new().with_disk_manager_builder(disk).build_arc();
+        let mut rules = PhysicalOptimizer::new().rules;
+        rules.retain(|rule| !SKIPPED_RULES.contains(&rule.name()));
+        let state = dialect::session()
+            .with_runtime_env(runtime.map_err(|error| unwrap(&error, ErrorClass::Invalid))?)
+            .with_physical_optimizer_rules(rules)
+            .build();
+        let for_broadcasts = memory_bytes / 8;
+        let task_memory = ((memory_bytes - for_broadcasts) / u64::from(slots.max(1))) as usize;
+        let broadcasts = Arc::new(Broadcasts::new(for_broadcasts as usize));
+        Ok(Self { state, task_memory, spill_dir, broadcasts })
+    }
+
+    async fn execute(&self, task: Task, inputs: &Arc<Inputs>, branch: usize) -> Result<TaskOutput> {
+        let runtime = RuntimeEnvBuilder::from_runtime_env(self.state.runtime_env())
+            .with_memory_pool(Arc::new(FairSpillPool::new(self.task_memory)))
+            .build_arc()?;
+        let context = Arc::new(TaskContext::from(&self.state).with_runtime(runtime));
+        let Parcel { content: outlet, schema, plans } = Parcel::decode(task.plan)?;
+        let plan = plans.get(branch).ok_or_else(|| internal_datafusion_err!("no such branch"))?;
+        let plan = self.optimise(codec::decode(plan, &context, inputs.clone())?)?;
+        let rows = execute_stream(plan.clone(), context.clone())?;
+        let mut output = match task.target {
+            TaskTarget::Shuffle(destination) => {
+                outputs::push(rows, schema, outlet, destination, inputs, &context).await?
+            }
+            TaskTarget::Files { destination, first } => {
+                let writer = StagedWriter::new(task.job, task.attempt, &destination, &schema);
+                outputs::stage(rows, writer, first).await?
+            }
+        };
+        output.spill_bytes = spilled(&plan) + inputs.spilled();
+        Ok(output)
+    }
+
+    /// Adds the sorts that operators need, and sinks filters into scans.
+    fn optimise(&self, plan: Plan) -> Result<Plan> {
+        let plan = plan.transform_up(|plan| match plan.downcast_ref::<HashJoinExec>() {
+            Some(join) if *join.partition_mode() != PartitionMode::CollectLeft => {
+                let join = join.builder().with_partition_mode(PartitionMode::CollectLeft);
+                join.recompute_properties().build_exec().map(Transformed::yes)
+            }
+            _ => Ok(Transformed::no(plan)),
+        });
+        DefaultPhysicalPlanner::default().optimize_physical_plan(
+            plan.data()?,
+            &self.state,
+            |_, _| {},
+        )
+    }
+}
+
+#[async_trait]
+impl TaskRunner for SqlRunner {
+    async fn run(&self, task: Task) -> Result<TaskOutput, Failure> {
+        let own: TaskPlan = from_json(&task.payload).map_err(|e| unwrap(&e, ErrorClass::User))?;
+        let (branch, worker) = (own.branch, format!("worker {}", task.worker));
+        let inputs = Inputs::new(&task, own, self.broadcasts.clone(), self.spill_dir.clone());
+        let outcome = self.execute(task, &inputs, branch).await;
+        // A file that changed under the scan explains any error, and spoils any result.
+        inputs.check_files().map_err(|failure| failure.context(worker))?;
+        outcome.map_err(|error| {
+            let failure = unwrap(&error, ErrorClass::User);
+            let is_parquet = cause::<ArrowError>(&error)
+                .is_some_and(|error| matches!(error, ArrowError::ParquetError(_)))
+                || matches!(error.find_root(), DataFusionError::ParquetError(_));
+            if is_parquet { inputs.blame_files(failure) } else { failure }
+        })
+    }
+
+    fn forget(&self, job: JobId) {
+        self.broadcasts.forget(job);
+    }
+}
+
+fn spilled(plan: &Plan) -> u64 {
+    let own = plan.metrics().and_then(|metrics| metrics.spilled_bytes()).unwrap_or(0);
+    own as u64 + plan.children().into_iter().map(spilled).sum::<u64>()
+}
+
+/// The shuffle's share of a task's memory.
+struct ShuffleMemory(MemoryReservation);
+
+impl ShuffleMemory {
+    fn boxed(name: &str, context: &TaskContext) -> Box<dyn Reservation> {
+        let consumer = MemoryConsumer::new(name).with_can_spill(true);
+        Box::new(Self(consumer.register(context.memory_pool())))
+    }
+}
+
+impl Reservation for ShuffleMemory {
+    fn try_resize(&mut self, bytes: usize) -> bool {
+        self.0.try_resize(bytes).is_ok()
+    }
+}

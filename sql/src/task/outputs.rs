@@ -1,0 +1,120 @@
+//! Where a task's rows go.
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use batchctl_operators::{Digest, KeySampler, RangeRouter};
+use batchctl_runtime::TaskOutput;
+use batchctl_shuffle_service::{Destination, KeyEncoder, ShuffleWriter, SortKey};
+use batchctl_tables::StagedWriter;
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{TryStreamExt, stream};
+
+use super::{Inputs, ShuffleMemory, hashing};
+use crate::errors::wrap;
+use crate::stage::{Outlet, Routing};
+
+/// Writes the rows to a file. The first task of a stage leaves one even if it has no rows.
+pub(super) async fn stage(
+    mut rows: SendableRecordBatchStream,
+    mut writer: StagedWriter,
+    first: bool,
+) -> Result<TaskOutput> {
+    while let Some(batch) = rows.try_next().await? {
+        writer.write(&batch).map_err(wrap)?;
+    }
+    let files: Vec<_> = writer.finish(first).map_err(wrap)?.into_iter().collect();
+    Ok(TaskOutput { rows: files.iter().map(|file| file.rows).sum(), files, ..Default::default() })
+}
+
+enum Router {
+    Together,
+    Hash(Vec<usize>),
+    Range(KeyEncoder, RangeRouter),
+}
+
+/// Pushes the rows to their home while they are being made.
+pub(super) async fn push(
+    mut rows: SendableRecordBatchStream,
+    schema: SchemaRef,
+    Outlet { routing, order }: Outlet,
+    destination: Destination,
+    inputs: &Inputs,
+    context: &TaskContext,
+) -> Result<TaskOutput> {
+    let count = destination.partitions;
+    let router = match routing {
+        Routing::Together => Router::Together,
+        Routing::Hash(columns) => Router::Hash(columns),
+        Routing::Sample(keys, capacity) => {
+            let sample = stream::once(sample(rows, keys, capacity));
+            rows = Box::pin(RecordBatchStreamAdapter::new(KeySampler::schema(), sample));
+            Router::Together
+        }
+        Routing::Range(samples) => {
+            let samples = inputs.read(&samples, KeySampler::schema(), context).await?;
+            let samples: Vec<_> = samples.try_collect().await?;
+            Router::Range(KeyEncoder::new(&schema, &order)?, RangeRouter::new(&samples, count))
+        }
+    };
+    let memory = ShuffleMemory::boxed("shuffle write", context);
+    let mut writer =
+        ShuffleWriter::new(destination, schema.clone(), &order, memory).map_err(wrap)?;
+    let (mut digest, mut hashes) = (Some(Digest::default()), Vec::new());
+    while let Some(batch) = rows.try_next().await? {
+        let partitions = router.route(&batch, count, &mut hashes)?;
+        let columns = batch.columns()[..schema.fields().len()].to_vec();
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
+        // A type that cannot be hashed leaves no digest, which counts as different.
+        digest = digest.and_then(|digest| add(digest, &batch, &partitions, &mut hashes).ok());
+        writer.write(batch, &partitions).await.map_err(wrap)?;
+    }
+    let size = writer.finish().await.map_err(wrap)?;
+    let digest = digest.as_ref().map(Digest::value);
+    Ok(TaskOutput { digest, rows: size.rows, shuffle_bytes: size.bytes, ..Default::default() })
+}
+
+impl Router {
+    fn route(&self, batch: &RecordBatch, count: u32, hashes: &mut Vec<u64>) -> Result<Vec<u32>> {
+        Ok(match self {
+            Self::Together => vec![0; batch.num_rows()],
+            Self::Hash(columns) => {
+                let keys = columns.iter().map(|column| batch.column(*column));
+                hashing::hash(keys, batch.num_rows(), hashes)?;
+                hashes.iter().map(|hash| hashing::partition(*hash, count)).collect()
+            }
+            Self::Range(keys, ranges) => {
+                keys.encode(batch)?.iter().map(|key| ranges.partition(key.data())).collect()
+            }
+        })
+    }
+}
+
+async fn sample(
+    mut rows: SendableRecordBatchStream,
+    keys: Vec<SortKey>,
+    capacity: usize,
+) -> Result<RecordBatch> {
+    let (keys, mut sampler) = (KeyEncoder::new(&rows.schema(), &keys)?, KeySampler::new(capacity));
+    while let Some(batch) = rows.try_next().await? {
+        keys.encode(&batch)?.iter().for_each(|key| sampler.add(key.data()));
+    }
+    Ok(sampler.finish()?)
+}
+
+/// Column by column, since a hash of several skips nulls and so cannot tell where they were.
+fn add(
+    mut digest: Digest,
+    batch: &RecordBatch,
+    partitions: &[u32],
+    hashes: &mut Vec<u64>,
+) -> Result<Digest> {
+    digest.add_rows(partitions);
+    for column in batch.columns() {
+        hashing::hash([column], batch.num_rows(), hashes)?;
+        digest.add_column(hashes);
+    }
+    Ok(digest)
+}
