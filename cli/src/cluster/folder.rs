@@ -1,0 +1,153 @@
+//! A local cluster's folder, and the processes that it records.
+//!
+//! A process inherits a lock on its log file, and the lock ends when the process does. So a
+//! process id is signalled only while it is still ours, even after a reboot.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
+
+use super::POLL_INTERVAL;
+use crate::problem::Problem;
+
+const STATE_VERSION: u32 = 1;
+const STATE_FILE: &str = "cluster.json";
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Serialize, Deserialize)]
+pub struct Process {
+    pub id: String,
+    pub role: String,
+    pub pid: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    version: u32,
+    server: String,
+    nodes: Vec<Process>,
+}
+
+pub struct Folder {
+    pub path: PathBuf,
+    state: State,
+    /// Keeps a second `up` or `down` waiting.
+    _claim: Option<File>,
+}
+
+fn unusable(dir: &Path) -> impl Fn(io::Error) -> Problem {
+    move |error| Problem::usage(format!("cannot use {}: {error}", dir.display()))
+}
+
+impl Folder {
+    pub fn read(dir: &Path) -> Result<Self, Problem> {
+        let path = std::path::absolute(dir).map_err(unusable(dir))?;
+        let state = match fs::read(path.join(STATE_FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Some(State { version: STATE_VERSION, server: String::new(), nodes: Vec::new() })
+            }
+            json => serde_json::from_slice(&json.map_err(unusable(dir))?).ok(),
+        };
+        let state = state.filter(|state| state.version == STATE_VERSION).ok_or_else(|| {
+            Problem::usage(format!("{} is not from this batchctl", dir.join(STATE_FILE).display()))
+        })?;
+        Ok(Self { path, state, _claim: None })
+    }
+
+    /// Opens the folder to change it, making it if need be.
+    pub fn claim(dir: &Path) -> Result<Self, Problem> {
+        let claim =
+            fs::create_dir_all(dir).and_then(|()| File::open(dir)).map_err(unusable(dir))?;
+        claim.lock().map_err(unusable(dir))?;
+        Ok(Self { _claim: Some(claim), ..Self::read(dir)? })
+    }
+
+    pub fn server(&self) -> &str {
+        &self.state.server
+    }
+
+    pub fn set_server(&mut self, server: &str) -> Result<(), Problem> {
+        self.state.server = server.to_owned();
+        self.save().map_err(unusable(&self.path))
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.path.join("logs")
+    }
+
+    /// Holds what is of no use once the cluster has stopped.
+    pub fn scratch(&self) -> PathBuf {
+        self.path.join("batchctl-scratch")
+    }
+
+    fn log(&self, id: &str) -> PathBuf {
+        self.logs().join(format!("{id}.log"))
+    }
+
+    pub fn processes(&self) -> &[Process] {
+        &self.state.nodes
+    }
+
+    pub fn running(&self) -> Vec<&Process> {
+        self.processes().iter().filter(|process| self.is_running(process)).collect()
+    }
+
+    pub fn is_running(&self, process: &Process) -> bool {
+        let is_locked = |log: File| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock));
+        File::open(self.log(&process.id)).is_ok_and(is_locked)
+    }
+
+    pub fn last_words(&self, process: &Process) -> String {
+        let log = fs::read_to_string(self.log(&process.id)).unwrap_or_default();
+        log.lines().rfind(|line| !line.is_empty()).unwrap_or("its log is empty").to_owned()
+    }
+
+    /// The process outlives this one, and the terminal's Ctrl-C.
+    pub fn start(&mut self, id: &str, role: &str, mut command: Command) -> Result<(), Problem> {
+        let mut start = || {
+            fs::create_dir_all(self.logs())?;
+            let log = File::options().append(true).create(true).open(self.log(id))?;
+            log.try_lock()?;
+            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+            let pid = command.current_dir(&self.path).process_group(0).spawn()?.id();
+            self.state.nodes.push(Process { id: id.into(), role: role.into(), pid });
+            self.save()
+        };
+        start().map_err(|error| Problem::failed(format!("cannot start {id}: {error}")))
+    }
+
+    fn save(&self) -> io::Result<()> {
+        let draft = self.path.join(format!(".{STATE_FILE}"));
+        fs::write(&draft, serde_json::to_vec_pretty(&self.state)?)?;
+        fs::rename(draft, self.path.join(STATE_FILE))
+    }
+
+    /// Asks first, and then kills. Leaves the logs.
+    pub async fn stop_all(&mut self) -> Result<(), Problem> {
+        for signals in [&[Signal::TERM, Signal::CONT][..], &[Signal::KILL]] {
+            for process in self.running().into_iter().rev() {
+                let pid = Pid::from_raw(process.pid.min(i32::MAX as u32) as i32);
+                for (pid, signal) in pid.into_iter().cycle().zip(signals) {
+                    kill_process(pid, *signal).ok();
+                }
+            }
+            let deadline = Instant::now() + STOP_TIMEOUT;
+            while !self.running().is_empty() && Instant::now() < deadline {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        }
+        if let Some(Process { id, pid, .. }) = self.running().first() {
+            return Err(Problem::failed(format!("cannot stop {id}, process {pid}")));
+        }
+        self.state.nodes.clear();
+        fs::remove_dir_all(self.scratch()).ok();
+        fs::remove_file(self.path.join(STATE_FILE)).ok();
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! A cluster of real processes on this machine, kept in one folder.
+//!
+//! - `folder`: its state file, and starting and stopping its processes.
+//! - `nats`: its nats-server.
+
+mod folder;
+mod nats;
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use batchctl_runtime::Role;
+
+use self::folder::{Folder, Process};
+use crate::args::{Cluster, ClusterUp};
+use crate::network::Network;
+use crate::nodes::shuffle_memory;
+use crate::problem::Problem;
+use crate::terminal::{Interrupts, columns, print, print_json, tell};
+
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+pub async fn up(args: ClusterUp) -> Result<(), Problem> {
+    let nats = nats::find()?;
+    let mut folder = Folder::claim(&args.cluster.dir)?;
+    if !folder.running().is_empty() {
+        let dir = args.cluster.dir.display();
+        return Err(Problem::usage(format!(
+            "a cluster is running in {dir}; stop it with `batchctl cluster down --dir {dir}`"
+        )));
+    }
+    folder.stop_all().await?;
+    let mut interrupts = Interrupts::catch()?;
+    let started = tokio::select! {
+        started = start(&mut folder, &nats, &args) => started,
+        () = interrupts.next() => Err(Problem::cancelled("the cluster was not started")),
+    };
+    if started.is_err() {
+        folder.stop_all().await?;
+    }
+    started?;
+    report(&folder, args.cluster.json)?;
+    if !args.cluster.json {
+        tell(format_args!("\nTo use it: export NATS_URL={}", folder.server()));
+    }
+    Ok(())
+}
+
+async fn start(
+    folder: &mut Folder,
+    nats: &std::path::Path,
+    args: &ClusterUp,
+) -> Result<(), Problem> {
+    let server = nats::start(folder, nats).await?;
+    let client = Network::Nats(server.clone()).client().await?;
+    let batchctl = std::env::current_exe().map_err(Problem::failed)?;
+    let start_node = |folder: &mut Folder, role: Role, number: u32, flags: &[String]| {
+        let (id, mut command) = (format!("{role}-{number}"), Command::new(&batchctl));
+        command.arg(role.to_string()).args(["--server", &server, "--name", &id]).args(flags);
+        if role != Role::Coordinator {
+            command.arg("--dir").arg(folder.scratch().join(&id));
+        }
+        folder.start(&id, &role.to_string(), command)
+    };
+    start_node(folder, Role::Coordinator, 1, &[])?;
+    let joined = async |folder: &Folder| {
+        let nodes = client.nodes().await.ok()?;
+        let is_listed = |it: &&Process| nodes.iter().any(|node| node.pid == it.pid);
+        (folder.processes().iter().filter(is_listed).count() + 1 == folder.processes().len())
+            .then_some(())
+    };
+    wait_for(folder, joined).await?;
+    let (slots, memory) = args.capacity.of_each(args.workers);
+    for number in 1..=args.workers {
+        start_node(
+            folder,
+            Role::Worker,
+            number,
+            &[format!("--slots={slots}"), format!("--memory={memory}")],
+        )?;
+    }
+    for number in 1..=args.shuffle_nodes {
+        start_node(
+            folder,
+            Role::Shuffle,
+            number,
+            &[format!("--memory={}", shuffle_memory(args.shuffle_nodes))],
+        )?;
+    }
+    wait_for(folder, joined).await
+}
+
+/// Fails as soon as one of the cluster's processes has ended.
+async fn wait_for<T>(
+    folder: &Folder,
+    ready: impl AsyncFn(&Folder) -> Option<T>,
+) -> Result<T, Problem> {
+    let deadline = Instant::now() + START_TIMEOUT;
+    loop {
+        if let Some(ended) = folder.processes().iter().find(|it| !folder.is_running(it)) {
+            return Err(Problem::failed(format!(
+                "{} did not start: {}",
+                ended.id,
+                folder.last_words(ended)
+            )));
+        }
+        if let Some(value) = ready(folder).await {
+            return Ok(value);
+        }
+        if Instant::now() > deadline {
+            let logs = folder.logs();
+            return Err(Problem::failed(format!(
+                "the cluster is still not ready; see {}",
+                logs.display()
+            )));
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+pub fn status(args: &Cluster) -> Result<(), Problem> {
+    let (folder, dir) = (Folder::read(&args.dir)?, args.dir.display());
+    if folder.running().is_empty() {
+        return Err(Problem::unreachable(format!(
+            "no cluster is running in {dir}; start one with `batchctl cluster up --dir {dir}`"
+        )));
+    }
+    report(&folder, args.json)
+}
+
+fn report(folder: &Folder, json: bool) -> Result<(), Problem> {
+    let (running, stopped): (Vec<_>, Vec<_>) =
+        folder.processes().iter().partition(|process| folder.is_running(process));
+    if json {
+        // The id of a process that has ended may belong to another by now.
+        let stopped: Vec<_> = stopped.iter().map(|process| &process.id).collect();
+        let server = folder.server();
+        return print_json(
+            &serde_json::json!({ "server": server, "nodes": running, "stopped": stopped }),
+        );
+    }
+    let row = |process: &Process, pid: String| [process.id.clone(), process.role.clone(), pid];
+    let running = running.iter().map(|process| row(process, process.pid.to_string()));
+    let rows = running.chain(stopped.iter().map(|process| row(process, "stopped".into())));
+    print(format_args!("server {}\n{}", folder.server(), columns(["ID", "ROLE", "PID"], rows)))
+}
+
+pub async fn down(args: &Cluster) -> Result<(), Problem> {
+    let mut stopped = Vec::new();
+    if !Folder::read(&args.dir)?.processes().is_empty() {
+        let mut folder = Folder::claim(&args.dir)?;
+        stopped.extend(folder.running().into_iter().map(|process| process.id.clone()));
+        folder.stop_all().await?;
+    }
+    match &stopped[..] {
+        _ if args.json => return print_json(&serde_json::json!({ "stopped": stopped })),
+        [] => tell(format_args!("no cluster is running in {}", args.dir.display())),
+        stopped => tell(format_args!("stopped {}", stopped.join(", "))),
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! `batchctl explain`.
+
+use batchctl_sql::ExplainedStage;
+
+use crate::args::{self, Format};
+use crate::nodes::cores;
+use crate::problem::Problem;
+use crate::terminal::{count, print, print_json, tell};
+
+pub async fn explain(args: args::Explain) -> Result<(), Problem> {
+    let slots = args.slots.unwrap_or_else(cores);
+    let stages = batchctl_sql::explain(&args.job.spec()?, slots).await?;
+    if args.job.format() == Format::Json {
+        return print_json(&serde_json::json!({ "stages": stages }));
+    }
+    print(stages.iter().map(describe).collect::<Vec<_>>().join("\n\n"))?;
+    let slots = count(slots, "slot");
+    tell(format_args!(
+        "\nPlanned for {slots} from estimates. A run plans each stage from measured sizes."
+    ));
+    Ok(())
+}
+
+fn describe(stage: &ExplainedStage) -> String {
+    let ExplainedStage { id, label, tasks, output, notes, plan, .. } = stage;
+    let mut lines = vec![format!("stage {id}: {label}")];
+    lines.push(format!("  {} -> {output}", count(*tasks as u64, "task")));
+    lines.extend(notes.iter().map(|note| format!("  {note}")));
+    lines.extend(plan.lines().map(|line| format!("    {line}")));
+    lines.join("\n")
+}

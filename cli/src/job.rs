@@ -1,0 +1,115 @@
+//! The job that a command line describes.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use batchctl_bus::JobId;
+use batchctl_runtime::JobRequest;
+use batchctl_sql::JobSpec;
+use batchctl_tables::{fold_case, tables_in};
+
+use crate::args::{Format, Job};
+use crate::problem::Problem;
+
+const MAX_FILE_BYTES: u64 = 8 << 20;
+const NAME_CHARS: usize = 40;
+
+impl Job {
+    /// Finds every mistake that can be found without reading a table.
+    pub fn spec(&self) -> Result<JobSpec, Problem> {
+        let mut spec = match (&self.file, &self.sql) {
+            (Some(path), _) => self.read(path)?,
+            (None, sql) => {
+                let sql = sql.as_deref().unwrap_or_default();
+                let words = sql.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+                let name: String = words.take(NAME_CHARS).collect();
+                JobSpec::from_sql(name.trim(), sql, self.output.as_deref())?
+            }
+        };
+        self.add_tables(&mut spec)?;
+        for (name, value) in &self.param {
+            spec.set_param(name, value)?;
+        }
+        self.set.iter().for_each(|(key, value)| spec.set(key, value));
+        let place = self.file.as_ref().map(|path| path.display());
+        spec.settings()?;
+        spec.validate().map_err(|failure| place.into_iter().fold(failure, |f, p| f.context(p)))?;
+        Ok(spec)
+    }
+
+    pub fn format(&self) -> Format {
+        self.format.unwrap_or(if self.json { Format::Json } else { Format::Table })
+    }
+
+    fn read(&self, path: &Path) -> Result<JobSpec, Problem> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let (shown, mut text) = (path.display(), String::new());
+        if extension != "toml" && extension != "sql" {
+            return Err(Problem::usage(format!(
+                "{shown} ends in neither .toml nor .sql; to give the SQL itself, use -e"
+            )));
+        }
+        let read =
+            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut text));
+        match read.map_err(|error| Problem::usage(format!("cannot read {shown}: {error}")))? as u64
+        {
+            MAX_FILE_BYTES => Err(Problem::usage(format!(
+                "{shown} is over the limit of {} MiB",
+                MAX_FILE_BYTES >> 20
+            ))),
+            _ if extension == "sql" => {
+                let name = path.file_stem().unwrap_or_default().to_string_lossy();
+                Ok(JobSpec::from_sql(&name, &text, self.output.as_deref())?)
+            }
+            _ if self.output.is_some() || self.format.is_some() => {
+                Err(Problem::usage("--output and --format are for SQL; a job file has sinks"))
+            }
+            _ => Ok(JobSpec::from_toml(path, &text)?),
+        }
+    }
+
+    /// `--table` stands over a job's source, and both stand over what `--tables` finds.
+    fn add_tables(&self, spec: &mut JobSpec) -> Result<(), Problem> {
+        let mut given = HashMap::new();
+        for (name, path) in &self.table {
+            if given.insert(fold_case(name), path).is_some() {
+                return Err(Problem::usage(format!("--table {name} is given twice")));
+            }
+            spec.set_table(name, Path::new(path))?;
+        }
+        let mut found = HashMap::new();
+        for dir in &self.tables {
+            let unreadable =
+                |error| Problem::usage(format!("cannot read {}: {error}", dir.display()));
+            for (name, path) in tables_in(dir).map_err(unreadable)? {
+                // The job's own output must not make a second submit look like another job.
+                let is_output = |output: &String| {
+                    std::path::absolute(&path).is_ok_and(|it| it == Path::new(output))
+                };
+                if spec.has_table(&name) || spec.destinations().iter().any(is_output) {
+                    continue;
+                }
+                if let Some(other) = found.insert(fold_case(&name), path.clone()) {
+                    let (other, path) = (other.display(), path.display());
+                    return Err(Problem::usage(format!(
+                        "{other} and {path} would both be table {name}; choose with --table {name}=PATH"
+                    )));
+                }
+            }
+        }
+        found.iter().try_for_each(|(name, path)| Ok(spec.set_table(name, path)?))
+    }
+}
+
+pub fn request(spec: &JobSpec, key: Option<String>) -> Result<JobRequest, Problem> {
+    Ok(JobRequest {
+        id: JobId::generate(),
+        key,
+        name: spec.name().chars().take(200).collect(),
+        spec: spec.encode()?,
+        destinations: spec.destinations(),
+        node_wait: spec.settings()?.cluster_wait,
+    })
+}

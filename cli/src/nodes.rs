@@ -1,0 +1,149 @@
+//! The three kinds of node. Each runs on the current thread until it must exit.
+
+use std::convert::Infallible;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use batchctl_bus::{NodeId, NodeName};
+use batchctl_runtime::{
+    CoordinatorOptions, Identity, Role, WorkerOptions, run_shuffle_node, run_worker,
+    start_coordinator,
+};
+use batchctl_shuffle_service::{ServerOptions, ShuffleServer};
+use batchctl_sql::{SqlPlanner, SqlRunner, fingerprint};
+use batchctl_tables::FolderCommitter;
+use bytesize::ByteSize;
+use tempfile::TempDir;
+
+use crate::args::{self, Capacity};
+use crate::network::{Network, on_new_thread};
+use crate::problem::Problem;
+use crate::terminal::Interrupts;
+
+/// A node ends only with a reason.
+pub type Ended = Result<Infallible, Problem>;
+
+pub fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+/// Of the container, if there is one.
+fn machine_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+}
+
+/// The default for each of `nodes` on one machine.
+pub fn shuffle_memory(nodes: u32) -> u64 {
+    machine_memory() / 8 / u64::from(nodes.max(1))
+}
+
+impl Capacity {
+    /// The slots and memory of each of `workers` on one machine.
+    pub fn of_each(&self, workers: u32) -> (u32, u64) {
+        let share = || ByteSize(machine_memory() / 2 / u64::from(workers.max(1)));
+        let slots = self.slots.unwrap_or_else(|| (cores() / workers.max(1)).max(1));
+        (slots, self.memory.unwrap_or_else(share).as_u64())
+    }
+}
+
+pub fn identity(role: Role, name: Option<NodeName>) -> Identity {
+    let (host, pid) =
+        (gethostname::gethostname().to_string_lossy().into_owned(), std::process::id());
+    let name = name.unwrap_or_else(|| NodeName::from_lossy(&format!("{role}-{pid}-{host}")));
+    Identity { node: NodeId::new_incarnation(name), host, pid }
+}
+
+pub fn scratch() -> Result<TempDir, Problem> {
+    let made = TempDir::with_prefix("batchctl-");
+    made.map_err(|error| Problem::failed(format!("cannot make a temporary folder: {error}")))
+}
+
+/// Returns once the coordinator listens. The future that it gives ends if the coordinator does.
+pub async fn coordinator(
+    network: &Network,
+    identity: Identity,
+) -> Result<impl Future<Output = Ended> + use<>, Problem> {
+    let (planner, committer) = (Arc::new(SqlPlanner), Arc::new(FolderCommitter));
+    let options = CoordinatorOptions { identity, fingerprint: fingerprint(), planner, committer };
+    let bus = network.connect("coordinator").await?;
+    let stopped = start_coordinator(bus, options).await.map_err(Problem::failed)?;
+    Ok(async {
+        stopped.await;
+        Err(Problem::failed("the coordinator has stopped"))
+    })
+}
+
+pub async fn worker(
+    network: &Network,
+    identity: Identity,
+    (slots, memory): (u32, u64),
+    dir: &Path,
+) -> Ended {
+    // A worker of this name that was killed may have left files.
+    let spill = dir.join(format!("spill-{}", identity.node.name));
+    fs::remove_dir_all(&spill).ok();
+    let unusable = |error| Problem::usage(format!("cannot use {}: {error}", spill.display()));
+    fs::create_dir_all(&spill).map_err(unusable)?;
+    let runner = Arc::new(SqlRunner::new(memory, slots, spill)?);
+    let (control, data) = (network.connect("worker").await?, network.data_plane().await?);
+    let options = WorkerOptions { identity, slots, fingerprint: fingerprint(), runner };
+    Err(Problem::failed(run_worker(control, data, options).await))
+}
+
+pub async fn shuffle(
+    network: &Network,
+    identity: Identity,
+    options: ServerOptions,
+    data_server: Option<String>,
+) -> Ended {
+    let control = network.connect("shuffle").await?;
+    let data = data_server.clone().map_or(network.clone(), Network::Nats);
+    // The server's thread may wait for the disk, so the connection has another.
+    let data = on_new_thread(async move || data.connect("data").await).await?;
+    let (node, orders) = (identity.node.clone(), control.clone());
+    let server = on_new_thread(async move || {
+        let started = ShuffleServer::start(&node, &orders, &data, &options).await;
+        started.map_err(|e| Problem::usage(format!("cannot use {}: {e}", options.dir.display())))
+    });
+    Err(Problem::failed(run_shuffle_node(control, identity, server.await?, data_server).await))
+}
+
+async fn serve(node: impl Future<Output = Ended>) -> Result<(), Problem> {
+    let mut interrupts = Interrupts::catch()?;
+    tokio::select! {
+        Err(problem) = node => Err(problem),
+        () = interrupts.next() => Ok(()),
+    }
+}
+
+/// The folder given, or else one that is removed with its guard.
+fn folder(given: Option<PathBuf>) -> Result<(PathBuf, Option<TempDir>), Problem> {
+    match given {
+        Some(dir) => Ok((dir, None)),
+        None => scratch().map(|scratch| (scratch.path().to_owned(), Some(scratch))),
+    }
+}
+
+pub async fn serve_coordinator(args::Node { server, name }: args::Node) -> Result<(), Problem> {
+    serve(coordinator(&Network::Nats(server.url), identity(Role::Coordinator, name)).await?).await
+}
+
+pub async fn serve_worker(args: args::Worker) -> Result<(), Problem> {
+    let (network, (dir, _guard)) = (Network::Nats(args.node.server.url), folder(args.dir)?);
+    let identity = identity(Role::Worker, args.node.name);
+    serve(worker(&network, identity, args.capacity.of_each(1), &dir)).await
+}
+
+pub async fn serve_shuffle(args: args::Shuffle) -> Result<(), Problem> {
+    let (network, (dir, _guard)) = (Network::Nats(args.node.server.url), folder(args.dir)?);
+    let options = ServerOptions {
+        dir,
+        memory_bytes: args.memory.map_or_else(|| shuffle_memory(1), |size| size.as_u64()),
+        disk_bytes: args.disk.map_or(u64::MAX, |size| size.as_u64()),
+    };
+    let identity = identity(Role::Shuffle, args.node.name);
+    serve(shuffle(&network, identity, options, args.data_server)).await
+}

@@ -1,0 +1,59 @@
+//! Why a command did not succeed, and the exit code that says so.
+
+use std::process::ExitCode;
+
+use batchctl_runtime::{ErrorClass, Failure};
+
+use crate::terminal::tell;
+
+#[derive(Debug)]
+pub struct Problem {
+    code: u8,
+    message: String,
+}
+
+impl Problem {
+    const CANCELLED: u8 = 130;
+
+    fn new(code: u8, message: impl ToString) -> Self {
+        Self { code, message: message.to_string() }
+    }
+
+    pub fn failed(message: impl ToString) -> Self {
+        Self::new(1, message)
+    }
+
+    pub fn usage(message: impl ToString) -> Self {
+        Self::new(2, message)
+    }
+
+    /// Nothing was submitted.
+    pub fn unreachable(message: impl ToString) -> Self {
+        Self::new(3, message)
+    }
+
+    /// The job was submitted, and may yet succeed.
+    pub fn unknown_outcome(job: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self::new(4, format!("the outcome of job {job} is unknown: {cause}"))
+    }
+
+    pub fn cancelled(message: impl ToString) -> Self {
+        Self::new(Self::CANCELLED, message)
+    }
+
+    pub fn report(self) -> ExitCode {
+        let prefix = if self.code == Self::CANCELLED { "" } else { "error: " };
+        tell(format_args!("{prefix}{}", self.message));
+        ExitCode::from(self.code)
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        match failure.class {
+            ErrorClass::Invalid => Self::usage(failure),
+            ErrorClass::Cancelled => Self::cancelled(failure),
+            _ => Self::failed(failure),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The commands that ask a coordinator one thing.
+
+use batchctl_runtime::{Client, ClientError, JobStatus, NodeStatus, Role, StageStatus};
+use bytesize::ByteSize;
+
+use crate::args::{AboutJob, Report};
+use crate::network::Network;
+use crate::problem::Problem;
+use crate::progress::summary;
+use crate::terminal::{columns, plain, print, print_json, seconds};
+
+async fn ask<T>(
+    report: &Report,
+    job: &str,
+    question: impl AsyncFnOnce(Client) -> Result<T, ClientError>,
+) -> Result<T, Problem> {
+    let network = Network::Nats(report.server.url.clone());
+    question(network.client().await?).await.map_err(|error| match error {
+        ClientError::UnknownJob => {
+            Problem::usage(format!("there is no job {job}; see `batchctl jobs`"))
+        }
+        ClientError::Refused(reason) => {
+            Problem::failed(format!("cannot cancel job {job}: {reason}"))
+        }
+        error => network.unreachable(error),
+    })
+}
+
+pub async fn jobs(report: Report) -> Result<(), Problem> {
+    let jobs = ask(&report, "", async |client| client.jobs().await).await?;
+    if report.json {
+        return print_json(&jobs);
+    }
+    let row = |job: JobStatus| {
+        [
+            job.id.to_string(),
+            job.state.to_string(),
+            job.submitted_at,
+            seconds(job.elapsed_ms),
+            job.name,
+        ]
+    };
+    print(columns(["ID", "STATE", "SUBMITTED", "TIME", "NAME"], jobs.into_iter().map(row)))
+}
+
+pub async fn status(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
+    let job = ask(&report, &id, async |client| client.status(&id).await).await?;
+    if report.json {
+        return print_json(&job);
+    }
+    let mut lines = vec![format!("job {}: {}", job.id, plain(&job.name)), summary(&job)];
+    lines.extend(job.waiting_for.map(|what| format!("waiting for {what}")));
+    lines.extend(job.error.map(|failure| format!("cause: {failure}")));
+    let row = |stage: StageStatus| {
+        [
+            stage.id.to_string(),
+            stage.state.to_string(),
+            format!("{}/{}", stage.tasks_done, stage.tasks),
+            stage.rows.to_string(),
+            ByteSize(stage.shuffle_write_bytes).to_string(),
+            seconds(stage.elapsed_ms),
+            stage.label,
+        ]
+    };
+    if !job.stages.is_empty() {
+        let header = ["STAGE", "STATE", "TASKS", "ROWS", "SHUFFLED", "TIME", "WORK"];
+        lines.push(columns(header, job.stages.into_iter().map(row)));
+    }
+    print(lines.join("\n"))
+}
+
+/// Returns once the job has stopped and its staged files are gone.
+pub async fn cancel(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
+    let cancel = async |client: Client| {
+        let mut job = client.cancel(client.status(&id).await?.id).await?;
+        while !job.state.has_ended() {
+            job = client.watch(job.id).await?.0;
+        }
+        Ok(job)
+    };
+    let job = ask(&report, &id, cancel).await?;
+    if report.json { print_json(&job) } else { print(format_args!("job {} {}", job.id, job.state)) }
+}
+
+pub async fn nodes(report: Report) -> Result<(), Problem> {
+    let nodes = ask(&report, "", async |client| client.nodes().await).await?;
+    if report.json {
+        return print_json(&nodes);
+    }
+    let row = |node: NodeStatus| {
+        let load = match node.role {
+            Role::Coordinator => String::new(),
+            Role::Worker => format!("{}/{} slots busy", node.tasks_running, node.slots),
+            Role::Shuffle => {
+                let (memory, disk) = (node.shuffle_memory_bytes, node.shuffle_disk_bytes);
+                format!("{} in memory, {} on disk", ByteSize(memory), ByteSize(disk))
+            }
+        };
+        [node.id.to_string(), node.role.to_string(), node.host, node.pid.to_string(), load]
+    };
+    print(columns(["ID", "ROLE", "HOST", "PID", "LOAD"], nodes.into_iter().map(row)))
+}
