@@ -1,0 +1,88 @@
+//! What docs/sql.md promises.
+
+use crate::harness::{Desk, SPREAD};
+
+#[test]
+fn names_are_found_in_any_case_and_keep_their_spelling() {
+    let desk = Desk::new();
+    desk.write("t/Users.jsonl", r#"{"UserId": 7, "Home": {"ZipCode": "007"}}"#);
+    desk.run("select * from users", &["--output", "t/copy"]).ok();
+    for table in ["USERS", "\"Copy\""] {
+        let sql = format!(
+            "select userid, `USERID` + 1 as NextId, home.zipcode as z from {table} where \"UserId\" = 7"
+        );
+        assert_eq!(desk.run(&sql, &[]).ok(), "UserId,NextId,z\n7,8,007\n");
+    }
+}
+
+#[test]
+fn integers_never_wrap() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", format!("x\n{0}\n{0}\n-{0}\n", i64::MAX));
+    let of_large = |it| desk.run(&format!("select {it} from n where x > 0"), &SPREAD);
+    for expression in ["x + 1", "x * 2", "-2 - x", "-(x * -1 - 1)"] {
+        of_large(expression).fails(1, &["verflow"]);
+    }
+    for expression in ["sum(x)", "sum(x) over ()"] {
+        of_large(expression).fails(1, &["18446744073709551614 is out of range"]);
+    }
+    desk.run("select 9223372036854775807 + 1", &[]).fails(1, &["verflow"]);
+    assert_eq!(desk.run("select sum(x) from n", &SPREAD).rows(), [i64::MAX.to_string()]);
+}
+
+#[test]
+fn decimal_literals_are_exact_and_time_is_utc() {
+    let sql = "select 0.1 + 0.2 = 0.3, '2026-01-01T01:00:00+01:00'::timestamp, 7 / 2";
+    assert_eq!(Desk::new().run(sql, &[]).rows(), ["true,2026-01-01T00:00:00,3"]);
+}
+
+#[test]
+fn nulls_are_largest_unless_set_otherwise() {
+    let (desk, sql) =
+        (Desk::new(), "select coalesce(x, 0) from (values (null), (1)) v(x) order by x");
+    assert_eq!(desk.run(sql, &[]).rows(), ["1", "0"]);
+    assert_eq!(desk.run(sql, &["--set=sql.null_order=smallest"]).rows(), ["0", "1"]);
+}
+
+#[test]
+fn a_parameter_is_a_value_whatever_it_holds() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", "x\n9\n10\n");
+    let sql = "create view v as select $text as t, '$text' as u; select * from v";
+    assert_eq!(desk.run(sql, &["--param", "text=' or 1=1; --\\"]).rows(), ["' or 1=1; --\\,$text"]);
+    assert_eq!(desk.run("select x from n where x > $least", &["--param=least=9"]).rows(), ["10"]);
+}
+
+#[test]
+fn now_is_one_moment_for_the_whole_job() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", "x\n1\n2\n3\n");
+    let sql = "select count(distinct t), min(t) > '2020-01-01' from (select now() as t, x from n union all select now(), 0)";
+    assert_eq!(desk.run(sql, &SPREAD).rows(), ["1,true"]);
+}
+
+#[test]
+fn a_scalar_subquery_of_several_rows_is_an_error() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", "x\n1\n2\n");
+    desk.run("select (select x from n)", &SPREAD).fails(1, &["more than one row"]);
+}
+
+#[test]
+fn spark_functions_fill_the_gaps() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", "x,day\n255,2026-01-31\n");
+    let sql = "select hex(x), date_add(day, 1::int), concat(x, null), if(x > 1, 'y', 'n') from n";
+    assert_eq!(desk.run(sql, &[]).rows(), ["FF,2026-02-01,255,y"]);
+}
+
+#[test]
+fn a_long_chain_of_conditions_reaches_the_workers() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", "x\n1\n299\n");
+    let chain: Vec<_> = (2..300).map(|n| format!("x between {n} and {n}")).collect();
+    assert_eq!(
+        desk.run(&format!("select x from n where {}", chain.join(" or ")), &[]).rows(),
+        ["299"]
+    );
+}

@@ -1,0 +1,257 @@
+//! A folder to work in, the command, and a cluster that stops when its test ends.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::properties::WriterProperties;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const BATCHCTL: &str = env!("CARGO_BIN_EXE_batchctl");
+
+/// Gives every row group or line a task of its own, as if the tables were large.
+pub const SPREAD: [&str; 2] = ["--set", "scan.split_bytes=1"];
+
+/// Runs until it is stopped.
+pub const ENDLESS: &str = "select max(value % 7) as m from range(4000000000000000)";
+
+/// Only a hang takes this long.
+const DEADLINE: Duration = Duration::from_secs(180);
+
+pub fn wait_until<T>(what: &str, mut holds: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = holds() {
+            return value;
+        }
+        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    /// The lines of a CSV result, without its header.
+    #[track_caller]
+    pub fn rows(self) -> Vec<String> {
+        self.ok().lines().skip(1).map(String::from).collect()
+    }
+
+    /// Exited with `code`, no result and one error that has all of `words`.
+    #[track_caller]
+    pub fn fails(self, code: i32, words: &[&str]) {
+        assert_eq!((self.code, self.stdout.as_str()), (Some(code), ""), "{}", self.stderr);
+        let errors: Vec<_> = self.stderr.lines().filter(|line| line.starts_with("error")).collect();
+        assert!(errors.len() == 1 && !self.stderr.contains("panicked"), "{}", self.stderr);
+        for word in words {
+            assert!(errors[0].contains(word), "no {word:?} in: {}", self.stderr);
+        }
+    }
+}
+
+/// Killed if its test ends first.
+pub struct Running {
+    child: Child,
+    stdout: File,
+    stderr: File,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+        command.stdin(Stdio::null()).stdout(stdout.try_clone().unwrap());
+        Self { child: command.stderr(stderr.try_clone().unwrap()).spawn().unwrap(), stdout, stderr }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn wait(mut self) -> Ran {
+        let status = wait_until("batchctl to exit", || self.child.try_wait().unwrap());
+        let text = |mut file: &File| {
+            let mut text = String::new();
+            file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+            text
+        };
+        Ran { code: status.code(), stdout: text(&self.stdout), stderr: text(&self.stderr) }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+    }
+}
+
+/// The folder that commands run in.
+pub struct Desk {
+    dir: TempDir,
+    server: String,
+}
+
+impl Desk {
+    pub fn new() -> Self {
+        // Port 0 cannot be listened on, so a test never reaches someone's real cluster.
+        Self { dir: TempDir::new().unwrap(), server: "nats://127.0.0.1:0".into() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub fn write_parquet(&self, name: &str, batches: &[RecordBatch], group_rows: usize) {
+        self.write(name, "");
+        let properties = WriterProperties::builder().set_max_row_group_row_count(Some(group_rows));
+        let (file, schema) = (File::create(self.path(name)).unwrap(), batches[0].schema());
+        let mut writer = ArrowWriter::try_new(file, schema, Some(properties.build())).unwrap();
+        batches.iter().for_each(|batch| writer.write(batch).unwrap());
+        writer.close().unwrap();
+    }
+
+    /// Hidden entries too, in order.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
+        let mut names: Vec<_> =
+            entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// The rows of a published folder, by file name.
+    pub fn read_parquet(&self, folder: &str) -> Vec<RecordBatch> {
+        let files = self.list(folder).into_iter().filter(|name| name.ends_with(".parquet"));
+        files.flat_map(|name| read_file(&self.path(folder).join(name))).collect()
+    }
+
+    pub fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.dir.path()).env("NATS_URL", &self.server);
+        command
+    }
+
+    pub fn start(&self, args: &[&str]) -> Running {
+        Running::start(self.program(BATCHCTL).args(args))
+    }
+
+    pub fn batchctl(&self, args: &[&str]) -> Ran {
+        self.start(args).wait()
+    }
+
+    /// Runs `sql` with no cluster, over the tables in `t`, and prints CSV.
+    pub fn run(&self, sql: &str, more: &[&str]) -> Ran {
+        self.query("run", sql, more)
+    }
+
+    fn query(&self, command: &str, sql: &str, more: &[&str]) -> Ran {
+        fs::create_dir_all(self.path("t")).unwrap();
+        let has_format = more.iter().any(|arg| ["--output", "--format"].contains(arg));
+        let format = if has_format { &[][..] } else { &["--format", "csv"] };
+        self.batchctl(&[&[command, "-e", sql, "--tables", "t"], format, more].concat())
+    }
+}
+
+fn read_file(path: &Path) -> Vec<RecordBatch> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap()).unwrap();
+    reader.build().unwrap().map(Result::unwrap).collect()
+}
+
+/// A desk whose commands reach a cluster in its folder `c`.
+pub struct Cluster(Desk);
+
+impl Cluster {
+    pub fn new() -> Self {
+        Self::with(2, 2)
+    }
+
+    pub fn with(workers: u32, shuffle_nodes: u32) -> Self {
+        let (workers, shuffle) =
+            (format!("--workers={workers}"), format!("--shuffle-nodes={shuffle_nodes}"));
+        let mut cluster = Self(Desk::new());
+        let up = [
+            "cluster",
+            "up",
+            "--dir=c",
+            "--slots=1",
+            "--memory=1GiB",
+            "--json",
+            &workers,
+            &shuffle,
+        ];
+        cluster.0.server = cluster.batchctl(&up).json()["server"].as_str().unwrap().into();
+        cluster
+    }
+
+    /// As [`Desk::run`], on the cluster.
+    pub fn submit(&self, sql: &str, more: &[&str]) -> Ran {
+        self.query("submit", sql, more)
+    }
+
+    pub fn pid(&self, id: &str) -> u32 {
+        let status = self.batchctl(&["cluster", "status", "--dir=c", "--json"]).json();
+        let mut nodes = status["nodes"].as_array().unwrap().iter();
+        nodes.find(|node| node["id"] == id).unwrap()["pid"].as_u64().unwrap() as u32
+    }
+
+    /// Waits until the latest job is as `wanted`.
+    pub fn job_where(&self, wanted: impl Fn(&Value) -> bool) -> Value {
+        wait_until("a job", || {
+            let jobs = self.batchctl(&["jobs", "--json"]).json();
+            jobs.as_array().unwrap().last().filter(|job| wanted(job)).cloned()
+        })
+    }
+
+    pub fn running_job(&self) -> Value {
+        self.job_where(|job| job["stages"][0]["tasks_running"].as_u64() > Some(0))
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Desk;
+
+    fn deref(&self) -> &Desk {
+        &self.0
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let down = self.batchctl(&["cluster", "down", "--dir=c"]);
+        assert!(down.code == Some(0) || std::thread::panicking(), "{down:?}");
+    }
+}

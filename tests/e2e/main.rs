@@ -1,0 +1,16 @@
+//! batchctl as users run it: the real binary, real processes and a stock nats-server.
+//!
+//! One test binary, because each links DataFusion.
+
+mod bad_input;
+mod commands;
+mod dialect;
+mod differential;
+mod harness;
+mod job_files;
+mod node_loss;
+mod output;
+mod reference;
+mod reported_faults;
+mod sources;
+mod tpch;

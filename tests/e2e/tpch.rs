@@ -1,0 +1,63 @@
+//! The 22 TPC-H queries at a small scale. `tests/bench/run` checks scale 1's published answers.
+
+#[path = "../tpch/queries.rs"]
+mod queries;
+
+use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
+use tpchgen::generators::*;
+use tpchgen_arrow::*;
+
+use crate::harness::Cluster;
+use crate::reference::{Reference, json_rows};
+
+const SCALE: f64 = 0.01;
+
+fn generate(cluster: &Cluster) {
+    let write =
+        |name: String, batches: &mut dyn Iterator<Item = Result<RecordBatch, ArrowError>>| {
+            let batches: Vec<_> = batches.map(Result::unwrap).collect();
+            cluster.write_parquet(&format!("t/{name}.parquet"), &batches, 4000);
+        };
+    macro_rules! table {
+        ($name:literal, $arrow:ident, $generator:ident, $parts:literal) => {
+            for part in 1..=$parts {
+                let mut batches = $arrow::new($generator::new(SCALE, part, $parts));
+                write(format!("{}/{part}", $name), &mut batches);
+            }
+        };
+    }
+    table!("lineitem", LineItemArrow, LineItemGenerator, 3);
+    table!("orders", OrderArrow, OrderGenerator, 2);
+    table!("customer", CustomerArrow, CustomerGenerator, 2);
+    table!("part", PartArrow, PartGenerator, 2);
+    table!("partsupp", PartSuppArrow, PartSuppGenerator, 2);
+    table!("supplier", SupplierArrow, SupplierGenerator, 1);
+    table!("nation", NationArrow, NationGenerator, 1);
+    table!("region", RegionArrow, RegionGenerator, 1);
+}
+
+#[test]
+fn every_query_is_right_with_broadcast_and_with_hashed_joins() {
+    let cluster = Cluster::new();
+    generate(&cluster);
+    let reference = Reference::new(&cluster.path("t"));
+    let hashed = ["scan.split_bytes=100KB", "shuffle.partitions=4", "join.broadcast_bytes=0"];
+    for number in 1..=22 {
+        let (sql, file) = (queries::query(number), format!("q{number}.sql"));
+        let expected = reference.rows(&sql).unwrap();
+        assert!(!expected.is_empty(), "query {number} proves nothing at this scale");
+        cluster.write(&file, sql);
+        for settings in [&hashed[..0], &hashed[..1], &hashed] {
+            let out = format!("out/{number}-{}", settings.len());
+            let mut args = vec!["submit", &file, "--tables", "t", "--output", &out];
+            args.extend(settings.iter().flat_map(|setting| ["--set", setting]));
+            cluster.batchctl(&args).ok();
+            assert_eq!(
+                json_rows(&cluster.read_parquet(&out)),
+                expected,
+                "query {number}, {settings:?}"
+            );
+        }
+    }
+}

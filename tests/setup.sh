@@ -1,0 +1,43 @@
+# Sourced by the scripts that set a machine up. Leaves the shell in the repository's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Builds and downloads outlive the checkout, so that a second clone starts warm.
+export BATCHCTL_CACHE=${BATCHCTL_CACHE:-$HOME/.cache/batchctl}
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$BATCHCTL_CACHE/target}
+export PATH=$PATH:/usr/sbin:$HOME/.cargo/bin
+mkdir -p "$BATCHCTL_CACHE"
+
+install_package() {
+    if ! command -v apt-get >/dev/null; then
+        echo "Please install $1, then run this again." >&2
+        exit 1
+    fi
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1"
+}
+
+# need PROGRAM DEBIAN_PACKAGE
+need() {
+    command -v "$1" >/dev/null || install_package "$2"
+}
+
+# venv NAME REQUIREMENTS_FILE: puts a Python environment with those packages on the PATH.
+venv() {
+    local dir=$BATCHCTL_CACHE/$1
+    if ! cmp -s "$2" "$dir/requirements.txt"; then
+        python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv
+        python3 -m venv --clear "$dir"
+        "$dir/bin/pip" install --quiet --disable-pip-version-check -r "$2"
+        cp "$2" "$dir/requirements.txt"
+    fi
+    export PATH=$dir/bin:$PATH
+}
+
+need cc build-essential
+if ! command -v cargo >/dev/null; then
+    echo "Please install Rust 1.95 or later (https://rustup.rs), then run this again." >&2
+    exit 1
+fi
