@@ -20,6 +20,7 @@ use uuid::Uuid;
     PartialOrd,
     Ord,
     serde::Serialize,
+    serde::Deserialize,
 )]
 pub struct JobId(Uuid);
 
@@ -88,7 +89,19 @@ pub struct ShuffleId {
 
 /// One run of one task. No two leaders share an epoch, so no id is ever used twice.
 #[derive(
-    Archive, Serialize, Deserialize, Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord,
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
 )]
 pub struct AttemptId {
     pub epoch: u64,
@@ -114,6 +127,7 @@ impl fmt::Display for AttemptId {
     PartialOrd,
     Ord,
     serde::Serialize,
+    serde::Deserialize,
 )]
 pub struct NodeName(String);
 
@@ -150,7 +164,20 @@ impl fmt::Display for NodeName {
 }
 
 /// One life of a node. A restart gives the same name a later incarnation.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct NodeId {
     pub name: NodeName,
     pub incarnation: Uuid,

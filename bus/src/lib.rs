@@ -8,6 +8,8 @@
 //! - `fragment`: messages larger than the transport's limit.
 //! - `transport`: the NATS and the in-process transport.
 //! - `client`: [`Bus`], which puts them together.
+//! - `ledger`: the lease and the log that outlive a coordinator. `fence`: ignoring an old one.
+//! - `failure_point`: where chaos tests hold a process.
 //!
 //! Delivery is at most once. A caller that needs more repeats its request, so every
 //! handler must be idempotent.
@@ -15,15 +17,21 @@
 mod client;
 mod envelope;
 mod error;
+mod failure_point;
+mod fence;
 mod fragment;
 mod ids;
+mod ledger;
 mod subject;
 mod transport;
 
 pub use client::{Bus, Received, Responder, Subscription};
 pub use envelope::{Envelope, Message, PROTOCOL_VERSION, Request};
 pub use error::BusError;
+pub use failure_point::FailurePoint;
+pub use fence::Fence;
 pub use fragment::MAX_MESSAGE_BYTES;
 pub use ids::{AttemptId, JobId, NodeId, NodeName, ShuffleId, StageId};
+pub use ledger::{Entry, Ledger, LedgerError};
 pub use subject::Subject;
 pub use transport::{Delivery, MemoryTransport, NatsTransport, Transport};

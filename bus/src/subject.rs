@@ -24,7 +24,7 @@ impl Subject {
         Self(format!("{PREFIX}.coordinator.nodes"))
     }
 
-    /// Where a worker takes orders.
+    /// Where a worker takes orders, and a shuffle node the order to hand over what it holds.
     pub fn worker(node: &NodeId) -> Self {
         Self(format!("{PREFIX}.worker.{}", node.incarnation.simple()))
     }

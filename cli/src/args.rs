@@ -25,7 +25,7 @@ pub enum Command {
     /// Start, inspect or stop a cluster on this machine
     #[command(subcommand)]
     Cluster(ClusterCommand),
-    /// Be a cluster's coordinator
+    /// Be a cluster's coordinator, or stand by while another leads
     Coordinator(Node),
     /// Be a worker, which runs tasks
     Worker(Worker),
@@ -39,6 +39,8 @@ pub enum Command {
     Cancel(AboutJob),
     /// List the cluster's nodes
     Nodes(Report),
+    /// Have a worker or a shuffle node finish or hand over its work, and wait until it has left
+    Drain(Drain),
 }
 
 #[derive(Args)]
@@ -156,6 +158,10 @@ pub struct Cluster {
 pub struct ClusterUp {
     #[command(flatten)]
     pub cluster: Cluster,
+    /// Coordinator processes. One leads, and the others stand by
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..=MAX_LOCAL_NODES))]
+    pub coordinators: u32,
     /// Worker processes
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(0..=MAX_LOCAL_NODES))]
@@ -178,9 +184,26 @@ pub struct Node {
 }
 
 #[derive(Args)]
+pub struct DrainTimeout {
+    /// After SIGTERM or `drain`, leave within this time even if work is left
+    #[arg(long, value_name = "TIME", default_value = "25s")]
+    pub drain_timeout: humantime::Duration,
+}
+
+#[derive(Args)]
+pub struct Drain {
+    /// Its id in `batchctl nodes`
+    pub node: NodeName,
+    #[command(flatten)]
+    pub report: Report,
+}
+
+#[derive(Args)]
 pub struct Worker {
     #[command(flatten)]
     pub node: Node,
+    #[command(flatten)]
+    pub drain: DrainTimeout,
     #[command(flatten)]
     pub capacity: Capacity,
     /// The folder for spill files [default: a temporary one]
@@ -192,6 +215,8 @@ pub struct Worker {
 pub struct Shuffle {
     #[command(flatten)]
     pub node: Node,
+    #[command(flatten)]
+    pub drain: DrainTimeout,
     /// This node's own folder, for blocks that memory cannot hold [default: a temporary one]
     #[arg(long)]
     pub dir: Option<PathBuf>,

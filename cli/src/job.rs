@@ -104,12 +104,14 @@ impl Job {
 }
 
 pub fn request(spec: &JobSpec, key: Option<String>) -> Result<JobRequest, Problem> {
+    let settings = spec.settings()?;
     Ok(JobRequest {
         id: JobId::generate(),
         key,
         name: spec.name().chars().take(200).collect(),
         spec: spec.encode()?,
         destinations: spec.destinations(),
-        node_wait: spec.settings()?.cluster_wait,
+        node_wait: settings.cluster_wait,
+        speculate: settings.speculate,
     })
 }

@@ -77,5 +77,6 @@ async fn dispatch(command: Command) -> Result<(), Problem> {
         Command::Status(args) => reports::status(args).await,
         Command::Cancel(args) => reports::cancel(args).await,
         Command::Nodes(args) => reports::nodes(args).await,
+        Command::Drain(args) => reports::drain(args).await,
     }
 }

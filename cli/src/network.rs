@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix::Arbiter;
-use batchctl_bus::{Bus, BusError, MemoryTransport, NatsTransport};
+use batchctl_bus::{Bus, BusError, Ledger, MemoryTransport, NatsTransport};
 use batchctl_runtime::{Client, ClientError, DataPlane};
 
 use crate::problem::Problem;
@@ -29,6 +29,16 @@ impl Network {
         connect.await.map_err(|error| self.unreachable(error))
     }
 
+    /// As [`Network::connect`], for a coordinator.
+    pub async fn connect_with_ledger(url: String) -> Result<(Bus, Ledger), Problem> {
+        let connect = async {
+            let transport = NatsTransport::connect(&url, "batchctl coordinator").await?;
+            let ledger = Ledger::new(&transport);
+            Ok::<_, BusError>((Bus::new(Arc::new(transport)).await?, ledger))
+        };
+        connect.await.map_err(|error| Self::Nats(url).unreachable(error))
+    }
+
     pub async fn client(&self) -> Result<Client, Problem> {
         Ok(Client::new(self.connect("client").await?))
     }
@@ -46,6 +56,9 @@ impl Network {
             Self::InProcess(_) => "this process",
         };
         Problem::unreachable(match error.into() {
+            ClientError::Bus(BusError::Connect(cause)) if cause.contains("authorization") => {
+                format!("{server} wants other credentials; give them as nats://USER:PASSWORD@HOST")
+            }
             ClientError::Bus(BusError::Connect(cause)) => format!(
                 "no cluster at {server}: {cause}; give its --server, start one with `batchctl cluster up`, or use `batchctl run`"
             ),

@@ -1,28 +1,26 @@
-//! The three kinds of node. Each runs on the current thread until it must exit.
+//! The three kinds of node. Each runs on the current thread until it leaves or must exit.
 
-use std::convert::Infallible;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use batchctl_bus::{NodeId, NodeName};
 use batchctl_runtime::{
-    CoordinatorOptions, Identity, Role, WorkerOptions, run_shuffle_node, run_worker,
-    start_coordinator,
+    CoordinatorOptions, Departure, Identity, Role, ShuffleNodeOptions, WorkerOptions,
+    run_coordinator, run_shuffle_node, run_worker,
 };
 use batchctl_shuffle_service::{ServerOptions, ShuffleServer};
 use batchctl_sql::{SqlPlanner, SqlRunner, fingerprint};
 use batchctl_tables::FolderCommitter;
 use bytesize::ByteSize;
 use tempfile::TempDir;
+use tokio_util::sync::CancellationToken;
 
 use crate::args::{self, Capacity};
 use crate::network::{Network, on_new_thread};
 use crate::problem::Problem;
 use crate::terminal::Interrupts;
-
-/// A node ends only with a reason.
-pub type Ended = Result<Infallible, Problem>;
 
 pub fn cores() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
@@ -61,19 +59,9 @@ pub fn scratch() -> Result<TempDir, Problem> {
     made.map_err(|error| Problem::failed(format!("cannot make a temporary folder: {error}")))
 }
 
-/// Returns once the coordinator listens. The future that it gives ends if the coordinator does.
-pub async fn coordinator(
-    network: &Network,
-    identity: Identity,
-) -> Result<impl Future<Output = Ended> + use<>, Problem> {
+pub fn coordinator_options(identity: Identity) -> CoordinatorOptions {
     let (planner, committer) = (Arc::new(SqlPlanner), Arc::new(FolderCommitter));
-    let options = CoordinatorOptions { identity, fingerprint: fingerprint(), planner, committer };
-    let bus = network.connect("coordinator").await?;
-    let stopped = start_coordinator(bus, options).await.map_err(Problem::failed)?;
-    Ok(async {
-        stopped.await;
-        Err(Problem::failed("the coordinator has stopped"))
-    })
+    CoordinatorOptions { identity, fingerprint: fingerprint(), planner, committer }
 }
 
 pub async fn worker(
@@ -81,7 +69,8 @@ pub async fn worker(
     identity: Identity,
     (slots, memory): (u32, u64),
     dir: &Path,
-) -> Ended {
+    departure: Departure,
+) -> Result<(), Problem> {
     // A worker of this name that was killed may have left files.
     let spill = dir.join(format!("spill-{}", identity.node.name));
     fs::remove_dir_all(&spill).ok();
@@ -89,34 +78,43 @@ pub async fn worker(
     fs::create_dir_all(&spill).map_err(unusable)?;
     let runner = Arc::new(SqlRunner::new(memory, slots, spill)?);
     let (control, data) = (network.connect("worker").await?, network.data_plane().await?);
-    let options = WorkerOptions { identity, slots, fingerprint: fingerprint(), runner };
-    Err(Problem::failed(run_worker(control, data, options).await))
+    let options = WorkerOptions { identity, slots, fingerprint: fingerprint(), runner, departure };
+    run_worker(control, data, options).await.map_err(Problem::failed)
 }
 
 pub async fn shuffle(
     network: &Network,
     identity: Identity,
-    options: ServerOptions,
+    store: ServerOptions,
     data_server: Option<String>,
-) -> Ended {
+    departure: Departure,
+) -> Result<(), Problem> {
     let control = network.connect("shuffle").await?;
     let data = data_server.clone().map_or(network.clone(), Network::Nats);
     // The server's thread may wait for the disk, so the connection has another.
     let data = on_new_thread(async move || data.connect("data").await).await?;
     let (node, orders) = (identity.node.clone(), control.clone());
     let server = on_new_thread(async move || {
-        let started = ShuffleServer::start(&node, &orders, &data, &options).await;
-        started.map_err(|e| Problem::usage(format!("cannot use {}: {e}", options.dir.display())))
+        let started = ShuffleServer::start(&node, &orders, &data, &store).await;
+        started.map_err(|e| Problem::usage(format!("cannot use {}: {e}", store.dir.display())))
     });
-    Err(Problem::failed(run_shuffle_node(control, identity, server.await?, data_server).await))
+    let options = ShuffleNodeOptions { identity, server: server.await?, data_server, departure };
+    run_shuffle_node(control, network.data_plane().await?, options).await.map_err(Problem::failed)
 }
 
-async fn serve(node: impl Future<Output = Ended>) -> Result<(), Problem> {
-    let mut interrupts = Interrupts::catch()?;
-    tokio::select! {
-        Err(problem) = node => Err(problem),
-        () = interrupts.next() => Ok(()),
-    }
+/// SIGTERM drains the node. Ctrl-C, or a second SIGTERM, stops it at once.
+fn departure_by_signal(drain_timeout: Duration) -> Result<Departure, Problem> {
+    let (departure, mut interrupts) =
+        (Departure { drain_timeout, ..Departure::default() }, Interrupts::catch()?);
+    let Departure { drain, stop, .. } = departure.clone();
+    actix::spawn(async move {
+        if interrupts.next_is_term().await {
+            drain.cancel();
+            interrupts.next().await;
+        }
+        stop.cancel();
+    });
+    Ok(departure)
 }
 
 /// The folder given, or else one that is removed with its guard.
@@ -128,22 +126,32 @@ fn folder(given: Option<PathBuf>) -> Result<(PathBuf, Option<TempDir>), Problem>
 }
 
 pub async fn serve_coordinator(args::Node { server, name }: args::Node) -> Result<(), Problem> {
-    serve(coordinator(&Network::Nats(server.url), identity(Role::Coordinator, name)).await?).await
+    let (stop, mut interrupts) = (CancellationToken::new(), Interrupts::catch()?);
+    let (bus, ledger) = Network::connect_with_ledger(server.url).await?;
+    let on_signal = stop.clone().drop_guard();
+    actix::spawn(async move {
+        interrupts.next().await;
+        drop(on_signal);
+    });
+    let options = coordinator_options(identity(Role::Coordinator, name));
+    run_coordinator(bus, ledger, options, stop).await.map_err(Problem::failed)
 }
 
 pub async fn serve_worker(args: args::Worker) -> Result<(), Problem> {
     let (network, (dir, _guard)) = (Network::Nats(args.node.server.url), folder(args.dir)?);
     let identity = identity(Role::Worker, args.node.name);
-    serve(worker(&network, identity, args.capacity.of_each(1), &dir)).await
+    let departure = departure_by_signal(args.drain.drain_timeout.into())?;
+    worker(&network, identity, args.capacity.of_each(1), &dir, departure).await
 }
 
 pub async fn serve_shuffle(args: args::Shuffle) -> Result<(), Problem> {
     let (network, (dir, _guard)) = (Network::Nats(args.node.server.url), folder(args.dir)?);
-    let options = ServerOptions {
+    let store = ServerOptions {
         dir,
         memory_bytes: args.memory.map_or_else(|| shuffle_memory(1), |size| size.as_u64()),
         disk_bytes: args.disk.map_or(u64::MAX, |size| size.as_u64()),
     };
     let identity = identity(Role::Shuffle, args.node.name);
-    serve(shuffle(&network, identity, options, args.data_server)).await
+    let departure = departure_by_signal(args.drain.drain_timeout.into())?;
+    shuffle(&network, identity, store, args.data_server, departure).await
 }

@@ -22,6 +22,7 @@ pub struct Progress {
     /// `None` unless standard error is a terminal.
     bars: Option<(MultiProgress, Vec<ProgressBar>)>,
     introduced: bool,
+    incidents_told: usize,
     finished: HashSet<StageId>,
     waiting_for: Option<String>,
     last_line: Instant,
@@ -36,6 +37,7 @@ impl Progress {
             job,
             bars,
             introduced: false,
+            incidents_told: 0,
             finished: HashSet::new(),
             waiting_for: None,
             last_line,
@@ -61,6 +63,8 @@ impl Progress {
             self.waiting_for = status.waiting_for.clone();
             status.waiting_for.iter().for_each(|what| self.say(&format!("waiting for {what}")));
         }
+        let told = std::mem::replace(&mut self.incidents_told, status.incidents.len());
+        status.incidents.iter().skip(told).for_each(|it| self.say(&plain(&it.message)));
         match &mut self.bars {
             Some((all, bars)) => draw(all, bars, &status.stages),
             None => self.log(&status.stages),
@@ -125,6 +129,9 @@ pub fn summary(status: &JobStatus) -> String {
     }
     let time = seconds(status.elapsed_ms);
     let mut text = format!("{} after {time}: {}", status.state, parts.join(", "));
+    for incident in &status.incidents {
+        text += &format!("\n  at {}: {}", seconds(incident.at_ms), plain(&incident.message));
+    }
     for output in &status.outputs {
         let (rows, files) = (count(output.rows, "row"), count(output.files, "file"));
         text += &format!("\nwrote {rows} to {} ({files}, {})", output.path, ByteSize(output.bytes));

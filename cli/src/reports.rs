@@ -3,11 +3,13 @@
 use batchctl_runtime::{Client, ClientError, JobStatus, NodeStatus, Role, StageStatus};
 use bytesize::ByteSize;
 
-use crate::args::{AboutJob, Report};
+use crate::args::{AboutJob, Drain, Report};
 use crate::network::Network;
 use crate::problem::Problem;
 use crate::progress::summary;
 use crate::terminal::{columns, plain, print, print_json, seconds};
+
+const DRAIN_POLL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
 
 async fn ask<T>(
     report: &Report,
@@ -82,6 +84,30 @@ pub async fn cancel(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
     if report.json { print_json(&job) } else { print(format_args!("job {} {}", job.id, job.state)) }
 }
 
+pub async fn drain(Drain { node, report }: Drain) -> Result<(), Problem> {
+    let drain = async |client: Client| {
+        let find = |nodes: Vec<NodeStatus>| nodes.into_iter().find(|it| it.id == node);
+        let found = find(client.nodes().await?);
+        // Asked again each time, in case another leader has taken over. A node that was
+        // restarted under the same name is left alone.
+        while let Some(asked) = found.as_ref().filter(|it| it.role != Role::Coordinator)
+            && find(client.nodes().await?).is_some_and(|it| it.pid == asked.pid)
+        {
+            client.drain(node.clone()).await?;
+            tokio::time::sleep(DRAIN_POLL_INTERVAL).await;
+        }
+        Ok(found)
+    };
+    match ask(&report, "", drain).await? {
+        None => Err(Problem::usage(format!("there is no node {node}; see `batchctl nodes`"))),
+        Some(found) if found.role == Role::Coordinator => Err(Problem::usage(format!(
+            "{node} is a coordinator; send it SIGTERM, and a standby takes over"
+        ))),
+        Some(_) if report.json => print_json(&serde_json::json!({ "drained": node })),
+        Some(_) => print(format_args!("{node} has left")),
+    }
+}
+
 pub async fn nodes(report: Report) -> Result<(), Problem> {
     let nodes = ask(&report, "", async |client| client.nodes().await).await?;
     if report.json {
@@ -96,7 +122,14 @@ pub async fn nodes(report: Report) -> Result<(), Problem> {
                 format!("{} in memory, {} on disk", ByteSize(memory), ByteSize(disk))
             }
         };
-        [node.id.to_string(), node.role.to_string(), node.host, node.pid.to_string(), load]
+        [
+            node.id.to_string(),
+            node.role.to_string(),
+            node.state.to_string(),
+            node.host,
+            node.pid.to_string(),
+            load,
+        ]
     };
-    print(columns(["ID", "ROLE", "HOST", "PID", "LOAD"], nodes.into_iter().map(row)))
+    print(columns(["ID", "ROLE", "STATE", "HOST", "PID", "LOAD"], nodes.into_iter().map(row)))
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use batchctl_runtime::Role;
+use batchctl_runtime::{Departure, Role, start_coordinator};
 use batchctl_shuffle_service::ServerOptions;
 
 use crate::network::{Network, on_new_thread};
-use crate::nodes::{self, Ended, identity};
+use crate::nodes::{self, identity};
 use crate::problem::Problem;
 use crate::submit::Session;
 use crate::terminal::Interrupts;
@@ -30,17 +30,18 @@ async fn start(
     network: Network,
     dir: std::path::PathBuf,
     capacity: (u32, u64),
-) -> Result<tokio::task::JoinHandle<Ended>, Problem> {
+) -> Result<tokio::task::JoinHandle<Result<(), Problem>>, Problem> {
     on_new_thread(async move || {
         let named = |role: Role| identity(role, role.to_string().parse().ok());
-        let coordinator = nodes::coordinator(&network, named(Role::Coordinator)).await?;
+        let (bus, options) = (network.connect("coordinator").await?, nodes::coordinator_options(named(Role::Coordinator)));
+        let coordinator = start_coordinator(bus, options).await.map_err(Problem::failed)?;
         let (memory_bytes, disk_bytes) = (capacity.1 / 4, u64::MAX);
         let store = ServerOptions { dir: dir.join("shuffle"), memory_bytes, disk_bytes };
         Ok(actix::spawn(async move {
             tokio::select! {
-                ended = coordinator => ended,
-                ended = nodes::shuffle(&network, named(Role::Shuffle), store, None) => ended,
-                ended = nodes::worker(&network, named(Role::Worker), capacity, &dir) => ended,
+                () = coordinator => Err(Problem::failed("the coordinator has stopped")),
+                ended = nodes::shuffle(&network, named(Role::Shuffle), store, None, Departure::default()) => ended,
+                ended = nodes::worker(&network, named(Role::Worker), capacity, &dir, Departure::default()) => ended,
             }
         }))
     })

@@ -37,11 +37,31 @@ pub async fn submit(args: args::Submit) -> Result<(), Problem> {
 }
 
 async fn send(client: &Client, request: JobRequest) -> Result<JobStatus, Problem> {
-    let job = request.id;
-    client.submit(request).await.map_err(|error| match error {
-        ClientError::Refused(_) | ClientError::Bus(BusError::TooLarge(_)) => Problem::usage(error),
-        error => Problem::unknown_outcome(job, error),
-    })
+    ask(request.id, request.node_wait, async || client.submit(request.clone()).await).await
+}
+
+/// Keeps asking through a failover. `patience` is how long there may be no coordinator.
+async fn ask<T>(
+    job: JobId,
+    patience: Duration,
+    ask: impl AsyncFn() -> Result<T, ClientError>,
+) -> Result<T, Problem> {
+    let start = Instant::now();
+    loop {
+        match ask().await {
+            Ok(answer) => return Ok(answer),
+            Err(error @ (ClientError::Refused(_) | ClientError::Bus(BusError::TooLarge(_)))) => {
+                return Err(Problem::usage(error));
+            }
+            Err(ClientError::Bus(error)) if error.is_transient() => {
+                if start.elapsed() >= patience {
+                    return Err(Problem::unknown_outcome(job, "no coordinator answers"));
+                }
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            Err(error) => return Err(Problem::unknown_outcome(job, error)),
+        }
+    }
 }
 
 pub struct Session {
@@ -102,7 +122,8 @@ impl Watch<'_> {
     async fn follow(&self, progress: &mut Progress) -> Result<(JobStatus, Option<Spool>), Problem> {
         let mut spool = None;
         loop {
-            let (status, result) = self.ask(async || self.client.watch(self.job).await).await?;
+            let (status, result) =
+                ask(self.job, self.patience, async || self.client.watch(self.job).await).await?;
             progress.show(&status);
             if status.state.has_ended() {
                 return Ok((status, spool));
@@ -110,7 +131,8 @@ impl Watch<'_> {
             if let Some(result) = result {
                 let read = self.read(&result).await?;
                 let outcome = read.as_ref().map(drop).map_err(Clone::clone);
-                self.ask(async || self.client.delivered(self.job, outcome.clone()).await).await?;
+                let delivered = async || self.client.delivered(self.job, outcome.clone()).await;
+                ask(self.job, self.patience, delivered).await?;
                 spool = read.ok();
             }
         }
@@ -146,23 +168,5 @@ impl Watch<'_> {
             }
         }
         self.follow(progress).await
-    }
-
-    async fn ask<T>(&self, ask: impl AsyncFn() -> Result<T, ClientError>) -> Result<T, Problem> {
-        let start = Instant::now();
-        loop {
-            let cause = match ask().await {
-                Ok(answer) => return Ok(answer),
-                Err(ClientError::Bus(error)) if error.is_transient() => {
-                    if start.elapsed() < self.patience {
-                        tokio::time::sleep(RETRY_PAUSE).await;
-                        continue;
-                    }
-                    "the coordinator has stopped answering".to_owned()
-                }
-                Err(error) => error.to_string(),
-            };
-            return Err(Problem::unknown_outcome(self.job, cause));
-        }
     }
 }

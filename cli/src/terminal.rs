@@ -68,6 +68,10 @@ impl Interrupts {
     }
 
     pub async fn next(&mut self) {
-        tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {} }
+        self.next_is_term().await;
+    }
+
+    pub async fn next_is_term(&mut self) -> bool {
+        tokio::select! { _ = self.0.recv() => false, _ = self.1.recv() => true }
     }
 }

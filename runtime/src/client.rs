@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use batchctl_bus::{Bus, BusError, JobId, Subject};
+use batchctl_bus::{Bus, BusError, JobId, NodeName, Subject};
 
 use crate::protocol::{FromClient, ToClient};
 use crate::{Failure, JobRequest, JobResult, JobStatus, NodeStatus};
@@ -67,7 +67,16 @@ impl Client {
     }
 
     pub async fn nodes(&self) -> Result<Vec<NodeStatus>, ClientError> {
-        match self.ask(FromClient::Nodes).await? {
+        self.about_nodes(FromClient::Nodes).await
+    }
+
+    /// Asks a worker or a shuffle node to finish or hand over its work, and exit.
+    pub async fn drain(&self, node: NodeName) -> Result<Vec<NodeStatus>, ClientError> {
+        self.about_nodes(FromClient::Drain(node)).await
+    }
+
+    async fn about_nodes(&self, request: FromClient) -> Result<Vec<NodeStatus>, ClientError> {
+        match self.ask(request).await? {
             ToClient::Nodes(nodes) => Ok(nodes),
             other => Err(unexpected(other)),
         }

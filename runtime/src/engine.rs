@@ -1,5 +1,6 @@
 //! What the runtime asks of an engine: to plan stages, to run a task and to publish files.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,6 +9,7 @@ use batchctl_shuffle_service::Destination;
 use batchctl_shuffle_service::protocol::{Location, Size};
 use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::{DataPlane, Failure};
 
@@ -21,17 +23,23 @@ pub trait Planner: Send + Sync + 'static {
 /// A job, and what is frozen for its whole life.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlanRequest {
-    pub spec: Bytes,
+    pub spec: String,
     /// The cluster's slots when the job started.
     pub slots: u32,
     /// When the job was submitted, since the Unix epoch.
     pub submitted_micros: i64,
+    /// What the job's planner pinned under an earlier leader.
+    pub pins: BTreeMap<String, String>,
 }
 
 /// The planner's way to the cluster.
 #[async_trait]
 pub trait Stages: Send + Sync {
+    /// Keeps something that the planner learnt from outside, for its next run after a failover.
+    async fn pin(&self, name: String, value: String);
+
     /// Adds a stage and waits at its barrier. Stages awaited together run side by side.
+    /// After a failover, a stage that is asked for again in every byte keeps its finished tasks.
     async fn run(&self, stage: StageSpec) -> Result<Finished, Failure>;
 }
 
@@ -49,8 +57,41 @@ pub struct StageSpec {
     pub output: StageOutput,
 }
 
+impl StageSpec {
+    pub(crate) fn hash(&self) -> String {
+        let outline = format!("{:?} {:?}", self.inputs, self.output);
+        hash(
+            [outline.as_bytes(), &self.plan]
+                .into_iter()
+                .chain(self.tasks.iter().map(AsRef::as_ref)),
+        )
+    }
+}
+
+/// Stands for `parts` in the journal.
+pub(crate) fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    let digest: [u8; 32] = hasher.finalize().into();
+    digest.as_chunks().0.iter().map(|half| format!("{:032x}", u128::from_be_bytes(*half))).collect()
+}
+
 /// Where a stage's rows go.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 pub enum StageOutput {
     /// A `small` shuffle keeps to one home, which saves each reader its round trips.
     Shuffle { partitions: u32, small: bool },
@@ -117,7 +158,18 @@ pub enum TaskTarget {
 }
 
 /// What a successful attempt made.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, Default, PartialEq, Eq)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct TaskOutput {
     /// The same for the same (partition, row) pairs in any order. `None` equals nothing.
     pub digest: Option<u64>,
@@ -128,7 +180,17 @@ pub struct TaskOutput {
 }
 
 /// A complete file that no reader can see yet.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct StagedFile {
     pub name: String,
     pub rows: u64,
@@ -136,7 +198,7 @@ pub struct StagedFile {
 }
 
 /// The accepted attempts' files for one destination, in task order.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Staged {
     pub destination: String,
     pub files: Vec<StagedFile>,

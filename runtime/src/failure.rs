@@ -1,6 +1,6 @@
 //! Errors, classed by what should be done about them.
 
-use batchctl_bus::{AttemptId, StageId};
+use batchctl_bus::{AttemptId, NodeId, StageId};
 use batchctl_shuffle_service::ShuffleError;
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -16,6 +16,7 @@ pub enum ErrorClass {
     /// These outputs are recomputed, and the task runs again without using up a retry.
     LostInput {
         stage: StageId,
+        home: NodeId,
         attempts: Vec<AttemptId>,
     },
     /// A worker, a home or a message to one of them is gone. Does not use up a retry.
@@ -52,9 +53,34 @@ impl serde::Serialize for ErrorClass {
     }
 }
 
+/// Only the errors that ended jobs are stored, and which input was lost no longer matters.
+impl<'de> serde::Deserialize<'de> for ErrorClass {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = <String as serde::Deserialize>::deserialize(deserializer)?;
+        let plain = [
+            Self::Invalid,
+            Self::User,
+            Self::Transient,
+            Self::HomeFull,
+            Self::OutOfMemory,
+            Self::Cancelled,
+        ];
+        Ok(plain.into_iter().find(|class| class.name() == name).unwrap_or(Self::LostNode))
+    }
+}
+
 /// An error that keeps its class across the bus.
 #[derive(
-    Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize, thiserror::Error,
+    serde::Deserialize,
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    thiserror::Error,
 )]
 #[error("{message}")]
 pub struct Failure {
@@ -83,8 +109,9 @@ impl Failure {
 impl From<ShuffleError> for Failure {
     fn from(error: ShuffleError) -> Self {
         let class = match &error {
-            ShuffleError::LostInput { stage, attempts, .. } => {
-                ErrorClass::LostInput { stage: *stage, attempts: attempts.clone() }
+            ShuffleError::LostInput { stage, home, attempts, cause } => {
+                let (stage, home, attempts) = (*stage, home.clone(), attempts.clone());
+                return ErrorClass::LostInput { stage, home, attempts }.because(cause);
             }
             ShuffleError::HomeLost { .. } => ErrorClass::LostNode,
             ShuffleError::HomeFull { .. } => ErrorClass::HomeFull,

@@ -1,16 +1,19 @@
-//! How a worker or a shuffle node joins a cluster and stays in it.
+//! How a worker or a shuffle node joins a cluster, stays in it and leaves it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use batchctl_bus::{AttemptId, Bus, BusError, JobId, NodeId, Subject};
+use batchctl_bus::{Bus, BusError, Fence, NodeId, Subject};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
-use crate::protocol::{FromNode, Heartbeat, Holding, ToNode};
+use crate::protocol::{FromNode, Heartbeat, Holding, ToNode, Welcome};
 
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A node that has not joined yet asks often, so that a cluster is ready quickly.
-const JOIN_INTERVAL: Duration = Duration::from_millis(50);
+/// A node that is joining or leaving asks often, so that neither takes long.
+const EAGER_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Which process a node is.
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize, Debug, Clone, PartialEq, Eq)]
@@ -21,41 +24,98 @@ pub struct Identity {
     pub pid: u32,
 }
 
+/// How a node is asked to leave.
+#[derive(Debug, Clone, Default)]
+pub struct Departure {
+    /// Finish or hand over what it holds, and then leave.
+    pub drain: CancellationToken,
+    /// The longest that this may take.
+    pub drain_timeout: Duration,
+    /// Leave at once.
+    pub stop: CancellationToken,
+}
+
 /// A node's side of a heartbeat.
 pub(crate) trait Member {
     async fn holding(&mut self) -> Result<Holding, String>;
 
     /// The coordinator has taken in `sent`.
-    async fn welcomed(&mut self, sent: Holding, stop: Vec<AttemptId>, forget: Vec<JobId>);
+    async fn welcomed(&mut self, sent: Holding, welcome: Welcome);
 }
 
-/// Beats until the node must exit, and gives the reason. A missing coordinator is waited for.
-pub(crate) async fn beat(bus: &Bus, identity: Identity, mut member: impl Member) -> String {
-    let mut joined = false;
-    loop {
-        let holding = match member.holding().await {
-            Ok(holding) => holding,
-            Err(reason) => return reason,
+pub(crate) struct Membership {
+    pub bus: Bus,
+    pub identity: Identity,
+    pub fence: Arc<Fence>,
+    pub departure: Departure,
+}
+
+impl Membership {
+    /// Beats until the node has left, or must exit for a reason. A missing coordinator is
+    /// waited for.
+    pub(crate) async fn keep(&self, member: impl Member) -> Result<(), String> {
+        let Departure { drain, drain_timeout, stop } = &self.departure;
+        let out_of_time = async {
+            drain.cancelled().await;
+            tracing::info!(?drain_timeout, "draining");
+            sleep(*drain_timeout).await;
+            tracing::warn!("out of time to drain; what is left will be done again elsewhere");
         };
-        let heartbeat =
-            FromNode::Heartbeat(Heartbeat { identity: identity.clone(), holding: holding.clone() });
-        match bus.request(&Subject::nodes(), &heartbeat, ANSWER_TIMEOUT).await {
-            Ok(ToNode::Welcome { stop, forget }) => {
-                if !std::mem::replace(&mut joined, true) {
-                    tracing::info!(node = %identity.node, "joined the cluster");
+        tokio::select! {
+            dismissed = self.beat(member) => return dismissed,
+            () = out_of_time => {}
+            () = stop.cancelled() => {}
+        }
+        // This saves the coordinator its wait for heartbeats that will not come.
+        let farewell = async {
+            self.bus
+                .publish(&Subject::nodes(), &FromNode::Left(self.identity.node.clone()))
+                .await?;
+            self.bus.round_trip().await
+        };
+        timeout(HEARTBEAT_INTERVAL, farewell).await.ok();
+        Ok(())
+    }
+
+    async fn beat(&self, mut member: impl Member) -> Result<(), String> {
+        let (mut joined, drain) = (false, &self.departure.drain);
+        loop {
+            let (holding, draining, sent) =
+                (member.holding().await?, drain.is_cancelled(), Instant::now());
+            let heartbeat =
+                Heartbeat { identity: self.identity.clone(), holding: holding.clone(), draining };
+            match self
+                .bus
+                .request(&Subject::nodes(), &FromNode::Heartbeat(heartbeat), ANSWER_TIMEOUT)
+                .await
+            {
+                Ok(ToNode::Welcome(welcome)) if self.fence.admits(welcome.epoch) => {
+                    if !std::mem::replace(&mut joined, true) {
+                        tracing::info!(node = %self.identity.node, "joined the cluster");
+                    }
+                    if welcome.dismissed {
+                        tracing::info!("drained");
+                        return Ok(());
+                    } else if welcome.drain {
+                        drain.cancel();
+                    }
+                    member.welcomed(holding, welcome).await;
                 }
-                member.welcomed(holding, stop, forget).await;
-            }
-            Ok(ToNode::Rejected(reason)) => {
-                return format!("the coordinator refused this node: {reason}");
-            }
-            Err(error @ BusError::Version(_)) => return error.to_string(),
-            silence => {
-                if std::mem::take(&mut joined) {
-                    tracing::warn!(answer = ?silence, "the coordinator does not answer; still trying");
+                Ok(ToNode::Rejected(reason)) => {
+                    return Err(format!("the coordinator refused this node: {reason}"));
                 }
+                Err(error @ BusError::Version(_)) => return Err(error.to_string()),
+                _ if draining && holding.is_empty() => return Ok(()),
+                silence => {
+                    if std::mem::take(&mut joined) {
+                        tracing::warn!(answer = ?silence, "the coordinator does not answer; still trying");
+                    }
+                }
+            }
+            sleep_until(sent + EAGER_INTERVAL).await;
+            if joined {
+                drain.run_until_cancelled(sleep_until(sent + HEARTBEAT_INTERVAL)).await;
             }
         }
-        tokio::time::sleep(if joined { HEARTBEAT_INTERVAL } else { JOIN_INTERVAL }).await;
     }
 }

@@ -6,9 +6,9 @@
 //! - `failure`: errors, by what should be done about them.
 //! - `protocol`, `status`: the messages, and what users see of jobs and nodes.
 //! - `scheduler`: every decision, as a pure state machine.
-//! - `coordinator`: the actor that feeds the scheduler and performs its effects.
+//! - `coordinator`: the actor that feeds the scheduler and performs its effects; its lease and journal.
 //! - `worker`: a supervisor actor, and a partition actor for each attempt.
-//! - `shuffle_node`, `heartbeat`: joining a cluster and staying in it.
+//! - `shuffle_node`, `heartbeat`: joining a cluster, staying in it and leaving it.
 //! - `data_plane`: the connections that carry shuffle data.
 //! - `threads`: the runtimes that compute.
 //! - `client`: submitting and watching jobs.
@@ -27,16 +27,19 @@ mod threads;
 mod worker;
 
 pub use client::{Client, ClientError};
-pub use coordinator::{CoordinatorOptions, start_coordinator};
+pub use coordinator::{CoordinatorOptions, run_coordinator, start_coordinator};
 pub use data_plane::DataPlane;
 pub use engine::{
     Committer, Ending, Finished, PlanRequest, Planner, StageOutput, StageSpec, Staged, StagedFile,
     Stages, Task, TaskOutput, TaskRunner, TaskTarget,
 };
 pub use failure::{ErrorClass, Failure};
-pub use heartbeat::Identity;
+pub use heartbeat::{Departure, Identity};
 pub use protocol::{JobRequest, JobResult};
-pub use shuffle_node::run_shuffle_node;
-pub use status::{JobState, JobStatus, NodeStatus, OutputStatus, Role, StageState, StageStatus};
+pub use shuffle_node::{ShuffleNodeOptions, run_shuffle_node};
+pub use status::{
+    Incident, JobState, JobStatus, NodeState, NodeStatus, OutputStatus, Role, StageState,
+    StageStatus,
+};
 pub use threads::{DEEP_STACK_BYTES, compute_runtime};
 pub use worker::{WorkerOptions, run_worker};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use batchctl_bus::{AttemptId, JobId, StageId, message};
+use batchctl_bus::{AttemptId, JobId, NodeId, NodeName, ShuffleId, StageId, message};
 use batchctl_shuffle_service::Usage;
-use batchctl_shuffle_service::protocol::{Home, Location};
+use batchctl_shuffle_service::protocol::{Accepted, Home, Location};
 use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -17,15 +17,18 @@ pub(crate) enum FromNode {
     Report(Report),
     /// Asks for a stage's plan and inputs.
     Describe(StageVersion),
-    /// The coordinator's message to itself, which shows that the bus works.
-    Echo,
+    /// The node is exiting. Not answered.
+    Left(NodeId),
+    /// From a coordinator that does not lead. Not answered.
+    StandingBy(Identity),
+    /// The message of this epoch's leader to itself, which shows that the bus works.
+    Echo(u64),
 }
 message!(20: FromNode => ToNode);
 
 #[derive(Archive, Serialize, Deserialize, Debug, PartialEq)]
 pub(crate) enum ToNode {
-    /// What the node holds that the coordinator no longer wants.
-    Welcome { stop: Vec<AttemptId>, forget: Vec<JobId> },
+    Welcome(Welcome),
     /// The node cannot be part of this cluster, and should exit.
     Rejected(String),
     /// `None` if the job or one of those inputs is gone.
@@ -33,11 +36,24 @@ pub(crate) enum ToNode {
 }
 message!(21: ToNode);
 
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq)]
+pub(crate) struct Welcome {
+    pub epoch: u64,
+    /// What the node holds that the coordinator no longer wants.
+    pub stop: Vec<AttemptId>,
+    pub forget: Vec<JobId>,
+    /// Someone has asked for the node to be drained.
+    pub drain: bool,
+    /// It has drained, and may exit.
+    pub dismissed: bool,
+}
+
 /// All that a node holds, so that any lost message is made good by the next heartbeat.
 #[derive(Archive, Serialize, Deserialize, Debug, Clone)]
 pub(crate) struct Heartbeat {
     pub identity: Identity,
     pub holding: Holding,
+    pub draining: bool,
 }
 
 #[derive(Archive, Serialize, Deserialize, Debug, Clone)]
@@ -55,6 +71,16 @@ pub(crate) enum Holding {
     },
 }
 
+impl Holding {
+    /// Whether the node could go without any coordinator missing it.
+    pub(crate) fn is_empty(&self) -> bool {
+        match self {
+            Self::Worker { running, .. } => running.is_empty(),
+            Self::Shuffle { usage, .. } => usage.jobs.is_empty(),
+        }
+    }
+}
+
 #[derive(Archive, Serialize, Deserialize, Debug, Clone)]
 pub(crate) struct Report {
     pub attempt: AttemptId,
@@ -64,6 +90,8 @@ pub(crate) struct Report {
 /// A stage, and the seal of each of its inputs.
 #[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct StageVersion {
+    /// Each leader numbers its seals afresh.
+    pub epoch: u64,
     pub job: JobId,
     pub stage: StageId,
     pub seals: Vec<u64>,
@@ -94,6 +122,22 @@ pub(crate) struct Assignment {
     pub home: Option<Home>,
 }
 
+/// Has a draining shuffle node copy these outputs to another.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq)]
+pub(crate) struct HandOver {
+    pub epoch: u64,
+    pub shuffle: ShuffleId,
+    pub partitions: u32,
+    pub accepted: Vec<Accepted>,
+    pub to: Home,
+}
+message!(25: HandOver => HandedOver);
+
+/// The attempts that arrived whole.
+#[derive(Archive, Serialize, Deserialize, Debug)]
+pub(crate) struct HandedOver(pub Vec<AttemptId>);
+message!(26: HandedOver);
+
 /// A job to run.
 #[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
 pub struct JobRequest {
@@ -102,11 +146,19 @@ pub struct JobRequest {
     pub key: Option<String>,
     pub name: String,
     /// Only the planner reads this.
-    pub spec: Bytes,
+    pub spec: String,
     /// Where the job publishes. With none, a client must stay to read the result.
     pub destinations: Vec<String>,
     /// How long the job waits while the cluster has no worker or no shuffle node.
     pub node_wait: Duration,
+    /// Whether a slow task may get a second attempt.
+    pub speculate: bool,
+}
+
+impl JobRequest {
+    pub(crate) fn spec_hash(&self) -> String {
+        crate::engine::hash([self.spec.as_bytes()])
+    }
 }
 
 /// A result that waits for its client to read it.
@@ -126,6 +178,8 @@ pub(crate) enum FromClient {
     /// Whether the client could read the whole result.
     Delivered(JobId, Result<(), Failure>),
     Cancel(JobId),
+    /// Answered with the nodes.
+    Drain(NodeName),
     Jobs,
     Nodes,
 }

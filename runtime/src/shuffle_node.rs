@@ -3,39 +3,92 @@
 use std::time::Duration;
 
 use actix::Addr;
-use batchctl_bus::{AttemptId, Bus, JobId, NodeId, Subject};
-use batchctl_shuffle_service::protocol::Control;
-use batchctl_shuffle_service::{ShuffleServer, Usage, UsageQuery};
+use batchctl_bus::{Bus, Received, Subject};
+use batchctl_shuffle_service::protocol::{Control, Home, Ordered};
+use batchctl_shuffle_service::{Destination, ShuffleServer, Usage, UsageQuery, relocate};
+use futures::StreamExt;
 
-use crate::Identity;
-use crate::heartbeat::{Member, beat};
-use crate::protocol::Holding;
+use crate::heartbeat::{Member, Membership};
+use crate::protocol::{HandOver, HandedOver, Holding, Welcome};
+use crate::{DataPlane, Departure, Identity};
 
 /// The server may be busy writing a segment, which must not hold up a heartbeat.
 const USAGE_TIMEOUT: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_secs(10);
+const HANDOVERS_AT_ONCE: usize = 4;
 
-/// Keeps `server`, which runs on another arbiter, in the cluster. Returns why it must exit.
+/// What a shuffle node is made of.
+pub struct ShuffleNodeOptions {
+    pub identity: Identity,
+    /// Runs on another arbiter.
+    pub server: Addr<ShuffleServer>,
+    /// The NATS server that `server` takes its data from, if not the cluster's.
+    pub data_server: Option<String>,
+    pub departure: Departure,
+}
+
+/// Keeps a shuffle server in the cluster until it has left, or must exit for a reason.
 pub async fn run_shuffle_node(
     control: Bus,
-    identity: Identity,
-    server: Addr<ShuffleServer>,
-    data_server: Option<String>,
-) -> String {
+    data: DataPlane,
+    options: ShuffleNodeOptions,
+) -> Result<(), String> {
+    let ShuffleNodeOptions { identity, server, data_server, departure } = options;
+    let home = Home { node: identity.node.clone(), data_server };
+    let orders = control.subscribe::<HandOver>(&Subject::worker(&home.node)).await;
+    let orders = orders.map_err(|error| error.to_string())?;
+    let hand_over = orders.for_each_concurrent(HANDOVERS_AT_ONCE, async |order| {
+        let Received { message, responder, .. } = order;
+        let mut moved = Vec::new();
+        if let Err(error) = hand_over(&control, &data, &home, message, &mut moved).await {
+            tracing::warn!(%error, "could not hand over a shuffle");
+        }
+        responder.reply(&HandedOver(moved));
+    });
     let node = ShuffleNode {
         control: control.clone(),
-        id: identity.node.clone(),
+        home: home.clone(),
         server,
-        data_server,
         usage: Usage::default(),
     };
-    beat(&control, identity, node).await
+    let membership =
+        Membership { bus: control.clone(), identity, fence: Default::default(), departure };
+    tokio::select! {
+        left = membership.keep(node) => left,
+        () = hand_over => Err("the connection has closed".into()),
+    }
+}
+
+/// Adds to `moved` each attempt that its new home holds whole.
+async fn hand_over(
+    control: &Bus,
+    data: &DataPlane,
+    home: &Home,
+    HandOver { epoch, shuffle, partitions, accepted, to }: HandOver,
+    moved: &mut Vec<batchctl_bus::AttemptId>,
+) -> Result<(), Box<dyn std::error::Error>> {
+    // Only what is sealed can be read, and the stage may not have reached its barrier.
+    let seal = Control::Seal { shuffle, accepted: accepted.clone() };
+    for (node, order) in [(&home.node, seal), (&to.node, Control::Open { shuffle, partitions })] {
+        control
+            .insist(&Subject::shuffle_control(node), &Ordered { epoch, order }, PATIENCE)
+            .await?;
+    }
+    let (here, there) = (data.bus(home).await?, data.bus(&to).await?);
+    for accepted in accepted {
+        let (bus, map, attempt) = (there.clone(), accepted.map, accepted.attempt);
+        let to = Destination { bus, home: to.node.clone(), shuffle, map, attempt, partitions };
+        // On the data plane's thread, so that heartbeats go on.
+        here.spawn(relocate(here.clone(), home.node.clone(), to)).await??;
+        moved.push(attempt);
+    }
+    Ok(())
 }
 
 struct ShuffleNode {
     control: Bus,
-    id: NodeId,
+    home: Home,
     server: Addr<ShuffleServer>,
-    data_server: Option<String>,
     usage: Usage,
 }
 
@@ -45,16 +98,17 @@ impl Member for ShuffleNode {
         {
             self.usage = answer.map_err(|_| "the shuffle server has stopped")?;
         }
-        Ok(Holding::Shuffle { data_server: self.data_server.clone(), usage: self.usage.clone() })
+        Ok(Holding::Shuffle {
+            data_server: self.home.data_server.clone(),
+            usage: self.usage.clone(),
+        })
     }
 
-    async fn welcomed(&mut self, _: Holding, _: Vec<AttemptId>, forget: Vec<JobId>) {
+    async fn welcomed(&mut self, _: Holding, Welcome { epoch, forget, .. }: Welcome) {
         for job in forget {
             // If this is lost, the next heartbeat lists the job again.
-            self.control
-                .publish(&Subject::shuffle_control(&self.id), &Control::DropJob(job))
-                .await
-                .ok();
+            let order = Ordered { epoch, order: Control::DropJob(job) };
+            self.control.publish(&Subject::shuffle_control(&self.home.node), &order).await.ok();
         }
     }
 }

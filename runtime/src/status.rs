@@ -11,7 +11,7 @@ use crate::{Failure, Identity};
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
-        #[derive(Archive, Serialize, Deserialize, Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+        #[derive(Archive, Serialize, Deserialize, Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         pub enum $name { $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)* }
 
         impl fmt::Display for $name {
@@ -55,6 +55,18 @@ words! {
     }
 }
 
+words! {
+    /// Whether a node takes work.
+    NodeState {
+        Active = "active",
+        /// A coordinator that does not lead.
+        Standby = "standby",
+        Draining = "draining",
+        /// A worker whose tasks keep failing.
+        SetAside = "set_aside",
+    }
+}
+
 impl Role {
     pub(crate) fn noun(self) -> &'static str {
         match self {
@@ -72,7 +84,17 @@ impl JobState {
 }
 
 /// A job and the stages planned for it so far.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct JobStatus {
     pub id: JobId,
     pub key: Option<String>,
@@ -84,12 +106,42 @@ pub struct JobStatus {
     pub waiting_for: Option<String>,
     pub error: Option<Failure>,
     pub stages: Vec<StageStatus>,
+    /// What was lost or done again, and why. The first hundred.
+    pub incidents: Vec<Incident>,
     /// What the job published.
     pub outputs: Vec<OutputStatus>,
 }
 
+/// Something that a job had to make good.
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+pub struct Incident {
+    /// Since the job was submitted.
+    pub at_ms: u64,
+    pub message: String,
+}
+
 /// One stage. Its figures count each task's first accepted attempt.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct StageStatus {
     pub id: StageId,
     pub label: String,
@@ -102,6 +154,8 @@ pub struct StageStatus {
     pub tasks_retried: u32,
     /// Finished tasks that were finished again, because their output was lost or rolled back.
     pub tasks_recomputed: u32,
+    /// Second attempts at slow tasks.
+    pub tasks_speculated: u32,
     pub rows: u64,
     pub shuffle_write_bytes: u64,
     pub spill_bytes: u64,
@@ -110,7 +164,17 @@ pub struct StageStatus {
 }
 
 /// One published destination.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct OutputStatus {
     pub path: String,
     pub files: u64,
@@ -119,10 +183,21 @@ pub struct OutputStatus {
 }
 
 /// One live node.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct NodeStatus {
     pub id: NodeName,
     pub role: Role,
+    pub state: NodeState,
     pub host: String,
     pub pid: u32,
     pub slots: u32,
@@ -132,11 +207,12 @@ pub struct NodeStatus {
 }
 
 impl NodeStatus {
-    pub(crate) fn idle(identity: &Identity, role: Role) -> Self {
+    pub(crate) fn idle(identity: &Identity, role: Role, state: NodeState) -> Self {
         let (id, host, pid) = (identity.node.name.clone(), identity.host.clone(), identity.pid);
         Self {
             id,
             role,
+            state,
             host,
             pid,
             slots: 0,

@@ -9,6 +9,7 @@
 //! - `writer`: sorts and encodes a map attempt's rows, and pushes them.
 //! - `server`: the shuffle node's actor and its store.
 //! - `reader`: verified reads, in map order or merged by key.
+//! - `relocate`: copying an attempt's output from a home that is leaving.
 //! - `memory`: how writer and reader share their task's budget.
 
 mod block;
@@ -19,6 +20,7 @@ mod memory;
 mod order;
 pub mod protocol;
 mod reader;
+mod relocate;
 mod server;
 mod writer;
 
@@ -27,5 +29,6 @@ pub use gather::batch_bytes;
 pub use memory::Reservation;
 pub use order::{KeyEncoder, SortKey};
 pub use reader::{BatchStream, ShuffleReader};
+pub use relocate::relocate;
 pub use server::{ServerOptions, ShuffleServer, Usage, UsageQuery};
 pub use writer::{Destination, ShuffleWriter};

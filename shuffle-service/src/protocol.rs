@@ -9,7 +9,19 @@ use rkyv::{Archive, Deserialize, Serialize};
 pub(crate) const PUSH_CREDIT: usize = 4 << 20;
 
 /// How much a partition, or a range of them, holds.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Size {
     pub blocks: u64,
     pub rows: u64,
@@ -44,7 +56,19 @@ pub struct Accepted {
 }
 
 /// A shuffle node and how to reach its data.
-#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Archive,
+    Serialize,
+    Deserialize,
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Home {
     pub node: NodeId,
     /// The NATS server that carries this node's data, if not the cluster's.
@@ -81,7 +105,14 @@ pub enum Control {
     },
     DropJob(JobId),
 }
-message!(10: Control => ControlReply);
+
+/// An order, and the epoch of the leader that gave it. A replaced leader gets no answer.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, PartialEq, Eq)]
+pub struct Ordered {
+    pub epoch: u64,
+    pub order: Control,
+}
+message!(10: Ordered => ControlReply);
 
 #[derive(Archive, Serialize, Deserialize, Debug, PartialEq, Eq)]
 pub enum ControlReply {

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use crate::distribute::{Draft, Launcher};
 use crate::planner::launch_job;
+use crate::queries::{Pins, plan_queries};
 use crate::{JobSpec, Plan};
 
 /// One stage of a job that has not run. Its JSON form is a promise; the wording inside is not.
@@ -29,7 +30,9 @@ pub struct ExplainedStage {
 /// Plans `spec` for a cluster of `slots`. Reads its tables' outlines, and writes nothing.
 pub async fn explain(spec: &JobSpec, slots: u32) -> Result<Vec<ExplainedStage>, Failure> {
     let stages = OnPaper::default();
-    launch_job(spec, slots, chrono::Utc::now().timestamp_micros(), &stages).await?;
+    let queries =
+        plan_queries(spec, chrono::Utc::now().timestamp_micros(), &mut Pins::new()).await?;
+    launch_job(spec, queries, slots, &stages).await?;
     Ok(stages.0.into_inner())
 }
 

@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use crate::JobSpec;
 use crate::distribute::{Distributor, Draft, Launcher};
 use crate::errors::unwrap;
-use crate::queries::plan_queries;
+use crate::queries::{Query, plan_queries};
 
 /// Plans jobs whose spec is a [`JobSpec`].
 pub struct SqlPlanner;
@@ -20,17 +20,23 @@ pub struct SqlPlanner;
 impl Planner for SqlPlanner {
     async fn plan(&self, request: PlanRequest, stages: Arc<dyn Stages>) -> Result<Ending, Failure> {
         let spec = JobSpec::decode(&request.spec)?;
-        launch_job(&spec, request.slots, request.submitted_micros, &OnCluster(stages)).await
+        let mut pins = request.pins.clone();
+        let queries = plan_queries(&spec, request.submitted_micros, &mut pins).await?;
+        for (name, listing) in pins.into_iter().filter(|(name, _)| !request.pins.contains_key(name))
+        {
+            stages.pin(name, listing).await;
+        }
+        launch_job(&spec, queries, request.slots, &OnCluster(stages)).await
     }
 }
 
 pub(crate) async fn launch_job(
     spec: &JobSpec,
+    queries: Vec<Query>,
     slots: u32,
-    submitted_micros: i64,
     launcher: &dyn Launcher,
 ) -> Result<Ending, Failure> {
-    let (queries, settings) = (plan_queries(spec, submitted_micros).await?, spec.settings()?);
+    let settings = spec.settings()?;
     let distributor = Distributor::new(launcher, &settings, slots);
     let endings = try_join_all(queries.into_iter().map(|query| distributor.run(query))).await;
     let mut endings = endings.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use batchctl_runtime::{ErrorClass, Failure};
-use batchctl_tables::{Source, StagedWriter, Table, fold_case};
+use batchctl_tables::{Listing, Source, StagedWriter, Table, fold_case};
 use datafusion::catalog::{MemoryCatalogProviderList, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::config::ConfigOptions;
@@ -29,6 +29,9 @@ use crate::{JobSpec, Plan, Settings, codec};
 /// Text files can be split at least this finely.
 const PIECE_BYTES: u64 = 4 << 20;
 
+/// The listing of each table, as JSON. A new leader reads the files that the first one found.
+pub(crate) type Pins = BTreeMap<String, String>;
+
 /// One thing that a job outputs.
 pub(crate) struct Query {
     /// For one thread, and not yet optimised: it lacks the sorts that its operators need.
@@ -43,9 +46,10 @@ pub(crate) struct Query {
 pub(crate) async fn plan_queries(
     spec: &JobSpec,
     submitted_micros: i64,
+    pins: &mut Pins,
 ) -> Result<Vec<Query>, Failure> {
     spec.validate()?;
-    let mut planning = Planning::new(spec, submitted_micros)?;
+    let mut planning = Planning::new(spec, submitted_micros, pins)?;
     match &spec.work {
         Work::Script { sql, output } => {
             let plan = planning.script(dialect::parse_script(sql, &spec.params)?).await?;
@@ -74,6 +78,7 @@ fn rejected(error: DataFusionError) -> Failure {
 
 struct Planning<'a> {
     spec: &'a JobSpec,
+    pins: &'a mut Pins,
     settings: Settings,
     context: SessionContext,
     state: SessionState,
@@ -86,7 +91,7 @@ struct Planning<'a> {
 }
 
 impl<'a> Planning<'a> {
-    fn new(spec: &'a JobSpec, submitted_micros: i64) -> Result<Self, Failure> {
+    fn new(spec: &'a JobSpec, submitted_micros: i64, pins: &'a mut Pins) -> Result<Self, Failure> {
         let (settings, capture) = (spec.settings()?, Arc::<Capture>::default());
         let mut builder = dialect::session()
             .with_catalog_list(Arc::new(MemoryCatalogProviderList::new()))
@@ -104,7 +109,7 @@ impl<'a> Planning<'a> {
         state.execution_props_mut().query_execution_start_time =
             chrono::DateTime::from_timestamp_micros(submitted_micros);
         let (defined, defining, spellings) = Default::default();
-        Ok(Self { spec, settings, context, state, capture, defined, defining, spellings })
+        Ok(Self { spec, pins, settings, context, state, capture, defined, defining, spellings })
     }
 
     /// Makes a source or a step known, if `name` is one.
@@ -140,11 +145,28 @@ impl<'a> Planning<'a> {
             types.insert(fold_case(column), typed.schema().field(0).data_type().clone());
         }
         let piece_bytes = self.settings.split_bytes.min(PIECE_BYTES);
-        let table = Table::pin(name, source, types, piece_bytes, self.state.runtime_env()).await?;
+        let listing =
+            self.list(name, source).await.map_err(|e| e.context(format!("table {name}")))?;
+        let table =
+            Table::pin(name, source, listing, types, piece_bytes, self.state.runtime_env()).await?;
         for spelling in table.spellings() {
             self.spellings.columns.entry(fold_case(spelling)).or_insert_with(|| spelling.clone());
         }
         Ok(table)
+    }
+
+    async fn list(&mut self, name: &str, source: &Source) -> Result<Listing, Failure> {
+        let (pinned, path) = (self.pins.get(name).cloned(), source.path.clone());
+        let list = move || match pinned {
+            None => Listing::of(&path),
+            Some(json) => {
+                let listing: Listing = serde_json::from_str(&json).map_err(invalid)?;
+                listing.check_unchanged().map(|()| listing)
+            }
+        };
+        let listing = tokio::task::spawn_blocking(list).await.map_err(invalid)??;
+        self.pins.insert(name.to_owned(), serde_json::to_string(&listing).map_err(invalid)?);
+        Ok(listing)
     }
 
     async fn step(&mut self, name: &str, sql: &str) -> Result<LogicalPlan, Failure> {
@@ -204,7 +226,7 @@ impl<'a> Planning<'a> {
         let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
         only_queries.verify_plan(&plan).map_err(rejected)?;
         let optimised = self.state.optimize(&plan).and_then(dialect::widen_sums);
-        let optimised = optimised.and_then(codec::keep_series_columns).map_err(rejected)?;
+        let optimised = optimised.and_then(codec::make_encodable).map_err(rejected)?;
         let planner = DefaultPhysicalPlanner::default();
         planner.create_physical_plan(&optimised, &self.state).await.map_err(rejected)?;
         let physical = self.capture.0.lock().take().ok_or_else(|| invalid("this is no query"))?;

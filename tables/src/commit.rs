@@ -2,9 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use batchctl_bus::JobId;
+use batchctl_bus::{FailurePoint, JobId};
 use batchctl_runtime::{Committer, ErrorClass, Failure, Staged};
 use serde::{Deserialize, Serialize};
 
@@ -53,27 +53,34 @@ impl Committer for FolderCommitter {
         let mut ready = Vec::new();
         for staged in staged {
             let staging = Staging::new(job, &staged.destination);
-            if !is_published(job, &staging) {
-                check_free(&staging).map_err(failed)?;
-                assemble(job, &staging, staged).map_err(|e| failed(cannot_write(&staging, e)))?;
-                ready.push(staging);
+            let assembled = check_free(&staging).and_then(|()| {
+                assemble(job, &staging, staged).map_err(|e| cannot_write(&staging, e))
+            });
+            match assembled {
+                _ if is_published(job, &staging) => {}
+                assembled => ready.push((assembled.map_err(failed)?, staging)),
             }
         }
-        for (index, staging) in ready.iter().enumerate() {
-            publish(job, staging).map_err(|error| {
-                let published = ready[..index].iter().map(|done| done.destination.display());
+        for (index, (assembled, staging)) in ready.iter().enumerate() {
+            FailurePoint::pass("commit", index).block();
+            publish(job, assembled, staging).map_err(|error| {
+                let published = ready[..index].iter().map(|(_, done)| done.destination.display());
                 let published = published.map(|path| format!("; {path} was published"));
                 failed(cannot_write(staging, error) + &published.collect::<String>())
             })?;
         }
+        FailurePoint::pass("commit", ready.len()).block();
         Ok(())
     }
 
     fn clean_up(&self, job: JobId, destinations: &[String]) {
         for destination in destinations {
             let root = Staging::new(job, destination).root;
-            // An attempt that is being stopped may still create its file.
-            let removed = (0..3).map(|_| fs::remove_dir_all(&root)).any(|_| !root.exists());
+            // Moved away first, so that a replaced leader cannot publish a half-removed folder.
+            let doomed = root.with_extension("removed");
+            fs::rename(&root, &doomed).ok();
+            fs::remove_dir_all(&doomed).ok();
+            let removed = !root.exists() && !doomed.exists();
             if !removed {
                 tracing::warn!(folder = %root.display(), "could not remove staged files");
             }
@@ -100,18 +107,19 @@ fn is_published(job: JobId, staging: &Staging) -> bool {
     manifest.is_some_and(|manifest| manifest.job == job.to_string())
 }
 
-fn assemble(job: JobId, staging: &Staging, staged: &Staged) -> io::Result<()> {
-    let folder = staging.assembled();
-    fs::create_dir_all(folder.join(MANIFEST_DIR))?;
+/// Leaves the staged files as they are, so that another leader can commit them too.
+fn assemble(job: JobId, staging: &Staging, staged: &Staged) -> io::Result<PathBuf> {
+    let folder = staging.new_assembly();
+    fs::create_dir(&folder)?;
+    fs::create_dir(folder.join(MANIFEST_DIR))?;
     // Every name is as long as the last, so that order by name is task order.
     let digits = staged.files.len().to_string().len().max(5);
     let mut adds = Vec::new();
     for (index, file) in staged.files.iter().enumerate() {
         let name = format!("part-{index:0digits$}.parquet");
         let (from, to) = (staging.attempts().join(&file.name), folder.join(&name));
-        if !to.exists() {
-            fs::rename(&from, &to)?;
-        }
+        // Some network file systems have no links.
+        fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).and_then(|_| sync(&to)))?;
         if fs::metadata(&to)?.len() != file.bytes {
             return Err(io::Error::other(format!("{} is not whole", from.display())));
         }
@@ -124,17 +132,18 @@ fn assemble(job: JobId, staging: &Staging, staged: &Staged) -> io::Result<()> {
     file.sync_all()?;
     File::create(folder.join("_SUCCESS"))?;
     sync(&folder.join(MANIFEST_DIR))?;
-    sync(&folder)
+    sync(&folder)?;
+    Ok(folder)
 }
 
 /// A rename never replaces a folder that holds anything, so of two rival jobs one fails.
-fn publish(job: JobId, staging: &Staging) -> io::Result<()> {
-    match fs::rename(staging.assembled(), &staging.destination) {
+fn publish(job: JobId, assembled: &Path, staging: &Staging) -> io::Result<()> {
+    match fs::rename(assembled, &staging.destination) {
         Err(error) if !is_published(job, staging) => Err(error),
         _ => staging.destination.parent().map_or(Ok(()), sync),
     }
 }
 
-fn sync(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
 }

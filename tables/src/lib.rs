@@ -20,7 +20,7 @@ mod text;
 mod writer;
 
 pub use commit::FolderCommitter;
-pub use listing::{PinnedFile, tables_in};
+pub use listing::{Listing, PinnedFile, tables_in};
 pub use scan::{Scan, Split};
 pub use source::{Format, Source, TextOptions};
 pub use table::{Table, fold_case};

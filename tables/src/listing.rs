@@ -45,8 +45,23 @@ impl PinnedFile {
 /// The `key=value` folders above a file.
 pub(crate) type Folders = Vec<(String, Option<String>)>;
 
+/// A table's files as they were when its job was planned. Job journals store it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listing(pub(crate) Vec<(PinnedFile, Folders)>);
+
+impl Listing {
+    /// Blocks while it walks the folders.
+    pub fn of(path: &Path) -> Result<Self, Failure> {
+        list(path).map(Self).map_err(|problem| ErrorClass::Invalid.because(problem))
+    }
+
+    pub fn check_unchanged(&self) -> Result<(), Failure> {
+        self.0.iter().try_for_each(|(file, _)| file.check_unchanged())
+    }
+}
+
 /// The files at `path`, in order of name. Like Spark, skips names that start with `_` or `.`.
-pub(crate) fn list(path: &Path) -> Result<Vec<(PinnedFile, Folders)>, String> {
+fn list(path: &Path) -> Result<Vec<(PinnedFile, Folders)>, String> {
     let pattern = path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists());
     let mut files = Vec::new();
     match pattern {

@@ -26,8 +26,8 @@ impl Staging {
         self.root.join("attempts")
     }
 
-    /// Holds the accepted files, and is renamed to the destination.
-    pub(crate) fn assembled(&self) -> PathBuf {
-        self.root.join("assembled")
+    /// For the accepted files, to be renamed to the destination. Each try at a commit has its own.
+    pub(crate) fn new_assembly(&self) -> PathBuf {
+        self.root.join(uuid::Uuid::now_v7().to_string())
     }
 }

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::execution::runtime_env::RuntimeEnv;
 
-use crate::listing::{Folders, PinnedFile, list};
+use crate::listing::{Folders, Listing, PinnedFile};
 use crate::scan::{Column, Origin};
 use crate::text::{CsvLayout, Reading};
 use crate::{Format, Scan, Source, Split, TextOptions, footers, text};
@@ -55,20 +55,19 @@ pub struct Table {
 }
 
 impl Table {
-    /// Lists the files and learns their columns. `types` replace inferred ones, by folded name.
+    /// Learns the files' columns. `types` replace inferred ones, by folded name.
     /// Text files can be split about every `piece_bytes`.
     pub async fn pin(
         name: &str,
         source: &Source,
+        listing: Listing,
         types: BTreeMap<String, DataType>,
         piece_bytes: u64,
         runtime: &RuntimeEnv,
     ) -> Result<Self, Failure> {
         let invalid = |message: String| ErrorClass::Invalid.because(message);
         let pin = async {
-            let path = source.path.clone();
-            let (files, folders): (Vec<_>, Vec<_>) =
-                blocking(move || list(&path)).await.map_err(invalid)?.into_iter().unzip();
+            let (files, folders): (Vec<_>, Vec<_>) = listing.0.into_iter().unzip();
             let format =
                 source.format.map_or_else(|| common_format(&files), Ok).map_err(invalid)?;
             check_options(source, format).map_err(invalid)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
-use batchctl_bus::{AttemptId, JobId};
+use batchctl_bus::{AttemptId, FailurePoint, JobId};
 use batchctl_runtime::{ErrorClass, Failure, StagedFile};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, add_encoded_arrow_schema_to_metadata};
@@ -95,6 +95,7 @@ impl StagedWriter {
             Ok(writer.inner().metadata()?.len())
         });
         let bytes = closed.map_err(|error| self.failure(error))?;
+        FailurePoint::pass("staged", 0).block();
         Ok(Some(StagedFile { name: self.name, rows: self.rows, bytes }))
     }
 

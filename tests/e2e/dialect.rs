@@ -69,6 +69,13 @@ fn a_scalar_subquery_of_several_rows_is_an_error() {
 }
 
 #[test]
+fn a_materialized_cte_is_computed_once_and_changes_nothing_else() {
+    let sql = "with r as materialized (select random() as x), n as not materialized (select 10 ^ 3 as materialized) \
+               select a.x = b.x, materialized from r a, r b, n";
+    assert_eq!(Desk::new().run(sql, &[]).rows(), ["true,9"]);
+}
+
+#[test]
 fn spark_functions_fill_the_gaps() {
     let desk = Desk::new();
     desk.write("t/n.csv", "x,day\n255,2026-01-31\n");

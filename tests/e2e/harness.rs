@@ -24,7 +24,7 @@ pub const SPREAD: [&str; 2] = ["--set", "scan.split_bytes=1"];
 pub const ENDLESS: &str = "select max(value % 7) as m from range(4000000000000000)";
 
 /// Only a hang takes this long.
-const DEADLINE: Duration = Duration::from_secs(180);
+const DEADLINE: Duration = Duration::from_secs(120);
 
 pub fn wait_until<T>(what: &str, mut holds: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
@@ -35,6 +35,17 @@ pub fn wait_until<T>(what: &str, mut holds: impl FnMut() -> Option<T>) -> T {
         assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+pub fn given_seeds() -> Option<std::ops::Range<u64>> {
+    let given = std::env::var("BATCHCTL_SEEDS").ok()?;
+    let (start, end) = given.split_once("..").expect("seeds such as 0..100");
+    Some(start.parse().unwrap()..end.parse().unwrap())
+}
+
+pub fn nats_server() -> String {
+    let found = which::which("nats-server").or_else(|_| which::which("/usr/sbin/nats-server"));
+    found.expect("nats-server is installed").to_str().unwrap().into()
 }
 
 pub fn signal(pid: u32, signal: Signal) {
@@ -96,6 +107,10 @@ impl Running {
         self.child.id()
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn wait(mut self) -> Ran {
         let status = wait_until("batchctl to exit", || self.child.try_wait().unwrap());
         let text = |mut file: &File| {
@@ -116,7 +131,7 @@ impl Drop for Running {
 /// The folder that commands run in.
 pub struct Desk {
     dir: TempDir,
-    server: String,
+    pub server: String,
 }
 
 impl Desk {
@@ -162,6 +177,7 @@ impl Desk {
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.dir.path()).env("NATS_URL", &self.server);
+        command.env("BATCHCTL_FAILURE_POINTS", self.path("points"));
         command
     }
 
@@ -200,6 +216,11 @@ impl Cluster {
     }
 
     pub fn with(workers: u32, shuffle_nodes: u32) -> Self {
+        Self::with_coordinators(1, workers, shuffle_nodes)
+    }
+
+    pub fn with_coordinators(coordinators: u32, workers: u32, shuffle_nodes: u32) -> Self {
+        let coordinators = format!("--coordinators={coordinators}");
         let (workers, shuffle) =
             (format!("--workers={workers}"), format!("--shuffle-nodes={shuffle_nodes}"));
         let mut cluster = Self(Desk::new());
@@ -210,6 +231,7 @@ impl Cluster {
             "--slots=1",
             "--memory=1GiB",
             "--json",
+            &coordinators,
             &workers,
             &shuffle,
         ];

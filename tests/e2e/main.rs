@@ -3,12 +3,12 @@
 //! One test binary, because each links DataFusion.
 
 mod bad_input;
+mod chaos;
 mod commands;
 mod dialect;
 mod differential;
 mod harness;
 mod job_files;
-mod node_loss;
 mod output;
 mod reference;
 mod reported_faults;

@@ -1,10 +1,11 @@
 use std::time::Duration;
 
-use async_nats::{Client, ConnectOptions, StatusCode};
+use async_nats::{Client, ConnectOptions, ServerAddr, StatusCode};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use percent_encoding::percent_decode_str;
 
 use super::{Delivery, Transport};
 use crate::{BusError, Subject};
@@ -24,7 +25,15 @@ pub struct NatsTransport {
 impl NatsTransport {
     /// Connects once. The connection's I/O runs on the calling runtime from then on.
     pub async fn connect(url: &str, name: &str) -> Result<Self, BusError> {
-        let options = ConnectOptions::new()
+        // The client finds a user and a password in a URL, but does not send them.
+        let address = url.parse::<ServerAddr>().map_err(|e| BusError::Connect(e.to_string()))?;
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let options = match (address.username().map(decoded), address.password().map(decoded)) {
+            (Some(user), Some(password)) => ConnectOptions::with_user_and_password(user, password),
+            (Some(token), None) => ConnectOptions::with_token(token),
+            (None, _) => ConnectOptions::new(),
+        };
+        let options = options
             .name(name)
             // The default takes three minutes to notice a silent server.
             .ping_interval(Duration::from_secs(5))
@@ -42,6 +51,10 @@ impl NatsTransport {
             )));
         }
         Ok(Self { client, max_payload })
+    }
+
+    pub(crate) fn client(&self) -> &Client {
+        &self.client
     }
 }
 

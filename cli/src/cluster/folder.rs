@@ -128,18 +128,21 @@ impl Folder {
         fs::rename(draft, self.path.join(STATE_FILE))
     }
 
-    /// Asks first, and then kills. Leaves the logs.
+    /// Asks first, and then kills. The server goes last, so that the leader can release its
+    /// lease. Leaves the logs and the journal.
     pub async fn stop_all(&mut self) -> Result<(), Problem> {
-        for signals in [&[Signal::TERM, Signal::CONT][..], &[Signal::KILL]] {
-            for process in self.running().into_iter().rev() {
-                let pid = Pid::from_raw(process.pid.min(i32::MAX as u32) as i32);
-                for (pid, signal) in pid.into_iter().cycle().zip(signals) {
-                    kill_process(pid, *signal).ok();
+        for is_server in [false, true] {
+            let left = || self.running().into_iter().filter(|it| (it.role == "nats") == is_server);
+            // SIGTERM would have the nodes drain into each other.
+            for signals in [&[Signal::INT, Signal::CONT][..], &[Signal::KILL]] {
+                for pid in left().filter_map(|it| Pid::from_raw(it.pid.min(i32::MAX as u32) as i32))
+                {
+                    signals.iter().for_each(|signal| kill_process(pid, *signal).unwrap_or(()));
                 }
-            }
-            let deadline = Instant::now() + STOP_TIMEOUT;
-            while !self.running().is_empty() && Instant::now() < deadline {
-                tokio::time::sleep(POLL_INTERVAL).await;
+                let deadline = Instant::now() + STOP_TIMEOUT;
+                while left().next().is_some() && Instant::now() < deadline {
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                }
             }
         }
         if let Some(Process { id, pid, .. }) = self.running().first() {

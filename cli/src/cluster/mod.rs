@@ -71,6 +71,9 @@ async fn start(
             .then_some(())
     };
     wait_for(folder, joined).await?;
+    for number in 2..=args.coordinators {
+        start_node(folder, Role::Coordinator, number, &[])?;
+    }
     let (slots, memory) = args.capacity.of_each(args.workers);
     for number in 1..=args.workers {
         start_node(

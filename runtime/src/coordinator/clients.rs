@@ -5,10 +5,10 @@ use std::time::Duration;
 use actix::{AsyncContext, Context, StreamHandler};
 use batchctl_bus::{JobId, Received, Responder};
 
-use super::{Coordinator, unix_micros};
+use super::Coordinator;
 use crate::protocol::{FromClient, JobRequest, ToClient};
 use crate::scheduler::Event;
-use crate::{JobState, NodeStatus, Role};
+use crate::{JobState, NodeState, NodeStatus, Role};
 
 /// How long a watcher waits when nothing decisive happens: the pace of a progress bar.
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
@@ -16,8 +16,11 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 impl StreamHandler<Received<FromClient>> for Coordinator {
     fn handle(&mut self, received: Received<FromClient>, context: &mut Context<Self>) {
         let reply = match received.message {
+            _ if !self.may_answer() => return,
             FromClient::Watch(job) => return self.watch(job, received.responder, context),
-            FromClient::Submit(request) => self.submit(request, context),
+            FromClient::Submit(request) => {
+                return self.submit(request, received.responder, context);
+            }
             FromClient::Status(name) => {
                 self.scheduler.find(&name).map_or(ToClient::UnknownJob, |job| self.news(job))
             }
@@ -27,9 +30,10 @@ impl StreamHandler<Received<FromClient>> for Coordinator {
                 self.news(job)
             }
             FromClient::Jobs => ToClient::Jobs(self.scheduler.jobs()),
-            FromClient::Nodes => {
-                let own = NodeStatus::idle(&self.options.identity, Role::Coordinator);
-                ToClient::Nodes(std::iter::once(own).chain(self.scheduler.nodes()).collect())
+            FromClient::Nodes => self.nodes(),
+            FromClient::Drain(node) => {
+                self.apply(Event::Drain(node), context);
+                self.nodes()
             }
         };
         received.responder.reply(&reply);
@@ -37,16 +41,26 @@ impl StreamHandler<Received<FromClient>> for Coordinator {
 }
 
 impl Coordinator {
-    fn submit(&mut self, request: JobRequest, context: &mut Context<Self>) -> ToClient {
-        match self.scheduler.earlier_job(&request) {
-            Err(reason) => ToClient::Refused(reason),
-            Ok(Some(job)) => self.news(job),
-            Ok(None) => {
-                let job = request.id;
-                self.apply(Event::Submitted { request, unix_micros: unix_micros() }, context);
-                self.news(job)
-            }
+    /// Answers once the journal has the job, so that a job with an id is never forgotten.
+    fn submit(&mut self, request: JobRequest, responder: Responder, context: &mut Context<Self>) {
+        let job = match self.scheduler.earlier_job(&request) {
+            Err(reason) => return responder.reply(&ToClient::Refused(reason)),
+            Ok(earlier) => earlier.unwrap_or(request.id),
+        };
+        self.apply(Event::Submitted(request), context);
+        match self.scheduler.is_admitted(job) {
+            true => responder.reply(&self.news(job)),
+            false => self.watchers.entry(job).or_default().push(responder),
         }
+    }
+
+    fn nodes(&self) -> ToClient {
+        let standbys = self.standbys.values().map(|(identity, _)| (identity, NodeState::Standby));
+        let coordinators =
+            [(&self.options.identity, NodeState::Active)].into_iter().chain(standbys);
+        let coordinators =
+            coordinators.map(|(it, state)| NodeStatus::idle(it, Role::Coordinator, state));
+        ToClient::Nodes(coordinators.chain(self.scheduler.nodes()).collect())
     }
 
     fn cancel(&mut self, job: JobId, context: &mut Context<Self>) -> ToClient {
@@ -76,7 +90,9 @@ impl Coordinator {
     }
 
     pub(super) fn notify(&mut self, job: JobId) {
-        if let Some(watchers) = self.watchers.remove(&job) {
+        if self.scheduler.is_admitted(job)
+            && let Some(watchers) = self.watchers.remove(&job)
+        {
             let news = self.news(job);
             watchers.into_iter().for_each(|watcher| watcher.reply(&news));
         }

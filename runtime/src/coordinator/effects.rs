@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
-use batchctl_bus::{BusError, Message, NodeId, ShuffleId, Subject};
-use batchctl_shuffle_service::protocol::{Accepted, Control, ControlReply};
+use batchctl_bus::{BusError, FailurePoint, Message, NodeId, ShuffleId, Subject};
+use batchctl_shuffle_service::protocol::{Accepted, Control, ControlReply, Ordered};
+use futures::FutureExt;
 
 use super::Coordinator;
+use super::journal::Write;
 use crate::ErrorClass;
-use crate::protocol::{Assignment, Order, Report};
+use crate::protocol::{Assignment, HandOver, HandedOver, Order, Report};
 use crate::scheduler::{Effect, Event};
 
 const PATIENCE: Duration = Duration::from_secs(20);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Coordinator {
     pub(super) fn perform(&mut self, effect: Effect, context: &mut Context<Self>) {
@@ -30,7 +33,13 @@ impl Coordinator {
                 self.seal(home, shuffle, version, accepted, context)
             }
             // A lost drop only keeps blocks until a heartbeat shows that their job has ended.
-            Effect::Drop { home, order } => self.publish(Subject::shuffle_control(&home), order),
+            Effect::Drop { home, order } => self.publish(
+                Subject::shuffle_control(&home),
+                Ordered { epoch: self.term.epoch, order },
+            ),
+            Effect::HandOver { from, order } => self.hand_over(from, order, context),
+            Effect::Record(job, record) => self.write(Write::Record(job, record), context),
+            Effect::Forget(job) => self.write(Write::Forget(job), context),
             Effect::Commit { job, staged } => self.commit(job, staged, context),
             Effect::CleanUp { job, destinations } => {
                 self.opened.retain(|(shuffle, _)| shuffle.job != job);
@@ -38,6 +47,25 @@ impl Coordinator {
             }
             Effect::Notify(job) => self.notify(job),
         }
+    }
+
+    fn write(&mut self, write: Write, context: &mut Context<Self>) {
+        self.records_made += u64::from(matches!(write, Write::Record(..)));
+        match &self.term.journal {
+            Some(journal) => drop(journal.send(write)),
+            None => context.notify(Event::Recorded(self.records_made)),
+        }
+    }
+
+    /// Asked only once, as it may take long. If the order is lost, the node leaves at its
+    /// deadline and its outputs are recomputed.
+    fn hand_over(&mut self, from: NodeId, order: HandOver, context: &mut Context<Self>) {
+        let (bus, coordinator) = (self.bus.clone(), context.address());
+        actix::spawn(async move {
+            let reply = bus.request(&Subject::worker(&from), &order, HANDOVER_TIMEOUT).await;
+            let moved = reply.map_or(Vec::new(), |HandedOver(moved)| moved);
+            coordinator.send(Event::HandedOver { from, order, moved }).await.ok();
+        });
     }
 
     pub(super) fn publish(&self, subject: Subject, message: impl Message) {
@@ -55,6 +83,7 @@ impl Coordinator {
         order: Control,
     ) -> impl Future<Output = Result<ControlReply, BusError>> + use<> {
         let (bus, subject) = (self.bus.clone(), Subject::shuffle_control(home));
+        let order = Ordered { epoch: self.term.epoch, order };
         async move { bus.insist(&subject, &order, PATIENCE).await }
     }
 
@@ -102,8 +131,10 @@ impl Coordinator {
         context: &mut Context<Self>,
     ) {
         let all = accepted.iter().map(|accepted| accepted.attempt).collect();
-        let sealing = self.order(&home, Control::Seal { shuffle, accepted }).into_actor(self);
-        context.spawn(sealing.map(move |reply, coordinator, context| {
+        let point = FailurePoint::pass("barrier", shuffle.stage);
+        let sealing = self.order(&home, Control::Seal { shuffle, accepted });
+        let sealing = point.wait().then(|()| sealing).into_actor(self);
+        context.spawn(ActorFutureExt::map(sealing, move |reply, coordinator, context| {
             let answer = match reply {
                 Ok(ControlReply::Sealed(sizes)) => Ok(sizes),
                 Ok(ControlReply::Missing(attempts)) => Err(attempts),

@@ -1,24 +1,39 @@
-//! The actor that turns messages and time into the scheduler's events.
+//! The actor that turns messages and time into the scheduler's events, for one term as leader.
+//!
+//! - `leadership`, `lease`, `journal`: becoming the leader, and what outlives one.
+//! - `clients`: answering them. `effects`, `planning`: doing what the scheduler decides.
 
 mod clients;
 mod effects;
+mod journal;
+mod leadership;
+mod lease;
 mod planning;
 
-use std::collections::{HashMap, HashSet};
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use actix::{Actor, Arbiter, AsyncContext, Context, Handler, StreamHandler};
-use batchctl_bus::{Bus, BusError, JobId, NodeId, Received, Responder, ShuffleId, Subject};
+use actix::{
+    Actor, ActorContext, Addr, ArbiterHandle, AsyncContext, Context, Handler, StreamHandler,
+};
+use batchctl_bus::{Bus, JobId, NodeId, NodeName, Received, Responder, ShuffleId, Subject};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
 
+use self::journal::Write;
+pub use self::leadership::{run_coordinator, start_coordinator};
 use self::planning::Planning;
 use crate::heartbeat::HEARTBEAT_INTERVAL;
 use crate::protocol::{FromClient, FromNode, ToNode};
-use crate::scheduler::{Event, Scheduler};
-use crate::threads::compute_arbiter;
+use crate::scheduler::{Event, Record, Scheduler};
 use crate::{Committer, Identity, Planner};
 
 /// What a coordinator works with.
+#[derive(Clone)]
 pub struct CoordinatorOptions {
     pub identity: Identity,
     /// Workers with another fingerprint are refused.
@@ -27,83 +42,124 @@ pub struct CoordinatorOptions {
     pub committer: Arc<dyn Committer>,
 }
 
-/// Starts a coordinator on the current arbiter. The future that it gives ends if the actor does.
-pub async fn start_coordinator(
-    bus: Bus,
-    options: CoordinatorOptions,
-) -> Result<impl Future<Output = ()>, String> {
-    match bus.request(&Subject::clients(), &FromClient::Nodes, Duration::from_secs(2)).await {
-        Err(BusError::NoResponders(_)) => {}
-        // Someone listens without answering: a monitor on a wildcard, say.
-        Err(BusError::Timeout(..)) => {}
-        _ => return Err("another coordinator is running on this server; stop it first".into()),
-    }
-    let nodes =
-        bus.subscribe::<FromNode>(&Subject::nodes()).await.map_err(|error| error.to_string())?;
-    let clients = bus
-        .subscribe::<FromClient>(&Subject::clients())
-        .await
-        .map_err(|error| error.to_string())?;
-    let planning_arbiter = compute_arbiter("planner", 2).map_err(|error| error.to_string())?;
-    let (alive, stopped) = tokio::sync::oneshot::channel();
-    let scheduler = Scheduler::new(unix_micros() as u64, options.fingerprint.clone());
-    Coordinator::create(|context| {
-        context.add_stream(nodes);
-        context.add_stream(clients);
-        context.run_interval(HEARTBEAT_INTERVAL, Coordinator::tick);
-        let (planning, opened, watchers) = Default::default();
-        Coordinator {
-            bus,
-            options,
-            scheduler,
-            started: Instant::now(),
-            planning_arbiter,
-            planning,
-            opened,
-            watchers,
-            _alive: alive,
-        }
-    });
-    Ok(async { stopped.await.unwrap_or(()) })
+/// What a leader starts from. Inside one process it has neither journal nor lease.
+struct Term {
+    epoch: u64,
+    records: Vec<(JobId, Record)>,
+    journal: Option<UnboundedSender<Write>>,
+    valid_until: Option<Rc<Cell<Instant>>>,
 }
 
 struct Coordinator {
     bus: Bus,
     options: CoordinatorOptions,
+    term: Term,
+    records_made: u64,
     scheduler: Scheduler,
-    started: Instant,
+    /// The scheduler's time is since the Unix epoch, and never steps.
+    started: (Duration, Instant),
     /// Planning and committing run here, so that they never delay a heartbeat.
-    planning_arbiter: Arbiter,
+    planning_arbiter: ArbiterHandle,
     planning: HashMap<JobId, Planning>,
     /// The homes that have confirmed a shuffle open.
     opened: HashSet<(ShuffleId, NodeId)>,
     /// Clients waiting for news of a job.
     watchers: HashMap<JobId, Vec<Responder>>,
-    _alive: tokio::sync::oneshot::Sender<()>,
+    standbys: BTreeMap<NodeName, (Identity, Instant)>,
+    _alive: oneshot::Sender<()>,
 }
 
 impl Actor for Coordinator {
     type Context = Context<Self>;
 }
 
+/// Stops its coordinator when dropped.
+struct Running {
+    address: Addr<Coordinator>,
+    alive: oneshot::Receiver<()>,
+}
+
+impl Running {
+    async fn stopped(&mut self) {
+        (&mut self.alive).await.ok();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.address.do_send(StepDown);
+    }
+}
+
 impl Coordinator {
+    async fn begin(
+        bus: Bus,
+        options: CoordinatorOptions,
+        planning_arbiter: ArbiterHandle,
+        mut term: Term,
+    ) -> Result<Running, String> {
+        let nodes = bus.subscribe::<FromNode>(&Subject::nodes()).await;
+        let clients = bus.subscribe::<FromClient>(&Subject::clients()).await;
+        let (nodes, clients) =
+            (nodes.map_err(|e| e.to_string())?, clients.map_err(|e| e.to_string())?);
+        let (_alive, alive) = oneshot::channel();
+        let address = Self::create(|context| {
+            context.add_stream(nodes);
+            context.add_stream(clients);
+            context.run_interval(HEARTBEAT_INTERVAL, Self::tick);
+            let records = std::mem::take(&mut term.records);
+            let scheduler = Scheduler::new(term.epoch, options.fingerprint.clone());
+            let (planning, opened, watchers, standbys) = Default::default();
+            let mut coordinator = Self {
+                bus,
+                options,
+                term,
+                records_made: 0,
+                scheduler,
+                started: (unix_time(), Instant::now()),
+                planning_arbiter,
+                planning,
+                opened,
+                watchers,
+                standbys,
+                _alive,
+            };
+            coordinator.apply(Event::Elected(records), context);
+            coordinator
+        });
+        Ok(Running { address, alive })
+    }
+
     fn apply(&mut self, event: Event, context: &mut Context<Self>) {
-        for effect in self.scheduler.apply(event, self.started.elapsed()) {
+        for effect in self.scheduler.apply(event, self.started.0 + self.started.1.elapsed()) {
             self.perform(effect, context);
         }
     }
 
     fn tick(&mut self, context: &mut Context<Self>) {
-        self.publish(Subject::nodes(), FromNode::Echo);
+        self.publish(Subject::nodes(), FromNode::Echo(self.term.epoch));
+        self.standbys.retain(|_, (_, heard)| heard.elapsed() < HEARTBEAT_INTERVAL * 4);
         self.apply(Event::Tick, context);
+    }
+
+    /// A leader that may have been replaced must not race the new one to answer.
+    fn may_answer(&self) -> bool {
+        self.term.valid_until.as_ref().is_none_or(|until| Instant::now() < until.get())
     }
 }
 
 impl StreamHandler<Received<FromNode>> for Coordinator {
     fn handle(&mut self, received: Received<FromNode>, context: &mut Context<Self>) {
         match received.message {
-            FromNode::Echo => self.apply(Event::Echo, context),
+            _ if !self.may_answer() => {}
+            FromNode::Echo(epoch) if epoch == self.term.epoch => self.apply(Event::Echo, context),
+            FromNode::Echo(_) => {}
             FromNode::Report(report) => self.apply(Event::Reported(report), context),
+            FromNode::Left(node) => self.apply(Event::Left(node), context),
+            FromNode::StandingBy(identity) if identity == self.options.identity => {}
+            FromNode::StandingBy(identity) => {
+                self.standbys.insert(identity.node.name.clone(), (identity, Instant::now()));
+            }
             FromNode::Describe(stage) => {
                 received.responder.reply(&ToNode::Stage(self.scheduler.describe(&stage)))
             }
@@ -127,6 +183,18 @@ impl Handler<Event> for Coordinator {
     }
 }
 
-fn unix_micros() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
+#[derive(actix::Message)]
+#[rtype(result = "()")]
+struct StepDown;
+
+impl Handler<StepDown> for Coordinator {
+    type Result = ();
+
+    fn handle(&mut self, _: StepDown, context: &mut Context<Self>) {
+        context.stop();
+    }
+}
+
+fn unix_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

@@ -84,8 +84,8 @@ impl Coordinator {
         self.offload(context, async move {
             if let Some(begun) = begun {
                 begun.await.ok();
-                spawn_blocking(move || committer.clean_up(job, &destinations)).await.ok();
             }
+            spawn_blocking(move || committer.clean_up(job, &destinations)).await.ok();
             Event::CleanedUp(job)
         });
     }
@@ -113,10 +113,14 @@ struct JobStages {
 
 #[async_trait]
 impl Stages for JobStages {
+    async fn pin(&self, name: String, value: String) {
+        self.coordinator.send(Event::Pinned { job: self.job, name, value }).await.ok();
+    }
+
     async fn run(&self, spec: StageSpec) -> Result<Finished, Failure> {
-        let (barrier, passed) = oneshot::channel();
+        let ((barrier, passed), hash) = (oneshot::channel(), spec.hash());
         self.coordinator
-            .send(AddStage { job: self.job, spec, barrier })
+            .send(AddStage { job: self.job, spec, hash, barrier })
             .await
             .map_err(|_| ended_early())?;
         passed.await.map_err(|_| ended_early())
@@ -128,18 +132,23 @@ impl Stages for JobStages {
 struct AddStage {
     job: JobId,
     spec: StageSpec,
+    hash: String,
     barrier: oneshot::Sender<Finished>,
 }
 
 impl Handler<AddStage> for Coordinator {
     type Result = ();
 
-    fn handle(&mut self, AddStage { job, spec, barrier }: AddStage, context: &mut Context<Self>) {
+    fn handle(
+        &mut self,
+        AddStage { job, spec, hash, barrier }: AddStage,
+        context: &mut Context<Self>,
+    ) {
         if let (Some(planning), Some(stage)) =
-            (self.planning.get_mut(&job), self.scheduler.next_stage(job))
+            (self.planning.get_mut(&job), self.scheduler.stage_for(job, &hash))
         {
             planning.barriers.insert(stage, barrier);
-            self.apply(Event::StagePlanned { job, spec }, context);
+            self.apply(Event::StagePlanned { job, spec, hash }, context);
         }
     }
 }

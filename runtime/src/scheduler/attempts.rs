@@ -1,12 +1,13 @@
 //! Accepting an attempt's output, and deciding what a failure costs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use batchctl_bus::{AttemptId, JobId, NodeId, ShuffleId, StageId};
-use batchctl_shuffle_service::protocol::{Control, Home};
+use batchctl_shuffle_service::protocol::{Control, Home, Location};
 
-use super::stage::{Output, Stage};
-use super::{Effect, Scheduler};
+use super::stage::Stage;
+use super::{Effect, Record, Scheduler};
 use crate::protocol::Report;
 use crate::{ErrorClass, Failure, TaskOutput};
 
@@ -22,13 +23,18 @@ pub(super) struct Running {
     pub task: u32,
     pub worker: NodeId,
     pub home: Option<Home>,
+    pub inputs: Vec<Arc<Location>>,
     pub launched: Duration,
     pub last_listed: Duration,
 }
 
 impl Running {
-    pub(super) fn is_pushing_to(&self, node: &NodeId) -> bool {
-        self.home.as_ref().is_some_and(|home| home.node == *node)
+    /// Whether it pushes to `node`, or reads from it.
+    pub(super) fn uses_home(&self, node: &NodeId) -> bool {
+        let holds = |input: &Arc<Location>| {
+            input.homes.binary_search_by(|(home, _)| home.node.cmp(node)).is_ok()
+        };
+        self.home.as_ref().is_some_and(|home| home.node == *node) || self.inputs.iter().any(holds)
     }
 }
 
@@ -40,70 +46,100 @@ impl Scheduler {
         }
     }
 
-    fn on_succeeded(&mut self, id: AttemptId, made: TaskOutput) {
-        let Some(attempt) = self.retire(id) else { return };
-        let Some(stage) = self.stage_mut(attempt.job, attempt.stage) else { return };
-        let task = &mut stage.tasks[attempt.task as usize];
-        let changed = task
-            .seen
-            .replace(made.digest)
-            .is_some_and(|seen| seen.is_none() || seen != made.digest);
-        if std::mem::replace(&mut task.finished_before, true) {
-            stage.tally.recomputed += 1;
-        } else {
-            stage.tally.rows += made.rows;
-            stage.tally.shuffle_bytes += made.shuffle_bytes;
-            stage.tally.spill_bytes += made.spill_bytes;
+    /// Of two attempts at a task, the first to get here wins.
+    fn on_succeeded(&mut self, attempt: AttemptId, made: TaskOutput) {
+        let Some(Running { job, stage, task, home, worker, launched, .. }) = self.retire(attempt)
+        else {
+            return;
+        };
+        self.nodes
+            .workers
+            .get_mut(&worker.name)
+            .into_iter()
+            .for_each(|node| node.state.strikes = 0);
+        self.record(
+            job,
+            Record::Accepted { stage, task, attempt, home: home.clone(), made: made.clone() },
+        );
+        let Some(state) = self.jobs.get_mut(&job) else { return };
+        let rollback = state.accept(stage, task, attempt, home, made);
+        state.stages[stage.index()].times.push(self.now - launched);
+        if state.stages[stage.index()].tasks[task as usize].running > 0 {
+            self.stop_attempts(|rival| (rival.job, rival.stage, rival.task) == (job, stage, task));
         }
-        task.output = Some(Output { attempt: id, home: attempt.home, files: made.files });
-        stage.done += 1;
-        if changed {
-            self.roll_back_consumers(attempt.job, attempt.stage);
-        }
-        self.seal_if_complete(attempt.job, attempt.stage);
+        self.discard(job, stage, rollback);
+        self.seal_if_complete(job, stage);
     }
 
     pub(super) fn on_failed(&mut self, id: AttemptId, failure: Failure) {
         let Some(attempt) = self.abandon(id) else { return };
-        tracing::info!(job = %attempt.job, stage = %attempt.stage, task = attempt.task, %failure, "an attempt failed");
-        let Some(stage) = self.stage_mut(attempt.job, attempt.stage) else { return };
-        let task = &mut stage.tasks[attempt.task as usize];
-        let (count, limit) = match failure.class {
-            ErrorClass::Invalid | ErrorClass::User | ErrorClass::OutOfMemory => {
-                return self.fail(attempt.job, Some(attempt.stage), failure);
-            }
-            ErrorClass::Transient => (&mut task.failures, MAX_FAILURES),
-            ErrorClass::LostInput { .. }
-            | ErrorClass::LostNode
-            | ErrorClass::HomeFull
-            | ErrorClass::Cancelled => (&mut task.losses, MAX_LOSSES),
-        };
-        *count += 1;
-        if *count >= limit {
-            let place =
-                format!("task {} of stage {} failed {limit} times", attempt.task, attempt.stage);
+        let Running { job, stage, task, .. } = attempt;
+        tracing::info!(%job, %stage, task, %failure, "an attempt failed");
+        if matches!(failure.class, ErrorClass::Invalid | ErrorClass::User | ErrorClass::OutOfMemory)
+        {
+            return self.fail(job, Some(stage), failure);
+        }
+        if let Some(limit) = self.charge(&attempt, &failure.class) {
             // Only a user's cancel may end a job as cancelled.
             let class = if failure.class == ErrorClass::Cancelled {
                 ErrorClass::LostNode
             } else {
                 failure.class
             };
-            return self.fail(
-                attempt.job,
-                Some(attempt.stage),
-                class.because(failure.message).context(place),
-            );
+            let place = format!("task {task} of stage {stage} failed {limit} times");
+            return self.fail(job, Some(stage), class.because(failure.message).context(place));
         }
-        stage.tally.retried += 1;
         match (&failure.class, &attempt.home) {
-            (ErrorClass::LostInput { stage, attempts }, _) => {
-                self.on_outputs_unreadable(attempt.job, *stage, attempts, &failure.message)
+            (ErrorClass::LostInput { stage, home, attempts }, _) => {
+                return self.on_outputs_unreadable(
+                    ShuffleId { job, stage: *stage },
+                    home,
+                    attempts,
+                    &failure.message,
+                );
             }
-            (ErrorClass::HomeFull, Some(home)) => self.on_home_full(&attempt, &home.node, failure),
+            (ErrorClass::HomeFull, Some(home)) => {
+                self.on_home_full(&attempt, &home.node, failure.clone())
+            }
             (ErrorClass::LostNode, Some(home)) => {
                 self.nodes.home_mut(&home.node).into_iter().for_each(|node| node.suspect = true)
             }
+            (ErrorClass::Transient, _) => self.strike(job, &attempt.worker.name),
             _ => {}
+        }
+        self.note(
+            job,
+            format!("stage {stage}: a task on worker {} runs again: {failure}", attempt.worker),
+        );
+    }
+
+    /// Counts a failure against its task. Gives the limit, if that is now reached.
+    fn charge(&mut self, attempt: &Running, class: &ErrorClass) -> Option<u32> {
+        let has_choice = self.nodes.has_worker_besides(&attempt.worker.name);
+        let stage = self.stage_mut(attempt.job, attempt.stage)?;
+        stage.tally.retried += 1;
+        let task = &mut stage.tasks[attempt.task as usize];
+        // Failing twice on one worker says more about the worker, which will be set aside.
+        let is_own_fault = *class == ErrorClass::Transient
+            && (task.failed_on.insert(attempt.worker.clone()) || !has_choice);
+        let (count, limit) = match is_own_fault {
+            true => (&mut task.failures, MAX_FAILURES),
+            false => (&mut task.losses, MAX_LOSSES),
+        };
+        *count += 1;
+        (*count >= limit).then_some(limit)
+    }
+
+    /// A dead worker uses up no retry. But a task that kills its workers must not go on for ever.
+    pub(super) fn count_death(&mut self, Running { job, stage, task, .. }: &Running) {
+        let Some(state) = self.stage_mut(*job, *stage) else { return };
+        let losses = &mut state.tasks[*task as usize].losses;
+        *losses += 1;
+        if *losses >= MAX_LOSSES {
+            let message = format!(
+                "workers keep dying while they run task {task} of stage {stage}; it may need more memory than they have"
+            );
+            self.fail(*job, Some(*stage), ErrorClass::LostNode.because(message));
         }
     }
 
@@ -127,7 +163,10 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn attempts_where(&self, matches: impl Fn(&Running) -> bool) -> Vec<AttemptId> {
+    pub(super) fn attempts_where(
+        &self,
+        mut matches: impl FnMut(&Running) -> bool,
+    ) -> Vec<AttemptId> {
         self.running.iter().filter(|(_, attempt)| matches(attempt)).map(|(id, _)| *id).collect()
     }
 
@@ -137,8 +176,8 @@ impl Scheduler {
         }
     }
 
-    /// Gives an attempt up: stops it, frees what it pushed, and makes its task pending again.
-    fn abandon(&mut self, id: AttemptId) -> Option<Running> {
+    /// Gives an attempt up: stops it, and frees what it pushed.
+    pub(super) fn abandon(&mut self, id: AttemptId) -> Option<Running> {
         let attempt = self.retire(id)?;
         self.effects.push(Effect::Stop { worker: attempt.worker.clone(), attempt: id });
         self.drop_blocks(
@@ -146,25 +185,29 @@ impl Scheduler {
             attempt.home.as_ref(),
             id,
         );
-        self.stage_mut(attempt.job, attempt.stage)?.pending.insert(attempt.task);
         Some(attempt)
     }
 
     /// Takes an attempt off the books and frees its slot. Later news of it is ignored.
     fn retire(&mut self, id: AttemptId) -> Option<Running> {
         let attempt = self.running.remove(&id)?;
-        if self
-            .nodes
-            .workers
-            .get_mut(&attempt.worker.name)
-            .is_some_and(|worker| worker.state.attempts.remove(&id))
+        if let Some(worker) = self.nodes.workers.get_mut(&attempt.worker.name)
+            && worker.state.attempts.remove(&id)
+            && worker.takes_work()
         {
             self.nodes.free_slots.push_back(attempt.worker.name.clone());
         }
         if let Some(node) = attempt.home.as_ref().and_then(|home| self.nodes.home_mut(&home.node)) {
             node.pushing -= 1;
         }
-        self.jobs.get_mut(&attempt.job)?.attempts_running -= 1;
+        let job = self.jobs.get_mut(&attempt.job)?;
+        job.attempts_running -= 1;
+        let stage = &mut job.stages[attempt.stage.index()];
+        let task = &mut stage.tasks[attempt.task as usize];
+        task.running -= 1;
+        if task.running == 0 && task.output.is_none() {
+            stage.pending.insert(attempt.task);
+        }
         Some(attempt)
     }
 
@@ -178,7 +221,8 @@ impl Scheduler {
         self.effects.extend(home.map(|home| Effect::Drop { home: home.node.clone(), order }));
     }
 
+    /// `None` once the job's outputs no longer matter.
     pub(super) fn stage_mut(&mut self, job: JobId, stage: StageId) -> Option<&mut Stage> {
-        self.jobs.get_mut(&job)?.stages.get_mut(stage.index())
+        self.jobs.get_mut(&job).filter(|job| job.is_under_way())?.stages.get_mut(stage.index())
     }
 }

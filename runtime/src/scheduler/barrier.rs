@@ -7,14 +7,14 @@ use batchctl_bus::{AttemptId, JobId, NodeId, ShuffleId, StageId};
 use batchctl_shuffle_service::protocol::{Accepted, Location, Size};
 
 use super::stage::Barrier;
-use super::{Effect, Scheduler};
+use super::{Effect, Record, Scheduler};
 use crate::Finished;
 
 impl Scheduler {
     pub(super) fn seal_if_complete(&mut self, job: JobId, stage: StageId) {
         let Some(state) = self.jobs.get_mut(&job).filter(|job| job.is_running()) else { return };
         let (shuffle, stage) = (state.shuffle(stage), &mut state.stages[stage.index()]);
-        if !stage.is_complete() {
+        if !stage.is_complete() || !stage.claimed {
             return;
         }
         let mut homes: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -64,8 +64,7 @@ impl Scheduler {
             }
             Ok(_) => {}
             Err(missing) => {
-                let cause = format!("shuffle node {home} could not seal it");
-                self.on_outputs_unreadable(shuffle.job, shuffle.stage, &missing, &cause);
+                self.on_outputs_unreadable(shuffle, home, &missing, "it did not confirm them");
             }
         }
     }
@@ -77,7 +76,13 @@ impl Scheduler {
             Barrier::Sealing { location, waiting, sizes } if waiting.is_empty() => {
                 stage.barrier = Barrier::Sealed(Arc::new(location));
                 if stage.first_barrier.is_none() {
-                    stage.first_barrier = Some(now);
+                    let elapsed = now - stage.first_launch.unwrap_or(now);
+                    stage.first_barrier = Some(elapsed);
+                    let elapsed_ms = elapsed.as_millis() as u64;
+                    self.record(
+                        job,
+                        Record::Passed { stage: id, sizes: sizes.clone(), elapsed_ms },
+                    );
                     self.effects
                         .push(Effect::Announce { job, finished: Finished { stage: id, sizes } });
                 }

@@ -1,19 +1,28 @@
-use batchctl_bus::{AttemptId, JobId, NodeId, ShuffleId};
+use batchctl_bus::{AttemptId, JobId, NodeId, NodeName, ShuffleId};
 use batchctl_shuffle_service::protocol::{Accepted, Control, Size};
 
-use crate::protocol::{Assignment, Heartbeat, JobRequest, Report};
+use super::Record;
+use crate::protocol::{Assignment, HandOver, Heartbeat, JobRequest, Report};
 use crate::{Ending, Failure, Finished, PlanRequest, StageSpec, Staged};
 
 /// Something that happened.
 #[derive(Debug, Clone)]
 pub(crate) enum Event {
-    Submitted {
-        request: JobRequest,
-        unix_micros: i64,
+    /// The first event: all that earlier leaders recorded.
+    Elected(Vec<(JobId, Record)>),
+    /// So many of this leader's records are stored.
+    Recorded(u64),
+    Submitted(JobRequest),
+    Pinned {
+        job: JobId,
+        name: String,
+        value: String,
     },
+    /// `hash` is that of `spec`.
     StagePlanned {
         job: JobId,
         spec: StageSpec,
+        hash: String,
     },
     Planned {
         job: JobId,
@@ -39,6 +48,13 @@ pub(crate) enum Event {
     Cancelled(JobId),
     CleanedUp(JobId),
     Heard(Heartbeat),
+    Left(NodeId),
+    Drain(NodeName),
+    HandedOver {
+        from: NodeId,
+        order: HandOver,
+        moved: Vec<AttemptId>,
+    },
     /// The coordinator heard its own message, so the bus works.
     Echo,
     Tick,
@@ -79,6 +95,15 @@ pub(crate) enum Effect {
         home: NodeId,
         order: Control,
     },
+    /// Answered by `HandedOver`.
+    HandOver {
+        from: NodeId,
+        order: HandOver,
+    },
+    /// Records are stored in order. Answered by `Recorded`.
+    Record(JobId, Record),
+    /// The job's records are no longer wanted.
+    Forget(JobId),
     /// Answered by `Committed`.
     Commit {
         job: JobId,
@@ -89,6 +114,6 @@ pub(crate) enum Effect {
         job: JobId,
         destinations: Vec<String>,
     },
-    /// The job has ended or has a result: its watchers need not wait.
+    /// The job is admitted, has ended or has a result: its watchers need not wait.
     Notify(JobId),
 }

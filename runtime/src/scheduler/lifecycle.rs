@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use batchctl_bus::{JobId, StageId};
 use batchctl_shuffle_service::protocol::Control;
-use bytes::Bytes;
 
 use super::job::{Job, Phase};
 use super::stage::Stage;
-use super::{Effect, Scheduler};
+use super::{Effect, Record, Scheduler};
 use crate::protocol::JobRequest;
-use crate::{Ending, ErrorClass, Failure, JobStatus, PlanRequest, StageSpec};
+use crate::{Ending, ErrorClass, Failure, Finished, JobStatus, PlanRequest, StageSpec};
 
 const JOBS_REMEMBERED: usize = 1000;
 
@@ -21,43 +20,57 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A job that has ended.
 pub(super) struct Past {
     pub status: JobStatus,
-    /// Kept for a job with a key, to tell a rerun from another job.
-    pub spec: Option<Bytes>,
+    /// Tells a rerun under the same key from another job.
+    pub spec_hash: String,
 }
 
 impl Scheduler {
-    pub(super) fn on_submitted(&mut self, request: JobRequest, unix_micros: i64) {
+    pub(super) fn on_submitted(&mut self, request: JobRequest) {
         if self.earlier_job(&request) != Ok(None) {
             return;
         }
-        tracing::info!(job = %request.id, name = ?request.name, "submitted");
-        let job = Job {
-            request,
-            unix_micros,
-            submitted: self.now,
-            phase: Phase::Queued,
-            stages: Vec::new(),
-            attempts_running: 0,
-            rollbacks: 0,
-            last_served: self.now,
-            last_watched: self.now,
-            culprit: None,
-        };
-        self.jobs.insert(job.request.id, job);
+        let JobRequest { id, key, name, spec, destinations, node_wait, speculate } =
+            request.clone();
+        tracing::info!(job = %id, ?name, "submitted");
+        let node_wait_ms = node_wait.as_millis().try_into().unwrap_or(u64::MAX);
+        let at_micros = self.now.as_micros() as u64;
+        self.record(
+            id,
+            Record::Submitted { key, name, spec, destinations, node_wait_ms, speculate, at_micros },
+        );
+        self.jobs.insert(
+            id,
+            Job { admitted_at: self.records_made, ..Job::new(request, self.now, self.now) },
+        );
+        self.once_stored(Effect::Notify(id));
     }
 
-    pub(super) fn on_stage_planned(&mut self, job: JobId, spec: StageSpec) {
-        let (Some(id), Some(state)) = (self.next_stage(job), self.jobs.get_mut(&job)) else {
+    pub(super) fn on_pinned(&mut self, job: JobId, name: String, value: String) {
+        if self.jobs.get(&job).is_some_and(Job::is_running) {
+            self.record(job, Record::Pinned { name, value });
+        }
+    }
+
+    pub(super) fn on_stage_planned(&mut self, job: JobId, spec: StageSpec, hash: String) {
+        let (Some(id), Some(state)) = (self.stage_for(job, &hash), self.jobs.get_mut(&job)) else {
             return;
         };
-        if spec.tasks.is_empty() || spec.inputs.iter().any(|input| *input >= id) {
-            return self.fail(
-                job,
-                None,
-                ErrorClass::User.because(format!("internal error: stage {id} is malformed")),
-            );
+        if let Some(recorded) = state.stages.get_mut(id.index()) {
+            (recorded.spec, recorded.claimed) = (spec, true);
+            let finished =
+                recorded.recorded_sizes.take().map(|sizes| Finished { stage: id, sizes });
+            self.effects.extend(finished.map(|finished| Effect::Announce { job, finished }));
+            return self.seal_if_complete(job, id);
         }
-        state.stages.push(Stage::new(id, spec));
+        if spec.tasks.is_empty() || spec.inputs.iter().any(|input| *input >= id) {
+            let message = format!("internal error: stage {id} is malformed");
+            return self.fail(job, None, ErrorClass::User.because(message));
+        }
+        let (label, inputs, output) =
+            (spec.label.clone(), spec.inputs.clone(), spec.output.clone());
+        let tasks = spec.tasks.len() as u32;
+        state.stages.push(Stage::new(id, spec, hash.clone()));
+        self.record(job, Record::Planned { hash, label, tasks, inputs, output });
     }
 
     pub(super) fn on_planned(&mut self, job: JobId, ending: Result<Ending, Failure>) {
@@ -67,7 +80,7 @@ impl Scheduler {
         };
         match ending {
             Ok(ending) => {
-                state.phase = Phase::Running(Some(ending));
+                (state.phase, state.is_planned) = (Phase::Running(Some(ending)), true);
                 self.effects.extend(self.result(job).map(|_| Effect::Notify(job)));
             }
             Err(failure) => self.fail(job, None, failure),
@@ -76,31 +89,40 @@ impl Scheduler {
 
     /// Starts the jobs that can start, and commits those that have staged everything.
     pub(super) fn advance_jobs(&mut self) {
-        let served = self.nodes.lacking().is_none();
-        for (id, job) in &mut self.jobs {
+        let (served, mut steps) = (self.nodes.lacking().is_none(), Vec::new());
+        for (&id, job) in &mut self.jobs {
             if served {
                 job.last_served = self.now;
             }
             match job.phase {
                 Phase::Queued if served => {
                     job.phase = Phase::Running(None);
-                    let (spec, destinations) =
-                        (job.request.spec.clone(), job.request.destinations.clone());
-                    let request = PlanRequest {
-                        spec,
-                        slots: self.nodes.slots(),
-                        submitted_micros: job.unix_micros,
-                    };
-                    self.effects.push(Effect::Plan { job: *id, destinations, request });
+                    let slots = *job.slots.get_or_insert_with(|| self.nodes.slots());
+                    let (spec, pins) = (job.request.spec.clone(), std::mem::take(&mut job.pins));
+                    let submitted_micros = job.submitted.as_micros() as i64;
+                    let request = PlanRequest { spec, slots, submitted_micros, pins };
+                    let destinations = job.request.destinations.clone();
+                    steps.push((
+                        id,
+                        Record::Started { slots },
+                        Effect::Plan { job: id, destinations, request },
+                    ));
                 }
                 Phase::Running(Some(Ending::Publish)) => {
                     if let Some(staged) = job.staged() {
-                        job.phase = Phase::Committing;
-                        self.effects.push(Effect::Commit { job: *id, staged });
+                        (job.phase, job.committed) = (Phase::Committing, staged.clone());
+                        let record = Record::Committing { staged: staged.clone() };
+                        steps.push((id, record, Effect::Commit { job: id, staged }));
                     }
                 }
                 _ => {}
             }
+        }
+        for (job, record, effect) in steps {
+            // Nothing that is still running can matter to a commit.
+            self.stop_attempts(|attempt| attempt.job == job);
+            self.record(job, record);
+            self.once_stored(effect);
         }
     }
 
@@ -112,11 +134,11 @@ impl Scheduler {
 
     pub(super) fn on_delivered(&mut self, job: JobId, outcome: Result<(), Failure>) {
         let delivering =
-            |job: &Job| matches!(job.phase, Phase::Running(Some(Ending::Deliver { .. })));
+            |job: &&Job| matches!(job.phase, Phase::Running(Some(Ending::Deliver { .. })));
+        let Some(state) = self.jobs.get(&job).filter(delivering) else { return };
         match outcome {
-            _ if !self.jobs.get(&job).is_some_and(delivering) => {}
-            Err(Failure { class: ErrorClass::LostInput { stage, attempts }, message }) => {
-                self.on_outputs_unreadable(job, stage, &attempts, &message);
+            Err(Failure { class: ErrorClass::LostInput { stage, home, attempts }, message }) => {
+                self.on_outputs_unreadable(state.shuffle(stage), &home, &attempts, &message);
             }
             outcome => self.end(job, outcome),
         }
@@ -127,37 +149,48 @@ impl Scheduler {
     }
 
     pub(super) fn on_tick(&mut self) {
-        let overdue = |job: &Job| {
-            let wait = job.request.node_wait;
-            if let Some(lacking) =
-                self.nodes.lacking().filter(|_| self.now - job.last_served >= wait)
-            {
-                return Some(ErrorClass::LostNode.because(format!(
-                    "the cluster has had no {} for {}; start one with `batchctl {lacking}`, or wait longer with --set cluster.wait=10m",
-                    lacking.noun(),
-                    humantime::format_duration(wait),
-                )));
-            }
-            let abandoned =
-                job.request.destinations.is_empty() && self.now - job.last_watched > CLIENT_TIMEOUT;
-            abandoned.then(|| {
-                ErrorClass::Cancelled.because("the client that was to print the result is gone")
-            })
-        };
-        let failures: Vec<_> =
-            self.jobs.iter().filter_map(|(id, job)| Some((*id, overdue(job)?))).collect();
-        for (job, failure) in failures {
+        let overdue = self.jobs.iter().filter_map(|(id, job)| Some((*id, self.overdue(job)?)));
+        for (job, failure) in overdue.collect::<Vec<_>>() {
             self.fail(job, None, failure);
         }
+        self.bring_workers_back();
+        self.fill_slots();
+        self.speculate();
+    }
+
+    fn overdue(&self, job: &Job) -> Option<Failure> {
+        let wait = job.request.node_wait;
+        if let Some(lacking) = self.nodes.lacking().filter(|_| self.now - job.last_served >= wait) {
+            return Some(ErrorClass::LostNode.because(format!(
+                "the cluster has had no {} for {}; start one with `batchctl {lacking}`, or wait longer with --set cluster.wait=10m",
+                lacking.noun(),
+                humantime::format_duration(wait),
+            )));
+        }
+        // The homes that had room may have died since the last one filled up.
+        let has_no_room = |stage: &&Stage| {
+            let is_full = |home| stage.full_homes.contains(home);
+            !stage.pending.is_empty()
+                && self.nodes.homes.values().map(|it| &it.identity.node).all(is_full)
+        };
+        let needed =
+            job.stages.iter().zip(job.needed()).filter_map(|(it, needed)| needed.then_some(it));
+        if let Some(stage) = needed.filter(|_| !self.nodes.homes.is_empty()).find(has_no_room) {
+            return Some(
+                ErrorClass::HomeFull
+                    .because(format!("no shuffle node has room for stage {}", stage.id)),
+            );
+        }
+        let abandoned =
+            job.request.destinations.is_empty() && self.now - job.last_watched > CLIENT_TIMEOUT;
+        abandoned.then(|| {
+            ErrorClass::Cancelled.because("the client that was to print the result is gone")
+        })
     }
 
     /// Ends a job early, unless it is committing or has ended.
     pub(super) fn fail(&mut self, job: JobId, culprit: Option<StageId>, failure: Failure) {
-        if let Some(state) = self
-            .jobs
-            .get_mut(&job)
-            .filter(|job| matches!(job.phase, Phase::Queued | Phase::Running(_)))
-        {
+        if let Some(state) = self.jobs.get_mut(&job).filter(|job| job.is_under_way()) {
             state.culprit = culprit;
             self.end(job, Err(failure));
         }
@@ -171,15 +204,16 @@ impl Scheduler {
             return;
         };
         tracing::info!(%job, ?outcome, "ended");
+        let settled = Record::Settled { error: outcome.clone().err(), culprit: state.culprit };
         state.phase = Phase::CleaningUp(outcome);
-        let homes: BTreeSet<_> = state.stages.iter().flat_map(|stage| stage.homes.keys()).collect();
-        self.effects.extend(
-            homes
-                .into_iter()
-                .map(|home| Effect::Drop { home: home.clone(), order: Control::DropJob(job) }),
-        );
-        self.effects
-            .push(Effect::CleanUp { job, destinations: state.request.destinations.clone() });
+        let homes: BTreeSet<_> =
+            state.stages.iter().flat_map(|it| it.homes.keys().cloned()).collect();
+        let destinations = state.request.destinations.clone();
+        self.record(job, settled);
+        for home in homes {
+            self.once_stored(Effect::Drop { home, order: Control::DropJob(job) });
+        }
+        self.once_stored(Effect::CleanUp { job, destinations });
     }
 
     pub(super) fn on_cleaned_up(&mut self, job: JobId) {
@@ -187,13 +221,19 @@ impl Scheduler {
         else {
             return;
         };
-        let status = self.final_status(state, outcome);
-        let spec = state.request.key.as_ref().map(|_| state.request.spec.clone());
+        let (status, spec_hash) = (self.final_status(state, outcome), state.request.spec_hash());
         self.jobs.remove(&job);
-        if self.past.len() == JOBS_REMEMBERED {
-            self.past.pop_front();
-        }
-        self.past.push_back(Past { status, spec });
+        self.record(
+            job,
+            Record::Ended { spec_hash: spec_hash.clone(), status: Box::new(status.clone()) },
+        );
+        self.past.push_back(Past { status, spec_hash });
+        self.trim_history();
         self.effects.push(Effect::Notify(job));
+    }
+
+    pub(super) fn trim_history(&mut self) {
+        let excess = self.past.len().saturating_sub(JOBS_REMEMBERED);
+        self.effects.extend(self.past.drain(..excess).map(|past| Effect::Forget(past.status.id)));
     }
 }

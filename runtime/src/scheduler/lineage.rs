@@ -9,137 +9,121 @@ use batchctl_bus::{AttemptId, JobId, NodeId, ShuffleId, StageId};
 
 use super::Scheduler;
 use super::attempts::MAX_LOSSES;
+use super::job::Rollback;
 use super::stage::Output;
 use crate::ErrorClass;
 
 pub(super) const MAX_ROLLBACKS: u32 = 8;
 
 impl Scheduler {
-    pub(super) fn forget_outputs_on(&mut self, node: &NodeId) {
-        for shuffle in self.shuffles_where(|_, _| true) {
-            self.lose_outputs(
-                shuffle,
-                |output| output.is_on(node),
-                &format!("shuffle node {node} was lost"),
-            );
+    pub(super) fn forget_outputs_on(&mut self, node: &NodeId, cause: &str) {
+        for (shuffle, spent) in self.shuffles() {
+            if spent {
+                self.forget_outputs(shuffle, |output| output.is_on(node));
+            } else {
+                self.lose_outputs(shuffle, node, |_| true, cause);
+            }
         }
     }
 
-    /// A reader or a seal could not get these attempts' blocks.
+    /// A reader or a seal could not get these attempts' blocks from `home`. They may have
+    /// moved since, and then nothing is lost.
     pub(super) fn on_outputs_unreadable(
         &mut self,
-        job: JobId,
-        stage: StageId,
+        shuffle: ShuffleId,
+        home: &NodeId,
         attempts: &[AttemptId],
         cause: &str,
     ) {
         let attempts: BTreeSet<_> = attempts.iter().collect();
-        for output in self.lose_outputs(
-            ShuffleId { job, stage },
-            |output| attempts.contains(&output.attempt),
-            cause,
-        ) {
-            let node = output.home.and_then(|home| self.nodes.home_mut(&home.node));
-            node.into_iter().for_each(|node| node.suspect = true);
+        if self.lose_outputs(shuffle, home, |output| attempts.contains(&output.attempt), cause) {
+            self.nodes.home_mut(home).into_iter().for_each(|node| node.suspect = true);
         }
     }
 
     /// Frees what every reader has finished with. A later loss can have it recomputed.
     pub(super) fn evict_consumed_outputs(&mut self, home: &NodeId) {
-        let consumed = self.shuffles_where(|needed, has_consumer| has_consumer && !needed);
-        let evicted: usize = consumed
-            .into_iter()
-            .map(|shuffle| self.forget_outputs(shuffle, |output| output.is_on(home)).len())
-            .sum();
-        let now = self.now;
-        self.nodes
-            .home_mut(home)
-            .filter(|_| evicted > 0)
-            .into_iter()
-            .for_each(|node| node.last_eviction = Some(now));
+        let spent = self.shuffles().into_iter().filter(|(_, spent)| *spent);
+        let evicted =
+            spent.map(|(shuffle, _)| self.forget_outputs(shuffle, |it| it.is_on(home)).len());
+        let (evicted, now) = (evicted.sum::<usize>(), self.now);
+        if let Some(node) = self.nodes.home_mut(home).filter(|_| evicted > 0) {
+            node.last_eviction = Some(now);
+        }
     }
 
-    /// A recomputed output differs from the one that its consumers read. Mixing the two could
-    /// lose or repeat rows, so everything downstream starts again.
-    pub(super) fn roll_back_consumers(&mut self, job: JobId, changed: StageId) {
-        let Some(state) = self.jobs.get_mut(&job) else { return };
-        let mut tainted = BTreeSet::new();
-        let mut wasted = false;
-        for stage in &mut state.stages {
-            if stage.spec.inputs.iter().any(|input| *input == changed || tainted.contains(input)) {
-                tainted.insert(stage.id);
-                wasted |= stage.pending.len() < stage.tasks.len();
-                stage.tasks.iter_mut().for_each(|task| task.seen = None);
-            }
+    /// Stops and frees what [`Job::accept`](super::job::Job::accept) has rolled back.
+    pub(super) fn discard(&mut self, job: JobId, changed: StageId, rollback: Rollback) {
+        let Rollback { stages, outputs } = rollback;
+        if stages.is_empty() {
+            return;
         }
-        state.rollbacks += u32::from(wasted);
-        if state.rollbacks > MAX_ROLLBACKS {
+        self.stop_attempts(|attempt| attempt.job == job && stages.contains(&attempt.stage));
+        if !outputs.is_empty() {
+            let count = outputs.len();
+            self.note(job, format!("stage {changed} gave other rows when it was recomputed, so {count} of the tasks after it run again"));
+        }
+        for (stage, output) in outputs {
+            self.drop_blocks(ShuffleId { job, stage }, output.home.as_ref(), output.attempt);
+        }
+        if self.jobs.get(&job).is_some_and(|job| job.rollbacks > MAX_ROLLBACKS) {
             let message = format!(
                 "stage {changed} gives different rows each time it runs, and outputs keep being lost"
             );
-            return self.fail(job, Some(changed), ErrorClass::LostNode.because(message));
-        }
-        tracing::info!(%job, stage = %changed, ?tainted, "a recomputed output differs; rolling back its consumers");
-        self.stop_attempts(|attempt| attempt.job == job && tainted.contains(&attempt.stage));
-        for stage in tainted {
-            self.forget_outputs(ShuffleId { job, stage }, |_| true);
+            self.fail(job, Some(changed), ErrorClass::LostNode.because(message));
         }
     }
 
-    /// Forgets outputs, and fails the job if one task has lost too many.
+    /// Forgets outputs on `home`, and says whether there were any. Fails the job if one task
+    /// has lost too many.
     fn lose_outputs(
         &mut self,
         shuffle: ShuffleId,
+        home: &NodeId,
         lost: impl Fn(&Output) -> bool,
         cause: &str,
-    ) -> Vec<Output> {
-        let (tasks, outputs): (Vec<_>, Vec<_>) =
-            self.forget_outputs(shuffle, lost).into_iter().unzip();
-        for index in tasks {
-            let Some(stage) = self.stage_mut(shuffle.job, shuffle.stage) else { break };
-            let task = &mut stage.tasks[index as usize];
+    ) -> bool {
+        let ShuffleId { job, stage: id } = shuffle;
+        let tasks = self.forget_outputs(shuffle, |output| output.is_on(home) && lost(output));
+        let Some(stage) = self.stage_mut(job, id).filter(|_| !tasks.is_empty()) else {
+            return false;
+        };
+        let mut worst = 0;
+        for index in &tasks {
+            let task = &mut stage.tasks[*index as usize];
             task.losses += 1;
-            if task.losses >= MAX_LOSSES {
-                let message = format!(
-                    "the output of stage {} was lost {MAX_LOSSES} times: {cause}",
-                    shuffle.stage
-                );
-                self.fail(shuffle.job, Some(shuffle.stage), ErrorClass::LostNode.because(message));
-            }
+            worst = worst.max(task.losses);
         }
-        outputs
+        self.note(
+            job,
+            format!(
+                "stage {id}: lost {} of its outputs on shuffle node {home}: {cause}",
+                tasks.len()
+            ),
+        );
+        if worst >= MAX_LOSSES {
+            let message = format!("the output of stage {id} was lost {MAX_LOSSES} times: {cause}");
+            self.fail(job, Some(id), ErrorClass::LostNode.because(message));
+        }
+        true
     }
 
-    fn forget_outputs(
-        &mut self,
-        shuffle: ShuffleId,
-        lost: impl Fn(&Output) -> bool,
-    ) -> Vec<(u32, Output)> {
-        let stage = self
-            .jobs
-            .get_mut(&shuffle.job)
-            .filter(|job| job.is_running())
-            .and_then(|job| job.stages.get_mut(shuffle.stage.index()));
+    /// Gives their tasks.
+    fn forget_outputs(&mut self, shuffle: ShuffleId, lost: impl Fn(&Output) -> bool) -> Vec<u32> {
+        let stage = self.stage_mut(shuffle.job, shuffle.stage);
         let forgotten = stage.map(|stage| stage.forget_outputs(lost)).unwrap_or_default();
-        forgotten.iter().for_each(|(_, output)| {
-            self.drop_blocks(shuffle, output.home.as_ref(), output.attempt)
-        });
-        forgotten
+        for (_, output) in &forgotten {
+            self.drop_blocks(shuffle, output.home.as_ref(), output.attempt);
+        }
+        forgotten.into_iter().map(|(task, _)| task).collect()
     }
 
-    /// The shuffles that `keep` picks, given whether each is needed and has a consumer.
-    fn shuffles_where(&self, keep: impl Fn(bool, bool) -> bool) -> Vec<ShuffleId> {
-        let mut shuffles = Vec::new();
-        for job in self.jobs.values() {
-            let consumed: BTreeSet<_> =
-                job.stages.iter().flat_map(|stage| &stage.spec.inputs).collect();
-            let kept = job
-                .stages
-                .iter()
-                .zip(job.needed())
-                .filter(|(stage, needed)| keep(*needed, consumed.contains(&stage.id)));
-            shuffles.extend(kept.map(|(stage, _)| job.shuffle(stage.id)));
-        }
-        shuffles
+    /// Every shuffle, and whether it is spent.
+    fn shuffles(&self) -> Vec<(ShuffleId, bool)> {
+        let shuffles = self
+            .jobs
+            .values()
+            .flat_map(|job| job.stages.iter().map(|stage| job.shuffle(stage.id)).zip(job.spent()));
+        shuffles.collect()
     }
 }

@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use batchctl_bus::{AttemptId, JobId, NodeId, NodeName};
+use batchctl_bus::{AttemptId, JobId, NodeId, NodeName, ShuffleId};
 use batchctl_shuffle_service::Usage;
 use batchctl_shuffle_service::protocol::Home;
 
 use super::Scheduler;
-use crate::protocol::{Heartbeat, Holding, ToNode};
+use super::stage::Stage;
+use crate::protocol::{Heartbeat, Holding, ToNode, Welcome};
 use crate::{ErrorClass, Identity, Role};
 
-/// Eight missed heartbeats.
-pub(super) const NODE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Seven missed heartbeats. With the wait for an echo, work restarts within five seconds.
+pub(super) const NODE_TIMEOUT: Duration = Duration::from_millis(3750);
 
 /// A longer gap between echoes means that the silence may be the coordinator's own.
 const ECHO_GAP: Duration = Duration::from_millis(1500);
@@ -24,7 +25,10 @@ const UNLISTED_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) struct Nodes {
     pub workers: BTreeMap<NodeName, Node<Worker>>,
     pub homes: BTreeMap<NodeName, Node<ShuffleNode>>,
-    /// One entry for each free slot, longest idle first.
+    pub homes_by_host: BTreeMap<String, BTreeSet<NodeName>>,
+    /// The homes that the journal names and this leader has not heard from, and since when.
+    pub expected: BTreeMap<NodeId, Duration>,
+    /// One entry for each free slot of a worker that takes work, longest idle first.
     pub free_slots: VecDeque<NodeName>,
     last_echo: Duration,
     /// Since when the coordinator has heard its echo without a gap.
@@ -34,12 +38,17 @@ pub(super) struct Nodes {
 pub(super) struct Node<T> {
     pub identity: Identity,
     last_heard: Duration,
+    pub draining: bool,
     pub state: T,
 }
 
+#[derive(Default)]
 pub(super) struct Worker {
     pub slots: u32,
     pub attempts: BTreeSet<AttemptId>,
+    /// Its failures since its last success.
+    pub strikes: u32,
+    pub aside_until: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -50,11 +59,27 @@ pub(super) struct ShuffleNode {
     /// Something failed to reach it since its last heartbeat.
     pub suspect: bool,
     pub last_eviction: Option<Duration>,
+    /// The shuffles that it is handing over.
+    pub moving: Vec<ShuffleId>,
+}
+
+impl Node<Worker> {
+    pub(super) fn takes_work(&self) -> bool {
+        !self.draining && self.state.aside_until.is_none()
+    }
 }
 
 impl Node<ShuffleNode> {
     pub(super) fn home(&self) -> Home {
         Home { node: self.identity.node.clone(), data_server: self.state.data_server.clone() }
+    }
+
+    pub(super) fn held(&self) -> u64 {
+        self.state.usage.memory_bytes + self.state.usage.disk_bytes
+    }
+
+    pub(super) fn can_take(&self, stage: &Stage) -> bool {
+        !self.state.suspect && !stage.full_homes.contains(&self.identity.node)
     }
 }
 
@@ -69,6 +94,10 @@ impl Nodes {
         self.workers.values().map(|worker| worker.state.slots).sum()
     }
 
+    pub(super) fn has_worker_besides(&self, name: &NodeName) -> bool {
+        self.workers.iter().any(|(other, worker)| other != name && worker.takes_work())
+    }
+
     pub(super) fn home_mut(&mut self, id: &NodeId) -> Option<&mut ShuffleNode> {
         self.homes
             .get_mut(&id.name)
@@ -76,11 +105,10 @@ impl Nodes {
             .map(|node| &mut node.state)
     }
 
-    fn named(&self, name: &NodeName) -> Option<&Identity> {
-        self.workers
-            .get(name)
-            .map(|node| &node.identity)
-            .or(self.homes.get(name).map(|node| &node.identity))
+    /// The node's identity, and whether it is draining.
+    pub(super) fn named(&self, name: &NodeName) -> Option<(&Identity, bool)> {
+        let worker = self.workers.get(name).map(|node| (&node.identity, node.draining));
+        worker.or_else(|| self.homes.get(name).map(|node| (&node.identity, node.draining)))
     }
 }
 
@@ -90,25 +118,27 @@ impl Scheduler {
         if let Some(reason) = self.refusal(heartbeat) {
             return ToNode::Rejected(reason);
         }
-        let ended = |jobs: &[JobId]| {
-            jobs.iter().filter(|job| !self.jobs.contains_key(job)).copied().collect()
+        let (running, jobs): (&[AttemptId], &[JobId]) = match &heartbeat.holding {
+            Holding::Worker { running, jobs, .. } => (running, jobs),
+            Holding::Shuffle { usage, .. } => (&[], &usage.jobs),
         };
-        match &heartbeat.holding {
-            Holding::Worker { running, jobs, .. } => {
-                let stop =
-                    running.iter().filter(|attempt| !self.is_running(**attempt)).copied().collect();
-                ToNode::Welcome { stop, forget: ended(jobs) }
-            }
-            Holding::Shuffle { usage, .. } => {
-                ToNode::Welcome { stop: Vec::new(), forget: ended(&usage.jobs) }
-            }
-        }
+        let node = &heartbeat.identity.node;
+        ToNode::Welcome(Welcome {
+            epoch: self.epoch,
+            stop: running.iter().filter(|attempt| !self.is_running(**attempt)).copied().collect(),
+            forget: jobs.iter().filter(|job| !self.jobs.contains_key(job)).copied().collect(),
+            drain: self
+                .nodes
+                .named(&node.name)
+                .is_some_and(|(it, draining)| draining && it.node == *node),
+            dismissed: heartbeat.draining && self.can_spare(node),
+        })
     }
 
-    fn refusal(&self, Heartbeat { identity, holding }: &Heartbeat) -> Option<String> {
+    fn refusal(&self, Heartbeat { identity, holding, .. }: &Heartbeat) -> Option<String> {
         let name = &identity.node.name;
         match (self.nodes.named(name), holding) {
-            (Some(rival), _) if rival.node > identity.node => Some(format!(
+            (Some((rival, _)), _) if rival.node > identity.node => Some(format!(
                 "a newer node on {} is also named {name}; give each node its own --name",
                 rival.host
             )),
@@ -126,35 +156,49 @@ impl Scheduler {
         if self.refusal(&heartbeat).is_some() {
             return;
         }
-        let Heartbeat { identity, holding } = heartbeat;
-        let (name, last_heard) = (identity.node.name.clone(), self.now);
-        match self.nodes.named(&name).map(|known| known.node.clone()) {
-            Some(known) if known == identity.node => {}
-            Some(earlier) => self.on_node_lost(&earlier, "it was restarted"),
-            None => tracing::info!(node = %name, host = ?identity.host, "joined"),
+        let Heartbeat { identity, holding, draining } = heartbeat;
+        let node = identity.node.clone();
+        if draining && self.can_spare(&node) {
+            return self.on_node_lost(&node, "it drained");
         }
+        match self.nodes.named(&node.name).map(|(known, _)| known.node.clone()) {
+            Some(known) if known == node => {}
+            Some(earlier) => self.on_node_lost(&earlier, "it was restarted"),
+            None => tracing::info!(%node, host = ?identity.host, "joined"),
+        }
+        let (name, last_heard) = (node.name.clone(), self.now);
         match holding {
             Holding::Shuffle { data_server, usage } => {
-                let node = self.nodes.homes.entry(name).or_insert(Node {
-                    identity,
-                    last_heard,
-                    state: ShuffleNode::default(),
-                });
-                node.last_heard = last_heard;
-                (node.state.data_server, node.state.usage, node.state.suspect) =
+                self.nodes.expected.remove(&node);
+                self.nodes
+                    .homes_by_host
+                    .entry(identity.host.clone())
+                    .or_default()
+                    .insert(name.clone());
+                let new = Node { identity, last_heard, draining, state: ShuffleNode::default() };
+                let home = self.nodes.homes.entry(name).or_insert(new);
+                (home.last_heard, home.draining) = (last_heard, home.draining || draining);
+                (home.state.data_server, home.state.usage, home.state.suspect) =
                     (data_server, usage, false);
+                if draining {
+                    self.hand_over(&node);
+                }
             }
             Holding::Worker { slots, running, finished, .. } => {
-                let node = self.nodes.workers.entry(name.clone()).or_insert_with(|| {
+                let worker = self.nodes.workers.entry(name.clone()).or_insert_with(|| {
                     self.nodes.free_slots.extend(std::iter::repeat_n(name.clone(), slots as usize));
                     Node {
                         identity,
                         last_heard,
-                        state: Worker { slots, attempts: BTreeSet::new() },
+                        draining: false,
+                        state: Worker { slots, ..Worker::default() },
                     }
                 });
-                node.last_heard = last_heard;
-                let assigned = node.state.attempts.clone();
+                worker.last_heard = last_heard;
+                let assigned = worker.state.attempts.clone();
+                if draining {
+                    self.on_drain(&name);
+                }
                 finished.into_iter().for_each(|report| self.on_reported(report));
                 self.check_listed(assigned, &running);
             }
@@ -167,9 +211,10 @@ impl Scheduler {
             if listed.contains(&id) {
                 attempt.last_listed = self.now;
             } else if self.now - attempt.last_listed > UNLISTED_TIMEOUT {
-                let failure = ErrorClass::LostNode
-                    .because(format!("the task never reached worker {}", attempt.worker));
-                self.on_failed(id, failure);
+                self.on_failed(
+                    id,
+                    ErrorClass::LostNode.because("its order or its report was lost"),
+                );
             }
         }
     }
@@ -182,25 +227,41 @@ impl Scheduler {
         let workers =
             self.nodes.workers.values().map(|node| (&node.identity.node, node.last_heard));
         let homes = self.nodes.homes.values().map(|node| (&node.identity.node, node.last_heard));
+        let expected = self.nodes.expected.iter().map(|(node, since)| (node, *since));
         let silent = |(_, heard): &(_, Duration)| {
             self.now - (*heard).max(self.nodes.hearing_since) > NODE_TIMEOUT
         };
-        let dead: Vec<_> =
-            workers.chain(homes).filter(silent).map(|(node, _)| node.clone()).collect();
+        let all = workers.chain(homes).chain(expected);
+        let dead: Vec<_> = all.filter(silent).map(|(node, _)| node.clone()).collect();
         dead.iter().for_each(|node| self.on_node_lost(node, "its heartbeats stopped"));
     }
 
-    fn on_node_lost(&mut self, node: &NodeId, cause: &str) {
-        tracing::warn!(%node, cause, "lost a node");
-        self.nodes.workers.remove(&node.name);
-        self.nodes.homes.remove(&node.name);
-        self.nodes.free_slots.retain(|worker| *worker != node.name);
-        let failure = ErrorClass::LostNode.because(format!("node {node} was lost: {cause}"));
-        for attempt in
-            self.attempts_where(|attempt| attempt.worker == *node || attempt.is_pushing_to(node))
-        {
-            self.on_failed(attempt, failure.clone());
+    /// Attempts that read from it are stopped too. They might wait long for a node that is only
+    /// frozen, in the slots that recomputing needs.
+    pub(super) fn on_node_lost(&mut self, node: &NodeId, cause: &str) {
+        self.nodes.expected.remove(node);
+        if self.nodes.named(&node.name).is_some_and(|(known, _)| known.node == *node) {
+            tracing::warn!(%node, cause, "a node is gone");
+            self.nodes.workers.remove(&node.name);
+            self.nodes.homes.remove(&node.name);
+            self.nodes
+                .homes_by_host
+                .retain(|_, names| !(names.remove(&node.name) && names.is_empty()));
+            self.nodes.free_slots.retain(|worker| *worker != node.name);
         }
-        self.forget_outputs_on(node);
+        for id in self.attempts_where(|attempt| attempt.worker == *node || attempt.uses_home(node))
+        {
+            let Some(attempt) = self.abandon(id) else { continue };
+            let (job, stage) = (attempt.job, attempt.stage);
+            if attempt.worker == *node {
+                self.count_death(&attempt);
+            }
+            self.stage_mut(job, stage).into_iter().for_each(|stage| stage.tally.retried += 1);
+            self.note(
+                job,
+                format!("stage {stage}: tasks that were using node {node} run again: {cause}"),
+            );
+        }
+        self.forget_outputs_on(node, cause);
     }
 }

@@ -11,17 +11,25 @@
 //! - `attempts`: accepting and retrying.
 //! - `barrier`: sealing a stage.
 //! - `lineage`: recomputing what was lost, and rolling back what it changed.
+//! - `speculation`, `set_aside`, `drain`: slow, failing and leaving nodes.
+//! - `journal`: what outlives a leader.
 //! - `queries`: read-only answers.
 
 mod attempts;
 mod barrier;
+mod drain;
 mod event;
 mod job;
+mod journal;
 mod lifecycle;
 mod lineage;
 mod membership;
 mod placement;
 mod queries;
+mod set_aside;
+#[cfg(test)]
+mod simulation;
+mod speculation;
 mod stage;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -32,13 +40,15 @@ use batchctl_bus::{AttemptId, JobId};
 use self::attempts::Running;
 pub(crate) use self::event::{Effect, Event};
 use self::job::Job;
+pub(crate) use self::journal::Record;
 use self::lifecycle::Past;
 use self::membership::Nodes;
 
+#[derive(Default)]
 pub(crate) struct Scheduler {
     epoch: u64,
     fingerprint: String,
-    /// The time of the current event, from any fixed start.
+    /// The time of the current event, since the Unix epoch. It never goes back.
     now: Duration,
     nodes: Nodes,
     jobs: BTreeMap<JobId, Job>,
@@ -47,20 +57,26 @@ pub(crate) struct Scheduler {
     /// A report on any other attempt is stale.
     running: BTreeMap<AttemptId, Running>,
     attempts_made: u64,
+    records_made: u64,
+    records_stored: u64,
+    /// Effects that wait for so many records to be stored, and since when.
+    held: VecDeque<(u64, Duration, Effect)>,
     effects: Vec<Effect>,
 }
 
 impl Scheduler {
     pub(crate) fn new(epoch: u64, fingerprint: String) -> Self {
-        let (now, nodes, jobs, past, running, effects) = Default::default();
-        Self { epoch, fingerprint, now, nodes, jobs, past, running, attempts_made: 0, effects }
+        Self { epoch, fingerprint, ..Self::default() }
     }
 
     pub(crate) fn apply(&mut self, event: Event, now: Duration) -> Vec<Effect> {
         self.now = now;
         match event {
-            Event::Submitted { request, unix_micros } => self.on_submitted(request, unix_micros),
-            Event::StagePlanned { job, spec } => self.on_stage_planned(job, spec),
+            Event::Elected(records) => self.on_elected(records),
+            Event::Recorded(count) => self.on_recorded(count),
+            Event::Submitted(request) => self.on_submitted(request),
+            Event::Pinned { job, name, value } => self.on_pinned(job, name, value),
+            Event::StagePlanned { job, spec, hash } => self.on_stage_planned(job, spec, hash),
             Event::Planned { job, ending } => self.on_planned(job, ending),
             Event::Reported(report) => self.on_reported(report),
             Event::Sealed { shuffle, version, home, answer } => {
@@ -72,6 +88,9 @@ impl Scheduler {
             Event::Cancelled(job) => self.on_cancelled(job),
             Event::CleanedUp(job) => self.on_cleaned_up(job),
             Event::Heard(heartbeat) => self.on_heard(heartbeat),
+            Event::Left(node) => self.on_node_lost(&node, "it was stopped"),
+            Event::Drain(node) => self.on_drain(&node),
+            Event::HandedOver { from, order, moved } => self.on_handed_over(&from, order, moved),
             Event::Echo => self.on_echo(),
             Event::Tick => self.on_tick(),
         }

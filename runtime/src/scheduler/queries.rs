@@ -1,43 +1,45 @@
 //! Read-only answers for clients and workers.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use batchctl_bus::{AttemptId, JobId, StageId};
+use batchctl_shuffle_service::protocol::Location;
 
 use super::Scheduler;
 use super::job::{Job, Phase};
 use super::stage::Stage;
 use crate::protocol::{JobRequest, JobResult, StageDescription, StageVersion};
 use crate::{
-    Ending, ErrorClass, Failure, JobState, JobStatus, NodeStatus, OutputStatus, Role, StageState,
-    StageStatus, Staged,
+    Ending, ErrorClass, Failure, JobState, JobStatus, NodeState, NodeStatus, OutputStatus, Role,
+    StageState, StageStatus, Staged,
 };
+
+const SLOW_JOURNAL: Duration = Duration::from_secs(2);
 
 impl Scheduler {
     pub(crate) fn is_running(&self, attempt: AttemptId) -> bool {
         self.running.contains_key(&attempt)
     }
 
-    /// The id that the job's next stage will get, if it may have one.
-    pub(crate) fn next_stage(&self, job: JobId) -> Option<StageId> {
-        self.jobs
-            .get(&job)
-            .filter(|job| job.phase == Phase::Running(None))
-            .map(|job| StageId(job.stages.len() as u32))
+    /// Whether the journal has the job.
+    pub(crate) fn is_admitted(&self, job: JobId) -> bool {
+        self.jobs.get(&job).is_none_or(|job| job.admitted_at <= self.records_stored)
+    }
+
+    /// The id that a stage of this hash would get, if the job may have another.
+    pub(crate) fn stage_for(&self, job: JobId, hash: &str) -> Option<StageId> {
+        let job = self.jobs.get(&job).filter(|job| job.phase == Phase::Running(None))?;
+        let recorded = job.stages.iter().position(|stage| !stage.claimed && stage.hash == hash);
+        Some(StageId(recorded.unwrap_or(job.stages.len()) as u32))
     }
 
     pub(crate) fn describe(&self, version: &StageVersion) -> Option<StageDescription> {
-        let job = self.jobs.get(&version.job)?;
-        let stage = job
-            .stages
-            .get(version.stage.index())
-            .filter(|stage| job.seals(stage).as_ref() == Some(&version.seals))?;
-        let inputs = stage
-            .spec
-            .inputs
-            .iter()
-            .filter_map(|input| job.stages[input.index()].location().cloned())
-            .collect();
+        let job = self.jobs.get(&version.job).filter(|_| version.epoch == self.epoch)?;
+        let stage = job.stages.get(version.stage.index())?;
+        let is_current =
+            |inputs: &Vec<Arc<Location>>| inputs.iter().map(|it| &it.version).eq(&version.seals);
+        let inputs = job.inputs(stage).filter(is_current)?;
         Some(StageDescription {
             plan: stage.spec.plan.clone(),
             inputs,
@@ -68,7 +70,7 @@ impl Scheduler {
             return Ok(Some(request.id));
         }
         match request.key.as_deref().and_then(|key| self.with_key(key)) {
-            Some((id, spec, _)) if spec != request.spec => {
+            Some((id, spec_hash, _)) if spec_hash != request.spec_hash() => {
                 Err(format!("that --id belongs to job {id}, which is a different job"))
             }
             Some((id, _, stands)) => Ok(stands.then_some(id)),
@@ -80,12 +82,12 @@ impl Scheduler {
         self.jobs.contains_key(&id) || self.past.iter().any(|past| past.status.id == id)
     }
 
-    /// The latest job with `key`, its spec, and whether it is under way or has succeeded.
-    fn with_key(&self, key: &str) -> Option<(JobId, &[u8], bool)> {
+    /// The latest job with `key`, its spec's hash, and whether it is under way or has succeeded.
+    fn with_key(&self, key: &str) -> Option<(JobId, String, bool)> {
         let live = self.jobs.values().find(|job| job.request.key.as_deref() == Some(key));
-        live.map(|job| (job.request.id, &job.request.spec[..], true)).or_else(|| {
+        live.map(|job| (job.request.id, job.request.spec_hash(), true)).or_else(|| {
             let past = self.past.iter().rfind(|past| past.status.key.as_deref() == Some(key))?;
-            Some((past.status.id, past.spec.as_deref()?, past.status.state == JobState::Succeeded))
+            Some((past.status.id, past.spec_hash.clone(), past.status.state == JobState::Succeeded))
         })
     }
 
@@ -105,43 +107,57 @@ impl Scheduler {
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeStatus> {
-        let workers = self.nodes.workers.values().map(|node| NodeStatus {
+        let state = |draining, takes_work| match (draining, takes_work) {
+            (true, _) => NodeState::Draining,
+            (_, false) => NodeState::SetAside,
+            _ => NodeState::Active,
+        };
+        let workers = self.nodes.workers.values().map(move |node| NodeStatus {
             slots: node.state.slots,
             tasks_running: node.state.attempts.len() as u32,
-            ..NodeStatus::idle(&node.identity, Role::Worker)
+            ..NodeStatus::idle(
+                &node.identity,
+                Role::Worker,
+                state(node.draining, node.takes_work()),
+            )
         });
-        workers.chain(self.nodes.homes.values().map(|node| NodeStatus {
+        workers.chain(self.nodes.homes.values().map(move |node| NodeStatus {
             shuffle_memory_bytes: node.state.usage.memory_bytes,
             shuffle_disk_bytes: node.state.usage.disk_bytes,
-            ..NodeStatus::idle(&node.identity, Role::Shuffle)
+            ..NodeStatus::idle(&node.identity, Role::Shuffle, state(node.draining, true))
         }))
     }
 
     fn live_status(&self, job: &Job) -> JobStatus {
         let state = match job.phase {
-            Phase::Queued => JobState::Queued,
+            Phase::Queued if job.slots.is_none() => JobState::Queued,
             Phase::Committing => JobState::Committing,
             Phase::CleaningUp(Ok(())) if !job.request.destinations.is_empty() => {
                 JobState::Committing
             }
-            Phase::Running(_) | Phase::CleaningUp(_) => JobState::Running,
+            _ => JobState::Running,
         };
-        let waiting =
-            self.nodes.lacking().filter(|_| job.phase == Phase::Queued || job.is_running());
-        let submitted_at = SystemTime::UNIX_EPOCH + Duration::from_micros(job.unix_micros as u64);
+        let lacking = self.nodes.lacking().filter(|_| job.is_under_way());
+        let stalled = self.held.front().filter(|(_, since, _)| self.now - *since > SLOW_JOURNAL);
+        let stalled = stalled.map(|_| "JetStream to store the journal".to_owned());
+        let submitted_at = SystemTime::UNIX_EPOCH + job.submitted;
+        // A recorded stage that the new planner did not ask for has no part in the result.
+        let is_shown = |stage: &Stage| stage.claimed || !job.is_planned;
         JobStatus {
             id: job.request.id,
             key: job.request.key.clone(),
             name: job.request.name.clone(),
             state,
             submitted_at: humantime::format_rfc3339_seconds(submitted_at).to_string(),
-            elapsed_ms: (self.now - job.submitted).as_millis() as u64,
-            waiting_for: waiting.map(|role| format!("a {}", role.noun())),
+            elapsed_ms: job.age(self.now).as_millis() as u64,
+            waiting_for: lacking.map(|role| format!("a {}", role.noun())).or(stalled),
+            incidents: job.incidents.clone(),
             error: None,
             stages: job
                 .stages
                 .iter()
                 .zip(job.needed())
+                .filter(|(stage, _)| is_shown(stage))
                 .map(|(stage, needed)| self.stage_status(stage, needed))
                 .collect(),
             outputs: Vec::new(),
@@ -156,7 +172,8 @@ impl Scheduler {
             Err(Failure { class: ErrorClass::Cancelled, .. }) => JobState::Cancelled,
             Err(_) => JobState::Failed,
         };
-        for (stage, state) in status.stages.iter_mut().zip(&job.stages) {
+        for stage in &mut status.stages {
+            let state = &job.stages[stage.id.index()];
             stage.state = match stage.state {
                 _ if job.culprit == Some(stage.id) => StageState::Failed,
                 _ if state.first_barrier.is_some() => StageState::Succeeded,
@@ -165,14 +182,13 @@ impl Scheduler {
             stage.tasks_done =
                 if stage.state == StageState::Succeeded { stage.tasks } else { stage.tasks_done };
         }
-        let output = |Staged { destination, files }| OutputStatus {
-            path: destination,
+        let output = |Staged { destination, files }: &Staged| OutputStatus {
+            path: destination.clone(),
             files: files.len() as u64,
             rows: files.iter().map(|file| file.rows).sum(),
             bytes: files.iter().map(|file| file.bytes).sum(),
         };
-        status.outputs =
-            job.staged().filter(|_| outcome.is_ok()).into_iter().flatten().map(output).collect();
+        status.outputs = job.committed.iter().filter(|_| outcome.is_ok()).map(output).collect();
         status
     }
 
@@ -181,11 +197,12 @@ impl Scheduler {
         // An output that nobody needs any more counts as done even if it has been lost.
         let (state, tasks_done) = match stage.first_launch {
             None => (StageState::Queued, 0),
-            Some(_) if !needed || stage.location().is_some() => (StageState::Succeeded, tasks),
+            Some(_) if stage.first_barrier.is_some() && (!needed || stage.is_complete()) => {
+                (StageState::Succeeded, tasks)
+            }
             Some(_) => (StageState::Running, stage.done),
         };
-        let elapsed =
-            stage.first_launch.map(|launch| stage.first_barrier.unwrap_or(self.now) - launch);
+        let elapsed = stage.first_barrier.or(stage.first_launch.map(|launch| self.now - launch));
         StageStatus {
             id: stage.id,
             label: stage.spec.label.clone(),
@@ -196,6 +213,7 @@ impl Scheduler {
             tasks_running: tasks - stage.done - stage.pending.len() as u32,
             tasks_retried: stage.tally.retried,
             tasks_recomputed: stage.tally.recomputed,
+            tasks_speculated: stage.tally.speculated,
             rows: stage.tally.rows,
             shuffle_write_bytes: stage.tally.shuffle_bytes,
             spill_bytes: stage.tally.spill_bytes,

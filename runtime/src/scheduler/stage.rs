@@ -5,11 +5,16 @@ use std::time::Duration;
 use batchctl_bus::{AttemptId, NodeId, StageId};
 use batchctl_shuffle_service::protocol::{Home, Location, Size};
 
-use crate::{StageSpec, StagedFile};
+use crate::{StageSpec, StagedFile, TaskOutput};
 
 pub(super) struct Stage {
     pub id: StageId,
     pub spec: StageSpec,
+    pub hash: String,
+    /// A stage from the journal has no plan, and counts for nothing until the planner asks for it.
+    pub claimed: bool,
+    /// What the planner was told at the barrier under an earlier leader.
+    pub recorded_sizes: Option<Vec<Size>>,
     pub tasks: Vec<Task>,
     /// The tasks with neither an output nor a running attempt.
     pub pending: BTreeSet<u32>,
@@ -20,8 +25,10 @@ pub(super) struct Stage {
     pub homes: BTreeMap<NodeId, u32>,
     pub full_homes: BTreeSet<NodeId>,
     pub first_launch: Option<Duration>,
-    /// When the planner was told that the stage had finished. It is told only once.
+    /// How long after that the planner was told that it had finished. It is told only once.
     pub first_barrier: Option<Duration>,
+    /// How long each accepted attempt took.
+    pub times: Vec<Duration>,
     pub tally: Tally,
 }
 
@@ -31,7 +38,10 @@ pub(super) struct Task {
     /// The digest of the output that consumers may have read. It outlives a lost output.
     pub seen: Option<Option<u64>>,
     pub finished_before: bool,
+    /// Two while a straggler has a rival.
+    pub running: u32,
     pub failures: u32,
+    pub failed_on: BTreeSet<NodeId>,
     pub losses: u32,
 }
 
@@ -57,15 +67,20 @@ pub(super) enum Barrier {
 pub(super) struct Tally {
     pub retried: u32,
     pub recomputed: u32,
+    pub speculated: u32,
     pub rows: u64,
     pub shuffle_bytes: u64,
     pub spill_bytes: u64,
 }
 
 impl Stage {
-    pub(super) fn new(id: StageId, spec: StageSpec) -> Self {
+    pub(super) fn new(id: StageId, spec: StageSpec, hash: String) -> Self {
         Self {
             id,
+            hash,
+            claimed: true,
+            recorded_sizes: None,
+            times: Vec::new(),
             tasks: spec.tasks.iter().map(|_| Task::default()).collect(),
             pending: (0..spec.tasks.len() as u32).collect(),
             spec,
@@ -94,6 +109,39 @@ impl Stage {
     /// The accepted outputs, by task.
     pub(super) fn outputs(&self) -> impl Iterator<Item = (u32, &Output)> {
         (0..).zip(&self.tasks).filter_map(|(index, task)| Some((index, task.output.as_ref()?)))
+    }
+
+    /// Whether the output may differ from one that was accepted for the task before.
+    pub(super) fn accept(
+        &mut self,
+        index: u32,
+        attempt: AttemptId,
+        home: Option<Home>,
+        made: TaskOutput,
+    ) -> bool {
+        let task = &mut self.tasks[index as usize];
+        if std::mem::replace(&mut task.finished_before, true) {
+            self.tally.recomputed += 1;
+        } else {
+            self.tally.rows += made.rows;
+            self.tally.shuffle_bytes += made.shuffle_bytes;
+            self.tally.spill_bytes += made.spill_bytes;
+        }
+        // In a replay the lost output is still there, since losses are not recorded.
+        self.done +=
+            u32::from(task.output.replace(Output { attempt, home, files: made.files }).is_none());
+        self.pending.remove(&index);
+        task.seen.replace(made.digest).is_some_and(|seen| seen.is_none() || seen != made.digest)
+    }
+
+    /// The outputs of `attempts` are now on `to`, so the stage needs another seal.
+    pub(super) fn rehome(&mut self, attempts: &[AttemptId], to: &Home) {
+        let attempts: BTreeSet<_> = attempts.iter().collect();
+        let outputs = self.tasks.iter_mut().filter_map(|task| task.output.as_mut());
+        outputs
+            .filter(|it| attempts.contains(&it.attempt))
+            .for_each(|it| it.home = Some(to.clone()));
+        self.barrier = Barrier::Open;
     }
 
     /// Makes the tasks whose output is `lost` pending again, and gives those outputs.

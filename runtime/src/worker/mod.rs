@@ -6,14 +6,14 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, MessageResult, StreamHandler};
-use batchctl_bus::{AttemptId, Bus, JobId, NodeName, Received, Subject};
+use batchctl_bus::{AttemptId, Bus, Fence, JobId, NodeName, Received, Subject};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::partition::{PartitionActor, StageCell};
-use crate::heartbeat::{Member, beat};
-use crate::protocol::{Assignment, FromNode, Holding, Order, Report, StageVersion};
+use crate::heartbeat::{Member, Membership};
+use crate::protocol::{Assignment, FromNode, Holding, Order, Report, StageVersion, Welcome};
 use crate::threads::compute_arbiter;
-use crate::{DataPlane, Identity, TaskRunner};
+use crate::{DataPlane, Departure, Identity, TaskRunner};
 
 /// What a worker offers.
 pub struct WorkerOptions {
@@ -22,19 +22,21 @@ pub struct WorkerOptions {
     /// Must equal the coordinator's. It covers whatever builds must agree on, such as hashing.
     pub fingerprint: String,
     pub runner: Arc<dyn TaskRunner>,
+    pub departure: Departure,
 }
 
-/// Runs a worker whose supervisor is on the current arbiter. Returns why it must exit.
-pub async fn run_worker(control: Bus, data: DataPlane, options: WorkerOptions) -> String {
-    let WorkerOptions { identity, slots, fingerprint, runner } = options;
-    let idle = match (0..slots).map(|_| compute_arbiter("slot", 1)).collect() {
-        Ok(arbiters) => arbiters,
-        Err(error) => return format!("cannot start {slots} slots: {error}"),
-    };
-    let orders = match control.subscribe::<Order>(&Subject::worker(&identity.node)).await {
-        Ok(orders) => orders,
-        Err(error) => return error.to_string(),
-    };
+/// Runs a worker whose supervisor is on the current arbiter, until it has left the cluster or
+/// must exit for a reason.
+pub async fn run_worker(
+    control: Bus,
+    data: DataPlane,
+    options: WorkerOptions,
+) -> Result<(), String> {
+    let WorkerOptions { identity, slots, fingerprint, runner, departure } = options;
+    let idle = (0..slots).map(|_| compute_arbiter("slot", 1)).collect::<Result<_, _>>();
+    let idle = idle.map_err(|error| format!("cannot start {slots} slots: {error}"))?;
+    let orders = control.subscribe::<Order>(&Subject::worker(&identity.node)).await;
+    let (orders, fence) = (orders.map_err(|error| error.to_string())?, Arc::<Fence>::default());
     let services = Arc::new(Services {
         name: identity.node.name.clone(),
         control: control.clone(),
@@ -44,9 +46,10 @@ pub async fn run_worker(control: Bus, data: DataPlane, options: WorkerOptions) -
     let supervisor = Supervisor::create(|context| {
         context.add_stream(orders);
         let (queued, running, finished, stages) = Default::default();
-        Supervisor { services, slots, fingerprint, idle, queued, running, finished, stages }
+        let fence = fence.clone();
+        Supervisor { services, fence, slots, fingerprint, idle, queued, running, finished, stages }
     });
-    beat(&control, identity, supervisor).await
+    Membership { bus: control, identity, fence, departure }.keep(supervisor).await
 }
 
 /// What every attempt on this worker shares.
@@ -58,6 +61,7 @@ struct Services {
 }
 
 struct Supervisor {
+    fence: Arc<Fence>,
     services: Arc<Services>,
     slots: u32,
     fingerprint: String,
@@ -111,6 +115,7 @@ impl StreamHandler<Received<Order>> for Supervisor {
     fn handle(&mut self, order: Received<Order>, context: &mut Context<Self>) {
         match order.message {
             Order::Stop(attempt) => self.stop(attempt),
+            Order::Run(assignment) if !self.fence.admits(assignment.attempt.epoch) => {}
             Order::Run(assignment) => {
                 let mut known =
                     self.unfinished().chain(self.finished.iter().map(|report| report.attempt));
@@ -196,7 +201,7 @@ impl Member for Addr<Supervisor> {
         self.send(HoldingQuery).await.map_err(|_| "the worker's supervisor has stopped".into())
     }
 
-    async fn welcomed(&mut self, sent: Holding, stop: Vec<AttemptId>, forget: Vec<JobId>) {
+    async fn welcomed(&mut self, sent: Holding, Welcome { stop, forget, .. }: Welcome) {
         if let Holding::Worker { finished, .. } = sent {
             self.send(Welcomed { reports_heard: finished.len(), stop, forget }).await.ok();
         }

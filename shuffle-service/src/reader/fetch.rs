@@ -30,7 +30,7 @@ struct Source {
     selection: Selection,
 }
 
-pub(super) struct HomeStream {
+pub(crate) struct HomeStream {
     source: Arc<Source>,
     chunk_bytes: u64,
     window: usize,
@@ -45,7 +45,7 @@ pub(super) struct HomeStream {
 }
 
 impl HomeStream {
-    pub(super) fn start(
+    pub(crate) fn start(
         bus: Bus,
         home: NodeId,
         shuffle: ShuffleId,
@@ -75,7 +75,7 @@ impl HomeStream {
         stream
     }
 
-    pub(super) async fn next(&mut self) -> Result<Option<Block>, ShuffleError> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Block>, ShuffleError> {
         loop {
             if let Some(block) = self.ready.pop_front() {
                 self.verify(&block)?;

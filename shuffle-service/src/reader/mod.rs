@@ -13,11 +13,11 @@ use std::sync::atomic::AtomicU64;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use batchctl_bus::{Bus, ShuffleId};
+use batchctl_bus::{Bus, FailurePoint, ShuffleId};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use self::fetch::HomeStream;
+pub(crate) use self::fetch::HomeStream;
 use self::runs::Runs;
 use crate::block::Block;
 use crate::codec::Decoder;
@@ -25,7 +25,7 @@ use crate::protocol::{Location, Selection};
 use crate::{Reservation, ShuffleError, SortKey};
 
 /// The bytes that one read may have asked for and not yet used, over all its homes.
-const FETCH_CREDIT: usize = 8 << 20;
+pub(crate) const FETCH_CREDIT: usize = 8 << 20;
 
 /// Ends only after every block has been seen once. Anything less ends in an error.
 pub type BatchStream = BoxStream<'static, Result<RecordBatch, ShuffleError>>;
@@ -119,6 +119,7 @@ impl ShuffleReader {
                 .extend(self.heads[home].as_ref().map(|block| Reverse((block.header.map, home))));
         }
         let Some(Reverse((_, home))) = self.by_map.pop() else { return Ok(None) };
+        FailurePoint::pass("fetch", self.shuffle.stage).wait().await;
         self.headless.push(home);
         Ok(self.heads[home].take())
     }

@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, MessageResult, StreamHandler};
-use batchctl_bus::{Bus, JobId, NodeId, Received, Subject};
+use batchctl_bus::{Bus, Fence, JobId, NodeId, Received, Subject};
 
 use self::disk::Disk;
 use self::store::Store;
-use crate::protocol::{Control, ControlReply, Data, DataReply};
+use crate::protocol::{Control, ControlReply, Data, DataReply, Ordered};
 
 /// How much a shuffle node may hold, and where.
 #[derive(Debug, Clone)]
@@ -42,6 +42,7 @@ pub struct Usage {
 /// Its thread does the node's file I/O, so it wants an arbiter to itself.
 pub struct ShuffleServer {
     store: Store,
+    fence: Fence,
     max_body: usize,
 }
 
@@ -54,7 +55,7 @@ impl ShuffleServer {
         options: &ServerOptions,
     ) -> std::io::Result<Addr<Self>> {
         let store = Store::new(options.memory_bytes, Disk::open(&options.dir, options.disk_bytes)?);
-        let orders = control.subscribe::<Control>(&Subject::shuffle_control(node)).await;
+        let orders = control.subscribe::<Ordered>(&Subject::shuffle_control(node)).await;
         let requests = data.subscribe::<Data>(&Subject::shuffle_data(node)).await;
         let (orders, requests) =
             (orders.map_err(std::io::Error::other)?, requests.map_err(std::io::Error::other)?);
@@ -64,7 +65,7 @@ impl ShuffleServer {
             context.run_interval(Duration::from_secs(10), |server, _| {
                 server.store.forget_idle_reads()
             });
-            Self { store, max_body: data.max_body() }
+            Self { store, fence: Fence::default(), max_body: data.max_body() }
         }))
     }
 }
@@ -73,9 +74,10 @@ impl Actor for ShuffleServer {
     type Context = Context<Self>;
 }
 
-impl StreamHandler<Received<Control>> for ShuffleServer {
-    fn handle(&mut self, order: Received<Control>, _: &mut Context<Self>) {
-        match order.message {
+impl StreamHandler<Received<Ordered>> for ShuffleServer {
+    fn handle(&mut self, order: Received<Ordered>, _: &mut Context<Self>) {
+        match order.message.order {
+            _ if !self.fence.admits(order.message.epoch) => return,
             Control::Seal { shuffle, accepted } => {
                 return order.responder.reply(&self.store.seal(shuffle, &accepted));
             }

@@ -24,6 +24,7 @@ pub(super) struct Store {
     disk: Disk,
 }
 
+#[derive(Default)]
 struct Shuffle {
     partitions: u32,
     attempts: HashMap<AttemptId, Attempt>,
@@ -51,11 +52,9 @@ impl Store {
     }
 
     pub(super) fn open(&mut self, shuffle: ShuffleId, partitions: u32) {
-        self.shuffles.entry(shuffle).or_insert_with(|| Shuffle {
-            partitions,
-            attempts: HashMap::new(),
-            reads: HashMap::new(),
-        });
+        // A leader that found the journal's tail lost may give an id to another stage.
+        let shuffle = self.shuffles.entry(shuffle).or_default();
+        shuffle.partitions = shuffle.partitions.max(partitions);
     }
 
     pub(super) fn push(

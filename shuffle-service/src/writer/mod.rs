@@ -4,9 +4,9 @@ mod pusher;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use batchctl_bus::{AttemptId, Bus, NodeId, ShuffleId};
+use batchctl_bus::{AttemptId, Bus, FailurePoint, NodeId, ShuffleId};
 
-use self::pusher::Pusher;
+pub(crate) use self::pusher::Pusher;
 use crate::block::{HEADER_BYTES, Header};
 use crate::codec::Encoder;
 use crate::gather::{Gatherer, RowRef, batch_bytes, rows_per_block};
@@ -102,6 +102,8 @@ impl ShuffleWriter {
     /// Pushes the rest and commits the attempt to its home. Gives the size of all of it.
     pub async fn finish(mut self) -> Result<Size, ShuffleError> {
         self.flush().await?;
+        let stage = self.blocks.destination.shuffle.stage;
+        FailurePoint::pass("push", stage).wait().await;
         let counts =
             (0..).zip(self.blocks.sizes.iter().copied()).filter(|(_, size)| size.blocks > 0);
         self.blocks.pusher.commit(counts.collect()).await?;

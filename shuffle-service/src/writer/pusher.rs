@@ -12,7 +12,7 @@ use crate::protocol::{Data, DataReply, PUSH_CREDIT, Size};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub(super) struct Pusher {
+pub(crate) struct Pusher {
     destination: Destination,
     message: Vec<u8>,
     sent: u64,
@@ -22,11 +22,11 @@ pub(super) struct Pusher {
 }
 
 impl Pusher {
-    pub(super) fn new(destination: Destination) -> Self {
+    pub(crate) fn new(destination: Destination) -> Self {
         Self { destination, message: Vec::new(), sent: 0, unacknowledged: VecDeque::new() }
     }
 
-    pub(super) async fn append(&mut self, mut bytes: &[u8]) -> Result<(), ShuffleError> {
+    pub(crate) async fn append(&mut self, mut bytes: &[u8]) -> Result<(), ShuffleError> {
         let capacity = self.destination.bus.max_body();
         while !bytes.is_empty() {
             if self.message.len() == capacity {
@@ -43,7 +43,7 @@ impl Pusher {
     }
 
     /// The counts travel with the last bytes, so a small output costs one round trip.
-    pub(super) async fn commit(&mut self, counts: Vec<(u32, Size)>) -> Result<(), ShuffleError> {
+    pub(crate) async fn commit(&mut self, counts: Vec<(u32, Size)>) -> Result<(), ShuffleError> {
         self.wait_until_unacknowledged(0).await?;
         self.send(Some(counts));
         match self.wait_until_unacknowledged(0).await? {

@@ -2,9 +2,11 @@
 //!
 //! - `parse`: scripts, parameters and the case of names.
 //! - `fields`: the case of struct fields.
+//! - `materialized`: CTEs that are computed once.
 //! - `overflow`: integers that fail, and never wrap.
 
 mod fields;
+mod materialized;
 mod overflow;
 mod parse;
 
@@ -34,7 +36,7 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     // Of two functions with one name the later stands, and that is to be DataFusion's.
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.splice(0..0, datafusion_spark::all_default_scalar_functions());
-    scalars.extend(overflow::functions());
+    scalars.extend(overflow::functions().chain([crate::codec::clause_function()]));
     let mut state = builder.build();
     for function in datafusion_spark::all_default_aggregate_functions() {
         if state.udaf(function.name()).is_err() {

@@ -76,10 +76,15 @@ impl AnalyzerRule for CheckedArithmetic {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewrite = |node: LogicalPlan| {
             let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-            node.map_expressions(|expression| {
+            let rewrite_one = |expression: Expr| {
                 let name = names.save(&expression);
                 let checked = expression.transform_up(|part| check(part, &schema))?;
                 Ok(checked.update_data(|expression| name.restore(expression)))
+            };
+            node.map_expressions(|expression| match expression {
+                // Each of its members is a column with a name of its own.
+                Expr::GroupingSet(_) => expression.map_children(rewrite_one),
+                _ => rewrite_one(expression),
             })
         };
         plan.transform_up_with_subqueries(rewrite).data()

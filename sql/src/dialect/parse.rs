@@ -7,11 +7,12 @@ use batchctl_runtime::{ErrorClass, Failure};
 use batchctl_tables::fold_case;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, ObjectType};
-use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDialect};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::materialized::Materialized;
 use crate::errors::{invalid, unwrap};
 use crate::job::Param;
 
@@ -57,13 +58,12 @@ pub(crate) fn parse_script(sql: &str, params: &BTreeMap<String, Param>) -> Resul
         after_as = matches!(&replacement[..], [Token::Word(word)] if word.keyword == Keyword::AS);
         tokens.extend(replacement.into_iter().map(|token| TokenWithSpan { token, span }));
     }
-    // Only PostgreSQL's grammar has `WITH name AS MATERIALIZED (...)`.
-    let dialect: &dyn Dialect =
-        if aliases.contains_key("materialized") { &PostgreSqlDialect {} } else { &GenericDialect };
-    let parser = DFParserBuilder::new(tokens).with_dialect(dialect);
-    let parser = parser.with_recursion_limit(MAX_NESTING).build();
+    let mut materialized = Materialized::take_from(&mut tokens);
+    let parser = DFParserBuilder::new(tokens).with_recursion_limit(MAX_NESTING).build();
     let statements = parser.and_then(|mut parser| parser.parse_statements());
-    let (views, query) = arrange(statements.map_err(|e| unwrap(&e, ErrorClass::Invalid))?)?;
+    let mut statements = statements.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;
+    statements.iter_mut().for_each(|statement| materialized.restore(statement));
+    let (views, query) = arrange(statements)?;
     Ok(Parsed { views, query, aliases, words })
 }
 

@@ -83,7 +83,8 @@ impl Distributor<'_> {
         if !order.is_empty() {
             exchange += &format!(", sorted by {}", names(&mut order.iter().map(|key| key.column)));
         }
-        let small = fragment.is_small() || matches!(outlet.routing, Routing::Sample(..));
+        let small = fragment.is_small() && self.sizing.settings.partitions.is_none()
+            || matches!(outlet.routing, Routing::Sample(..));
         let output = StageOutput::Shuffle { partitions, small };
         let finished = self.launch(fragment, outlet, schema.clone(), output, exchange).await?;
         Ok(Shuffled {

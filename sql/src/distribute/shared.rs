@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Result, not_impl_datafusion_err};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, not_impl_datafusion_err, not_impl_err};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::materialized_cte::{MaterializedCteExec, MaterializedCteScanExec};
 use futures::future::try_join_all;
@@ -21,6 +22,16 @@ use crate::Plan;
 fn all<T: ExecutionPlan>(plan: &Plan) -> Vec<&T> {
     let below = plan.children().into_iter().flat_map(all::<T>);
     plan.downcast_ref().into_iter().chain(below).collect()
+}
+
+fn has_subquery(plan: &Plan) -> Result<bool> {
+    plan.exists(|node| {
+        let walk = node.apply_expressions(&mut |expression| {
+            let found = expression.exists(|part| Ok(part.is::<ScalarSubqueryExpr>()))?;
+            Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        });
+        Ok(walk? == TreeNodeRecursion::Stop)
+    })
 }
 
 impl Distributor<'_> {
@@ -62,6 +73,11 @@ impl Distributor<'_> {
             (all::<MaterializedCteScanExec>(reader), all::<MaterializedCteExec>(query));
         for scan in scans {
             if let Some(cte) = ctes.iter().find(|cte| cte.buffer().id() == scan.id()) {
+                if has_subquery(cte.body())? {
+                    return not_impl_err!(
+                        "a scalar subquery that reads a MATERIALIZED CTE which has one of its own"
+                    );
+                }
                 Box::pin(self.run_ctes_read_by(cte.body(), query)).await?;
                 self.run_cte(scan.id(), cte.body()).await?;
             }

@@ -9,7 +9,6 @@ use std::path::{Component, Path, PathBuf};
 
 use batchctl_runtime::Failure;
 use batchctl_tables::{Source, fold_case};
-use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +20,7 @@ use crate::errors::{invalid, unknown};
 const SPEC_VERSION: u32 = 1;
 
 /// All that the cluster is told about a job. Its paths are absolute, and its names folded.
+/// Job journals store it, so a field may be added with a default, but never changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct JobSpec {
     version: u32,
@@ -136,12 +136,12 @@ impl JobSpec {
         Ok(())
     }
 
-    pub fn encode(&self) -> Result<Bytes, Failure> {
-        serde_json::to_vec(self).map(Bytes::from).map_err(invalid)
+    pub fn encode(&self) -> Result<String, Failure> {
+        serde_json::to_string(self).map_err(invalid)
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Failure> {
-        let spec = serde_json::from_slice::<Self>(bytes).ok();
+    pub(crate) fn decode(json: &str) -> Result<Self, Failure> {
+        let spec = serde_json::from_str::<Self>(json).ok();
         spec.filter(|spec| spec.version == SPEC_VERSION).ok_or_else(|| {
             invalid(
                 "the coordinator cannot read this job; submit with the cluster's batchctl build",

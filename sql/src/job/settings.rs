@@ -9,12 +9,13 @@ use crate::errors::unknown;
 
 pub(crate) const MAX_PARTITIONS: u32 = 20_000;
 
-const KEYS: [&str; 5] = [
+const KEYS: [&str; 6] = [
     "cluster.wait",
     "join.broadcast_bytes",
     "scan.split_bytes",
     "shuffle.partitions",
     "sql.null_order",
+    "task.speculate",
 ];
 
 /// A job's engine settings.
@@ -22,6 +23,8 @@ const KEYS: [&str; 5] = [
 pub struct Settings {
     /// How long the job waits while the cluster has no worker or no shuffle node.
     pub cluster_wait: Duration,
+    /// Whether a slow task may get a second attempt.
+    pub speculate: bool,
     pub(crate) broadcast_bytes: u64,
     pub(crate) split_bytes: u64,
     /// With this, every partition that has rows gets a task of its own.
@@ -33,6 +36,7 @@ impl Settings {
     pub(super) fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
         let mut settings = Self {
             cluster_wait: Duration::from_secs(30),
+            speculate: true,
             broadcast_bytes: 64 << 20,
             split_bytes: 128 << 20,
             partitions: None,
@@ -59,6 +63,10 @@ impl Settings {
                         "largest" => false,
                         _ => return Err(wrong("largest or smallest")),
                     }
+                }
+                "task.speculate" => {
+                    settings.speculate =
+                        value.to_lowercase().parse().map_err(|_| wrong("true or false"))?;
                 }
                 _ => return Err(unknown("setting", key, &KEYS)),
             }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use batchctl_bus::{JobId, ShuffleId};
+use batchctl_bus::JobId;
 use batchctl_shuffle_service::batch_bytes;
 use batchctl_shuffle_service::protocol::Location;
 use datafusion::common::Result;
@@ -16,8 +16,8 @@ type Entry = Arc<OnceCell<(Vec<RecordBatch>, usize)>>;
 
 pub(super) struct Broadcasts {
     budget: usize,
-    /// By shuffle and seal, least recently used first.
-    entries: Mutex<VecDeque<((ShuffleId, u64), Entry)>>,
+    /// Least recently used first. A location names the very attempts whose rows these are.
+    entries: Mutex<VecDeque<(Arc<Location>, Entry)>>,
 }
 
 impl Broadcasts {
@@ -27,10 +27,10 @@ impl Broadcasts {
 
     pub(super) async fn get(
         &self,
-        location: &Location,
+        location: &Arc<Location>,
         fetch: impl Future<Output = Result<Vec<RecordBatch>>>,
     ) -> Result<Vec<RecordBatch>> {
-        let entry = self.touch((location.shuffle, location.version));
+        let entry = self.touch(location.clone());
         let sized = async {
             let batches = fetch.await?;
             let bytes = batches.iter().map(batch_bytes).sum();
@@ -45,15 +45,16 @@ impl Broadcasts {
         Ok(batches)
     }
 
-    fn touch(&self, key: (ShuffleId, u64)) -> Entry {
+    fn touch(&self, key: Arc<Location>) -> Entry {
         let mut entries = self.entries.lock();
         let known = entries.iter().position(|(known, _)| *known == key);
-        let (_, entry) = known.and_then(|at| entries.remove(at)).unwrap_or((key, Entry::default()));
+        let (_, entry) =
+            known.and_then(|at| entries.remove(at)).unwrap_or((key.clone(), Entry::default()));
         entries.push_back((key, entry.clone()));
         entry
     }
 
     pub(super) fn forget(&self, job: JobId) {
-        self.entries.lock().retain(|((shuffle, _), _)| shuffle.job != job);
+        self.entries.lock().retain(|(location, _)| location.shuffle.job != job);
     }
 }

@@ -93,7 +93,7 @@ impl Survey<'_> {
     }
 }
 
-/// Has a whole number beyond 64 bits inferred as text, since a float would round it.
+/// Has an unsigned 64-bit id that no `BIGINT` holds inferred as text, since a float would round it.
 fn keep_ids_exact(value: &mut Value) {
     match value {
         Value::Number(number) if number.is_u64() && !number.is_i64() => *value = "".into(),

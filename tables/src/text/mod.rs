@@ -1,7 +1,7 @@
 //! CSV and JSON Lines.
 //!
 //! Planning reads every file once. So types are inferred from all values and never from a
-//! sample, a bad row is found before any task runs, and splits never cut a quoted line break.
+//! sample, a malformed row is found before any task runs, and splits never cut a quoted line break.
 
 mod csv_file;
 mod json_lines;

@@ -9,16 +9,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use self::queries::{FEATURES, generate};
-use crate::harness::Cluster;
+use crate::harness::{Cluster, given_seeds};
 use crate::reference::Reference;
 
 /// One query of each outermost shape.
 const USUAL_SEEDS: Range<u64> = 0..FEATURES.len() as u64;
 
 fn seeds() -> Range<u64> {
-    let Ok(given) = std::env::var("BATCHCTL_SEEDS") else { return USUAL_SEEDS };
-    let (start, end) = given.split_once("..").expect("seeds such as 0..100");
-    start.parse().unwrap()..end.parse().unwrap()
+    given_seeds().unwrap_or(USUAL_SEEDS)
 }
 
 /// Each seed gets one of `ways` in turn, and so one of the ways to join.
@@ -62,6 +60,30 @@ const NEVER_BROADCAST: &str = "join.broadcast_bytes=0";
 fn the_usual_seeds_cover_every_feature() {
     let used: BTreeSet<_> = USUAL_SEEDS.flat_map(|seed| generate(seed).features).collect();
     assert_eq!(used, FEATURES.iter().copied().collect());
+}
+
+/// Each of these was once lost or changed on its way to a worker.
+#[test]
+fn what_datafusions_encoding_drops_still_arrives() {
+    let cluster = Cluster::with(1, 1);
+    data::write_tables(&cluster.path("t"), 0);
+    let reference = Reference::new(&cluster.path("t"));
+    for columns in [
+        "count(*) filter (where id % 3 = 0) over (partition by k)",
+        "sum(id) filter (where k > 1) over (order by id rows 2 preceding)",
+        "array_agg(k) filter (where id % 2 = 0) over (order by id desc rows 3 preceding)",
+        "last_value(k) ignore nulls over (order by id) as p, lag(k) ignore nulls over (order by id desc)",
+        "first_value(k) ignore nulls over (order by id rows between current row and unbounded following)",
+        "(select count(*) from range(5)) as p, (select count(*) from (values (1), (2)))",
+        "(select count(*) from (select k + 1 from b group by rollup (k + 1, -id)))",
+    ] {
+        let sql = format!("select id, {columns} as x from a order by id");
+        let found = cluster.submit(&sql, &["--set", SPLIT, "--format", "json"]).ok();
+        assert_eq!(found.lines().collect::<Vec<_>>(), reference.rows(&sql).unwrap(), "{sql}");
+    }
+    cluster
+        .submit("select count(*) from a group by grouping sets (())", &[])
+        .fails(2, &["all empty"]);
 }
 
 #[test]

@@ -1,4 +1,7 @@
-//! Encodes the operators that DataFusion cannot: our leaves, and recursive queries.
+//! Encodes the operators that DataFusion cannot: our leaves, and recursive queries. Also makes
+//! up for what its encoding drops without a word, which a new DataFusion version may change.
+
+mod windows;
 
 use std::sync::Arc;
 
@@ -9,20 +12,25 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, internal_err, not_impl_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::work_table::WorkTableExec;
-use datafusion_proto::bytes::{
-    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
+use datafusion_proto::bytes::physical_plan_from_bytes_with_extension_codec;
+use datafusion_proto::physical_plan::{
+    DefaultPhysicalProtoConverter, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
+    PhysicalPlanNodeExt, PhysicalProtoConverterExtension,
 };
-use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
+use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::Plan;
+pub(crate) use self::windows::clause_function;
 use crate::catalog::PinnedTable;
 use crate::leaf::{Input, Leaf, ShuffleRead};
 use crate::stage::Parcel;
 use crate::task::Inputs;
+use crate::{Expression, Plan};
 
 #[derive(Serialize, Deserialize)]
 enum Node {
@@ -37,17 +45,71 @@ enum Node {
 }
 
 pub(crate) fn encode(plan: Plan) -> Result<Bytes> {
-    physical_plan_to_bytes_with_extension_codec(plan, &Codec(None))
+    Ok(Repeatable.execution_plan_to_proto(&plan, &Codec(None))?.encode_to_vec().into())
+}
+
+/// Gives the same bytes for the same plan, by which a new leader knows a stage again. It leaves
+/// out dynamic filters, whose ids are random: the worker makes its own.
+struct Repeatable;
+
+impl PhysicalProtoConverterExtension for Repeatable {
+    fn execution_plan_to_proto(
+        &self,
+        plan: &Plan,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalPlanNode> {
+        let mut node =
+            PhysicalPlanNode::try_from_physical_plan_with_converter(plan.clone(), codec, self)?;
+        match &mut node.physical_plan_type {
+            Some(PhysicalPlanType::Sort(sort)) => sort.dynamic_filter = None,
+            Some(PhysicalPlanType::Aggregate(aggregate)) => aggregate.dynamic_filter = None,
+            _ => {}
+        }
+        Ok(node)
+    }
+
+    fn physical_expr_to_proto(
+        &self,
+        expression: &Expression,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalExprNode> {
+        DefaultPhysicalProtoConverter {}.physical_expr_to_proto(expression, codec)
+    }
+
+    fn proto_to_execution_plan(
+        &self,
+        node: &PhysicalPlanNode,
+        context: &PhysicalPlanDecodeContext,
+    ) -> Result<Plan> {
+        self.default_proto_to_execution_plan(node, context)
+    }
+
+    fn proto_to_physical_expr(
+        &self,
+        node: &PhysicalExprNode,
+        schema: &Schema,
+        context: &PhysicalPlanDecodeContext,
+    ) -> Result<Expression> {
+        self.default_proto_to_physical_expr(node, schema, context)
+    }
 }
 
 /// The plan with each leaf replaced by this task's share of its input.
 pub(crate) fn decode(bytes: &[u8], context: &TaskContext, inputs: Arc<Inputs>) -> Result<Plan> {
-    physical_plan_from_bytes_with_extension_codec(bytes, context, &Codec(Some(inputs)))
+    let plan = physical_plan_from_bytes_with_extension_codec(bytes, context, &Codec(Some(inputs)));
+    plan?.transform_up(windows::unpack_clauses).data()
 }
 
-/// DataFusion's encoding of `range` and `generate_series` forgets that a scan wanted no column.
-pub(crate) fn keep_series_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
-    plan.transform_up_with_subqueries(|node| match &node {
+/// The same plan, in a form whose physical plan survives encoding.
+pub(crate) fn make_encodable(plan: LogicalPlan) -> Result<LogicalPlan> {
+    windows::pack_clauses(plan)?.transform_up_with_subqueries(|node| match &node {
+        // These would arrive as no set at all, and give no row.
+        LogicalPlan::Aggregate(Aggregate { group_expr, .. })
+            if matches!(&group_expr[..], [Expr::GroupingSet(sets)] if sets.distinct_expr().is_empty()) =>
+        {
+            not_impl_err!("grouping sets that are all empty; leave out GROUP BY")
+        }
+        // For `range` and `generate_series`, it is forgotten that the scan wanted no column.
         LogicalPlan::TableScan(scan)
             if node.schema().fields().is_empty()
                 && !source_as_provider(&scan.source)?.is::<PinnedTable>() =>

@@ -1,0 +1,138 @@
+//! Which coordinator leads.
+//!
+//! The lease only decides when a standby takes over. Safety does not rest on it or on clocks:
+//! the journal refuses a replaced leader's writes, and nodes refuse its orders.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use batchctl_bus::{Ledger, LedgerError, NodeId};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use super::unix_time;
+
+const LEASE_VERSION: u32 = 1;
+const RENEW_INTERVAL: Duration = Duration::from_millis(400);
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A standby takes a lease that it has seen unchanged for this long.
+const TAKEOVER_AFTER: Duration = Duration::from_secs(3);
+
+/// A leader answers nobody once this long has passed since it sent its last good renewal.
+const VALID_FOR: Duration = Duration::from_millis(2700);
+
+/// A stored format.
+#[derive(Serialize, Deserialize, PartialEq)]
+struct Claim {
+    version: u32,
+    holder: NodeId,
+    epoch: u64,
+    released: bool,
+}
+
+impl Claim {
+    fn encode(&self) -> bytes::Bytes {
+        serde_json::to_vec(self).unwrap_or_default().into()
+    }
+}
+
+pub(super) struct Lease {
+    ledger: Ledger,
+    claim: Claim,
+    revision: u64,
+    pub valid_until: Rc<Cell<Instant>>,
+}
+
+async fn read(ledger: &Ledger) -> Result<(u64, Option<Claim>), LedgerError> {
+    let lease = ledger.lease().await?;
+    Ok(lease.map_or((0, None), |(revision, json)| (revision, serde_json::from_slice(&json).ok())))
+}
+
+impl Lease {
+    /// Takes the lease if it is free. With `wait`, waits until it is, or has lapsed.
+    pub(super) async fn acquire(ledger: &Ledger, holder: &NodeId, wait: bool) -> Option<Self> {
+        let mut unchanged: Option<(u64, Instant)> = None;
+        loop {
+            match read(ledger).await {
+                Ok((revision, claim)) => {
+                    let seen = unchanged.filter(|(seen, _)| *seen == revision);
+                    let (_, since) = *unchanged.insert(seen.unwrap_or((revision, Instant::now())));
+                    // A coordinator that was restarted under its name need not wait for itself.
+                    let is_ours =
+                        |claim: &Claim| claim.holder.name == holder.name && claim.holder <= *holder;
+                    let is_free = revision == 0
+                        || claim.as_ref().is_some_and(|it| it.released || is_ours(it));
+                    if (is_free || since.elapsed() >= TAKEOVER_AFTER)
+                        && let Some(lease) = Self::take(ledger, holder, revision, claim).await
+                    {
+                        return Some(lease);
+                    }
+                }
+                // The leader could not renew either, and gets its full time again.
+                Err(_) => {
+                    unchanged = None;
+                    ledger.create().await.ok();
+                }
+            }
+            if !wait {
+                return None;
+            }
+            sleep(WATCH_INTERVAL).await;
+        }
+    }
+
+    async fn take(
+        ledger: &Ledger,
+        holder: &NodeId,
+        revision: u64,
+        last: Option<Claim>,
+    ) -> Option<Self> {
+        // Revisions start again if the server loses its store. The time keeps epochs rising.
+        let epoch = (unix_time().as_micros() as u64).max(last.map_or(0, |last| last.epoch + 1));
+        let claim =
+            Claim { version: LEASE_VERSION, holder: holder.clone(), epoch, released: false };
+        let valid_until = Rc::new(Cell::new(Instant::now() + VALID_FOR));
+        let revision = ledger.swap_lease(revision, claim.encode()).await.ok()?;
+        Some(Self { ledger: ledger.clone(), claim, revision, valid_until })
+    }
+
+    pub(super) fn epoch(&self) -> u64 {
+        self.claim.epoch
+    }
+
+    /// Renews the lease until it is known to be another's. An outage of the server alone
+    /// does not end it.
+    pub(super) async fn keep(&mut self) {
+        loop {
+            sleep(RENEW_INTERVAL).await;
+            let sent = Instant::now();
+            match self.ledger.swap_lease(self.revision, self.claim.encode()).await {
+                Ok(revision) => {
+                    self.revision = revision;
+                    self.valid_until.set(sent + VALID_FOR);
+                }
+                // A renewal that timed out may have been written all the same.
+                Err(LedgerError::Changed) => match read(&self.ledger).await {
+                    Ok((revision, Some(claim))) if claim == self.claim => self.revision = revision,
+                    Ok(_) => return,
+                    Err(_) => {}
+                },
+                Err(error) => {
+                    tracing::warn!(%error, "cannot renew the lease");
+                    self.ledger.create().await.ok();
+                }
+            }
+        }
+    }
+
+    /// Lets a standby take over at once.
+    pub(super) async fn release(self) {
+        if let Ok((revision, Some(claim))) = read(&self.ledger).await
+            && claim == self.claim
+        {
+            self.ledger.swap_lease(revision, Claim { released: true, ..claim }.encode()).await.ok();
+        }
+    }
+}

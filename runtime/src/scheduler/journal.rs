@@ -1,0 +1,223 @@
+//! What the scheduler records, and how a new leader rebuilds its jobs from that.
+//!
+//! Any prefix of the records is a state that the job was once in, so a lost tail costs only
+//! work. Losses are not recorded: a new leader finds them again. Nor are rollbacks: replaying
+//! the acceptance of a changed output makes the same one, so none can be missing or late.
+//!
+//! The new leader runs the planner again, with the inputs that it pinned. A stage that it asks
+//! for takes over a recorded one only if their specs are the same in every byte.
+
+use std::time::Duration;
+
+use batchctl_bus::{AttemptId, JobId, StageId};
+use batchctl_shuffle_service::protocol::{Home, Size};
+use serde::{Deserialize, Serialize};
+
+use super::job::{Job, Phase};
+use super::lifecycle::Past;
+use super::stage::Stage;
+use super::{Effect, Scheduler};
+use crate::protocol::JobRequest;
+use crate::{ErrorClass, Failure, Incident, JobStatus, StageOutput, StageSpec, Staged, TaskOutput};
+
+/// How many leaders in a row may die without a task of the job finishing.
+pub(super) const MAX_FRUITLESS_LEADERS: u32 = 4;
+
+const MAX_INCIDENTS: usize = 100;
+
+/// A stored format, with every type in it: fields may be added with a default, never changed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Record {
+    Submitted {
+        key: Option<String>,
+        name: String,
+        spec: String,
+        destinations: Vec<String>,
+        node_wait_ms: u64,
+        speculate: bool,
+        at_micros: u64,
+    },
+    Started {
+        slots: u32,
+    },
+    Pinned {
+        name: String,
+        value: String,
+    },
+    /// The job's next stage.
+    Planned {
+        hash: String,
+        label: String,
+        tasks: u32,
+        inputs: Vec<StageId>,
+        output: StageOutput,
+    },
+    Accepted {
+        stage: StageId,
+        task: u32,
+        attempt: AttemptId,
+        home: Option<Home>,
+        made: TaskOutput,
+    },
+    /// The stage's first barrier, and what the planner was told there.
+    Passed {
+        stage: StageId,
+        sizes: Vec<Size>,
+        elapsed_ms: u64,
+    },
+    Moved {
+        stage: StageId,
+        attempts: Vec<AttemptId>,
+        to: Home,
+    },
+    Noted(Incident),
+    /// Another leader took the job up.
+    Resumed,
+    Committing {
+        staged: Vec<Staged>,
+    },
+    Settled {
+        error: Option<Failure>,
+        culprit: Option<StageId>,
+    },
+    /// All that is kept of the job from here on.
+    Ended {
+        spec_hash: String,
+        status: Box<JobStatus>,
+    },
+}
+
+impl Scheduler {
+    pub(super) fn record(&mut self, job: JobId, record: Record) {
+        self.records_made += 1;
+        self.effects.push(Effect::Record(job, record));
+    }
+
+    /// Holds `effect` back until all that has been recorded is stored. A replaced leader can
+    /// store nothing, so it never commits, cleans up or tells a client of an outcome.
+    pub(super) fn once_stored(&mut self, effect: Effect) {
+        if self.records_stored == self.records_made {
+            return self.effects.push(effect);
+        }
+        self.held.push_back((self.records_made, self.now, effect));
+    }
+
+    pub(super) fn on_recorded(&mut self, count: u64) {
+        self.records_stored = self.records_stored.max(count);
+        while let Some((.., effect)) = self.held.pop_front_if(|(needs, ..)| *needs <= count) {
+            self.effects.push(effect);
+        }
+    }
+
+    /// Tells the job's users what happened to it, once.
+    pub(super) fn note(&mut self, job: JobId, message: String) {
+        let Some(state) = self.jobs.get_mut(&job) else { return };
+        let is_known = state.incidents.iter().any(|incident| incident.message == message);
+        if !is_known && state.incidents.len() < MAX_INCIDENTS {
+            tracing::info!(%job, message);
+            let incident = Incident { at_ms: state.age(self.now).as_millis() as u64, message };
+            state.incidents.push(incident.clone());
+            self.record(job, Record::Noted(incident));
+        }
+    }
+
+    pub(super) fn on_elected(&mut self, records: Vec<(JobId, Record)>) {
+        records.into_iter().for_each(|(job, record)| self.replay(job, record));
+        self.trim_history();
+        for job in self.jobs.keys().copied().collect::<Vec<_>>() {
+            self.resume(job);
+        }
+    }
+
+    fn replay(&mut self, id: JobId, record: Record) {
+        let now = self.now;
+        match (record, self.jobs.get_mut(&id)) {
+            (
+                Record::Submitted {
+                    key,
+                    name,
+                    spec,
+                    destinations,
+                    node_wait_ms,
+                    speculate,
+                    at_micros,
+                },
+                _,
+            ) => {
+                let node_wait = Duration::from_millis(node_wait_ms);
+                let request =
+                    JobRequest { id, key, name, spec, destinations, node_wait, speculate };
+                self.jobs.insert(id, Job::new(request, Duration::from_micros(at_micros), now));
+            }
+            (Record::Ended { spec_hash, status }, _) => {
+                self.jobs.remove(&id);
+                self.past.push_back(Past { status: *status, spec_hash });
+            }
+            (record, Some(job)) => job.replay(record, now),
+            (_, None) => {}
+        }
+    }
+
+    fn resume(&mut self, id: JobId) {
+        self.record(id, Record::Resumed);
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.replay(Record::Resumed, self.now);
+        let outputs = job.stages.iter().flat_map(Stage::outputs);
+        let homes = outputs.filter_map(|(_, output)| Some(output.home.as_ref()?.node.clone()));
+        self.nodes.expected.extend(homes.map(|home| (home, self.now)));
+        let kept: u32 = job.stages.iter().map(|stage| stage.done).sum();
+        let (leaders, destinations) = (job.fruitless_leaders, job.request.destinations.clone());
+        match job.phase {
+            Phase::CleaningUp(_) => self.once_stored(Effect::CleanUp { job: id, destinations }),
+            _ if leaders >= MAX_FRUITLESS_LEADERS => {
+                let message = format!("{leaders} coordinators in a row died while the job made no progress; it may be the cause, so see their logs");
+                self.end(id, Err(ErrorClass::LostNode.because(message)));
+            }
+            Phase::Committing => {
+                let staged = job.committed.clone();
+                self.note(id, "the coordinator was lost during the commit; another completed it".into());
+                self.once_stored(Effect::Commit { job: id, staged });
+            }
+            _ => self.note(id, format!("the coordinator was lost; another resumed the job with {kept} of its tasks finished")),
+        }
+    }
+}
+
+impl Job {
+    fn replay(&mut self, record: Record, now: Duration) {
+        match record {
+            Record::Started { slots } => self.slots = Some(slots),
+            Record::Pinned { name, value } => drop(self.pins.insert(name, value)),
+            Record::Planned { hash, label, tasks, inputs, output } => {
+                let (plan, tasks) = (Default::default(), vec![Default::default(); tasks as usize]);
+                let spec = StageSpec { label, plan, tasks, inputs, output };
+                let stage = Stage::new(StageId(self.stages.len() as u32), spec, hash);
+                self.stages.push(Stage { claimed: false, ..stage });
+            }
+            Record::Accepted { stage, task, attempt, home, made } => {
+                self.accept(stage, task, attempt, home, made);
+                self.stages[stage.index()].first_launch.get_or_insert(now);
+            }
+            Record::Passed { stage, sizes, elapsed_ms } => {
+                let stage = &mut self.stages[stage.index()];
+                (stage.first_barrier, stage.recorded_sizes) =
+                    (Some(Duration::from_millis(elapsed_ms)), Some(sizes));
+            }
+            Record::Moved { stage, attempts, to } => {
+                self.stages[stage.index()].rehome(&attempts, &to)
+            }
+            Record::Noted(incident) => self.incidents.push(incident),
+            Record::Resumed => self.fruitless_leaders += 1,
+            Record::Committing { staged } => {
+                (self.phase, self.committed, self.fruitless_leaders) =
+                    (Phase::Committing, staged, 0);
+            }
+            Record::Settled { error, culprit } => {
+                (self.phase, self.culprit) =
+                    (Phase::CleaningUp(error.map_or(Ok(()), Err)), culprit);
+            }
+            Record::Submitted { .. } | Record::Ended { .. } => {}
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Single rules, each on a cluster that does exactly as it is told.
+
+use std::time::Duration;
+
+use batchctl_bus::{JobId, NodeId, StageId};
+use batchctl_shuffle_service::protocol::Size;
+
+use super::identity;
+use crate::protocol::{Assignment, Heartbeat, Holding, Report};
+use crate::scheduler::attempts::{MAX_FAILURES, MAX_LOSSES};
+use crate::scheduler::journal::MAX_FRUITLESS_LEADERS;
+use crate::scheduler::lineage::MAX_ROLLBACKS;
+use crate::scheduler::{Effect, Event, Record, Scheduler};
+use crate::{
+    ErrorClass, Failure, Identity, JobRequest, JobStatus, StageOutput, StageSpec, TaskOutput,
+};
+
+/// Stores, seals and cleans up at once. Attempts end when the test says.
+pub struct Rig {
+    pub scheduler: Scheduler,
+    pub job: JobId,
+    pub now: Duration,
+    pub launched: std::collections::VecDeque<(NodeId, Assignment)>,
+    pub journal: Option<Vec<(JobId, Record)>>,
+    records: u64,
+    pub partitions: u32,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let (job, (now, launched, records)) = (JobId::generate(), Default::default());
+        let scheduler = Scheduler::new(1, String::new());
+        let mut rig = Self {
+            scheduler,
+            job,
+            now,
+            launched,
+            journal: Some(Vec::new()),
+            records,
+            partitions: 1,
+        };
+        let (name, spec, destinations) = (String::new(), String::new(), vec!["out".into()]);
+        let node_wait = Duration::from_secs(30);
+        rig.apply(Event::Submitted(JobRequest {
+            id: job,
+            key: None,
+            name,
+            spec,
+            destinations,
+            node_wait,
+            speculate: true,
+        }));
+        rig
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        for effect in self.scheduler.apply(event, self.now) {
+            match effect {
+                Effect::Launch { worker, assignment, .. } => {
+                    self.launched.push_back((worker, assignment))
+                }
+                Effect::Stop { attempt, .. } => {
+                    self.launched.retain(|(_, it)| it.attempt != attempt)
+                }
+                Effect::CleanUp { job, .. } => self.apply(Event::CleanedUp(job)),
+                Effect::Record(job, record) => {
+                    self.journal.iter_mut().for_each(|journal| journal.push((job, record.clone())));
+                    self.records += 1;
+                    self.apply(Event::Recorded(self.records));
+                }
+                Effect::Seal { home, shuffle, version, .. } => {
+                    let answer = Ok(vec![Size::default(); self.partitions as usize]);
+                    self.apply(Event::Sealed { shuffle, version, home, answer });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// With no slots, it is a shuffle node.
+    pub fn beat(&mut self, identity: Identity, slots: u32) {
+        let worker = self.scheduler.nodes.workers.get(&identity.node.name);
+        let running =
+            worker.iter().flat_map(|worker| worker.state.attempts.iter().copied()).collect();
+        let (fingerprint, finished, jobs) = Default::default();
+        let holding = match slots {
+            0 => Holding::Shuffle { data_server: None, usage: Default::default() },
+            _ => Holding::Worker { slots, fingerprint, running, finished, jobs },
+        };
+        self.apply(Event::Heard(Heartbeat { identity, holding, draining: false }));
+    }
+
+    pub fn stage(&mut self, tasks: usize, inputs: &[u32]) {
+        let spec = StageSpec {
+            label: String::new(),
+            plan: Default::default(),
+            tasks: vec![Default::default(); tasks],
+            inputs: inputs.iter().copied().map(StageId).collect(),
+            output: StageOutput::Shuffle { partitions: self.partitions, small: false },
+        };
+        self.apply(Event::StagePlanned { job: self.job, hash: spec.hash(), spec });
+    }
+
+    /// Ends the oldest attempt, and gives its stage.
+    pub fn end_attempt(&mut self, digest: Result<Option<u64>, Failure>) -> u32 {
+        let (_, Assignment { attempt, stage, .. }) = self.launched.pop_front().expect("an attempt");
+        let outcome = digest.map(|digest| TaskOutput { digest, ..Default::default() });
+        self.apply(Event::Reported(Report { attempt, outcome }));
+        stage.stage.0
+    }
+
+    fn small() -> Self {
+        let mut rig = Self::new();
+        rig.restart("worker", 0);
+        rig.restart("shuffle", 0);
+        rig
+    }
+
+    fn restart(&mut self, name: &str, incarnation: u32) {
+        self.beat(identity(name, "", incarnation.into()), name.starts_with("worker").into());
+    }
+
+    fn status(&self) -> JobStatus {
+        self.scheduler.status(self.job).unwrap()
+    }
+
+    #[track_caller]
+    fn assert_failed(&self, words: &str) {
+        let failure = self.status().error.expect("the job has failed");
+        assert!(failure.message.contains(words), "{failure}");
+    }
+}
+
+#[test]
+fn a_loss_is_recomputed_through_earlier_stages_and_only_as_far_as_needed() {
+    let mut rig = Rig::small();
+    for (stage, inputs) in [&[][..], &[], &[1]].into_iter().enumerate() {
+        rig.stage(1, inputs);
+        assert_eq!(rig.end_attempt(Ok(Some(7))), stage as u32);
+    }
+    rig.stage(1, &[2]);
+    rig.restart("shuffle", 1);
+    assert_eq!([(); 3].map(|()| rig.end_attempt(Ok(Some(7)))), [1, 2, 3]);
+    assert!(rig.launched.is_empty());
+}
+
+#[test]
+fn a_missing_digest_rolls_back_like_another_digest() {
+    for (first, second, redone) in [(Some(1), Some(1), 0), (Some(1), Some(2), 1), (None, None, 1)] {
+        let mut rig = Rig::small();
+        rig.stage(1, &[]);
+        rig.end_attempt(Ok(first));
+        rig.restart("shuffle-2", 0);
+        rig.stage(2, &[0]);
+        // The consumer's first task finishes on the other home, and stays.
+        rig.end_attempt(Err(ErrorClass::LostNode.because("")));
+        rig.end_attempt(Ok(Some(0)));
+        rig.restart("shuffle", 1);
+        assert_eq!(rig.end_attempt(Ok(second)), 0);
+        assert_eq!(rig.status().stages[1].tasks_done, 1 - redone);
+    }
+}
+
+#[test]
+fn rollbacks_are_capped_and_name_their_stage() {
+    let mut rig = Rig::small();
+    rig.stage(1, &[]);
+    rig.end_attempt(Ok(None));
+    rig.stage(2, &[0]);
+    for _ in 0..=MAX_ROLLBACKS {
+        assert_eq!(rig.end_attempt(Ok(None)), 1);
+        let input = rig.scheduler.jobs[&rig.job].stages[0].location().unwrap().homes[0].clone();
+        let lost = ErrorClass::LostInput {
+            stage: StageId(0),
+            home: input.0.node,
+            attempts: vec![input.1[0].attempt],
+        };
+        rig.end_attempt(Err(lost.because("corrupt")));
+        rig.restart("shuffle", 0);
+        assert_eq!(rig.end_attempt(Ok(None)), 0);
+    }
+    rig.assert_failed("stage 0 gives different rows");
+}
+
+#[test]
+fn dead_workers_use_up_no_retries_but_have_a_cap_of_their_own() {
+    let mut rig = Rig::small();
+    rig.stage(1, &[]);
+    (1..MAX_LOSSES).for_each(|life| rig.restart("worker", life));
+    (1..MAX_FAILURES)
+        .for_each(|_| _ = rig.end_attempt(Err(ErrorClass::Transient.because("flaky"))));
+    assert_eq!(rig.status().error, None);
+    rig.restart("worker", MAX_LOSSES);
+    rig.assert_failed("workers keep dying");
+}
+
+#[test]
+fn a_task_that_fails_everywhere_fails_its_job() {
+    let mut rig = Rig::small();
+    rig.restart("worker-2", 0);
+    rig.stage(1, &[]);
+    while !rig.launched.is_empty() {
+        rig.end_attempt(Err(ErrorClass::Transient.because("flaky")));
+    }
+    assert!(rig.status().incidents.iter().any(|it| it.message.contains("set aside")));
+    rig.assert_failed("failed 4 times: flaky");
+}
+
+#[test]
+fn no_node_is_declared_dead_while_the_leader_is_deaf() {
+    let mut rig = Rig::small();
+    let mut echo_at = |seconds| {
+        rig.now = Duration::from_secs(seconds);
+        rig.apply(Event::Echo);
+        rig.scheduler.nodes().count()
+    };
+    assert_eq!([1, 60, 61, 62, 63, 64].map(&mut echo_at), [2, 2, 2, 2, 2, 0]);
+}
+
+#[test]
+fn a_job_that_keeps_killing_leaders_is_failed() {
+    let mut rig = Rig::small();
+    for epoch in 1..=MAX_FRUITLESS_LEADERS {
+        assert_eq!(rig.status().error, None);
+        (rig.scheduler, rig.records) = (Scheduler::new(u64::from(epoch) + 1, String::new()), 0);
+        rig.apply(Event::Elected(rig.journal.clone().unwrap()));
+    }
+    rig.assert_failed("coordinators in a row");
+}

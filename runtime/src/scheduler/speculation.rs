@@ -1,0 +1,53 @@
+//! A second attempt for a task that takes far longer than its siblings did.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Scheduler;
+use super::placement::home_for;
+
+/// Longer than it takes to find a node dead, so that a death is not also a straggler.
+pub(super) const MIN_STRAGGLE: Duration = Duration::from_secs(5);
+
+/// Times the median of the stage's finished attempts.
+const STRAGGLE_FACTOR: u32 = 3;
+
+impl Scheduler {
+    /// Uses only slots that have nothing else to do.
+    pub(super) fn speculate(&mut self) {
+        if self.nodes.free_slots.is_empty() {
+            return;
+        }
+        let mut limits = BTreeMap::new();
+        let stragglers = self.attempts_where(|attempt| {
+            let stage = &self.jobs[&attempt.job].stages[attempt.stage.index()];
+            let limit = limits.entry((attempt.job, attempt.stage)).or_insert_with(|| {
+                let mut times = stage.times.clone();
+                let middle = times.len() / 2;
+                let is_late = !times.is_empty() && stage.done as usize * 2 >= stage.tasks.len();
+                is_late.then(|| {
+                    MIN_STRAGGLE.max(*times.select_nth_unstable(middle).1 * STRAGGLE_FACTOR)
+                })
+            });
+            self.jobs[&attempt.job].request.speculate
+                && stage.tasks[attempt.task as usize].running == 1
+                && limit.is_some_and(|limit| self.now - attempt.launched > limit)
+        });
+        for id in stragglers {
+            let slow = &self.running[&id];
+            let (job, stage, task, slow) =
+                (slow.job, slow.stage, slow.task, slow.worker.name.clone());
+            let Some(slot) = self.nodes.free_slots.iter().position(|worker| *worker != slow) else {
+                continue;
+            };
+            let host = &self.nodes.workers[&self.nodes.free_slots[slot]].identity.host;
+            let state = &self.jobs[&job];
+            if let Some(home) = home_for(state, &state.stages[stage.index()], &self.nodes, host)
+                && let Some(worker) = self.nodes.free_slots.remove(slot)
+            {
+                self.note(job, format!("stage {stage}: a task was slow on worker {slow}, so another worker tried it too"));
+                self.launch(job, stage, task, &worker, home);
+            }
+        }
+    }
+}
