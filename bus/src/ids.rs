@@ -7,21 +7,8 @@ use rkyv::{Archive, Deserialize, Serialize};
 use uuid::Uuid;
 
 /// A job. The client makes it, so that repeating a submit is harmless. Sorts by age.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct JobId(Uuid);
 
 impl JobId {
@@ -49,21 +36,8 @@ impl FromStr for JobId {
 }
 
 /// A stage within its job. A stage's inputs always have lower ids.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct StageId(pub u32);
 
 impl StageId {
@@ -79,30 +53,16 @@ impl fmt::Display for StageId {
 }
 
 /// The output of one stage.
-#[derive(
-    Archive, Serialize, Deserialize, Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize)]
 pub struct ShuffleId {
     pub job: JobId,
     pub stage: StageId,
 }
 
 /// One run of one task. No two leaders share an epoch, so no id is ever used twice.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct AttemptId {
     pub epoch: u64,
     pub number: u64,
@@ -115,20 +75,8 @@ impl fmt::Display for AttemptId {
 }
 
 /// What an operator calls a node. Safe as one token of a subject.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct NodeName(String);
 
 impl NodeName {
@@ -164,20 +112,8 @@ impl fmt::Display for NodeName {
 }
 
 /// One life of a node. A restart gives the same name a later incarnation.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct NodeId {
     pub name: NodeName,
     pub incarnation: Uuid,

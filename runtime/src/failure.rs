@@ -70,18 +70,8 @@ impl<'de> serde::Deserialize<'de> for ErrorClass {
 }
 
 /// An error that keeps its class across the bus.
-#[derive(
-    serde::Deserialize,
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    serde::Serialize,
-    thiserror::Error,
-)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(serde::Deserialize, Archive, Serialize, Deserialize, serde::Serialize)]
 #[error("{message}")]
 pub struct Failure {
     pub class: ErrorClass,

@@ -84,17 +84,8 @@ impl JobState {
 }
 
 /// A job and the stages planned for it so far.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct JobStatus {
     pub id: JobId,
     pub key: Option<String>,
@@ -113,17 +104,8 @@ pub struct JobStatus {
 }
 
 /// Something that a job had to make good.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct Incident {
     /// Since the job was submitted.
     pub at_ms: u64,
@@ -131,17 +113,8 @@ pub struct Incident {
 }
 
 /// One stage. Its figures count each task's first accepted attempt.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct StageStatus {
     pub id: StageId,
     pub label: String,
@@ -164,17 +137,8 @@ pub struct StageStatus {
 }
 
 /// One published destination.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct OutputStatus {
     pub path: String,
     pub files: u64,
@@ -183,17 +147,8 @@ pub struct OutputStatus {
 }
 
 /// One live node.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct NodeStatus {
     pub id: NodeName,
     pub role: Role,

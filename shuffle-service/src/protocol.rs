@@ -9,19 +9,8 @@ use rkyv::{Archive, Deserialize, Serialize};
 pub(crate) const PUSH_CREDIT: usize = 4 << 20;
 
 /// How much a partition, or a range of them, holds.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct Size {
     pub blocks: u64,
     pub rows: u64,
@@ -56,19 +45,8 @@ pub struct Accepted {
 }
 
 /// A shuffle node and how to reach its data.
-#[derive(
-    Archive,
-    Serialize,
-    Deserialize,
-    Debug,
-    Clone,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct Home {
     pub node: NodeId,
     /// The NATS server that carries this node's data, if not the cluster's.

@@ -39,7 +39,9 @@ impl NatsTransport {
             .ping_interval(Duration::from_secs(5))
             // Bounds what queues up here while the server is away.
             .client_capacity(256)
-            .reconnect_delay_callback(|tries| Duration::from_millis(50 * tries.min(10) as u64));
+            .reconnect_delay_callback(|tries| {
+                Duration::from_millis(50 * (tries.clamp(1, 11) - 1) as u64)
+            });
         let client = tokio::time::timeout(CONNECT_TIMEOUT, options.connect(url))
             .await
             .map_err(|_| BusError::Connect(format!("no greeting within {CONNECT_TIMEOUT:?}")))?

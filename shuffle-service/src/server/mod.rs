@@ -30,9 +30,8 @@ pub struct ServerOptions {
 pub struct UsageQuery;
 
 /// What a shuffle node holds.
-#[derive(
-    rkyv::Archive, rkyv::Serialize, rkyv::Deserialize, Debug, Clone, Default, PartialEq, Eq,
-)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct Usage {
     pub memory_bytes: u64,
     pub disk_bytes: u64,

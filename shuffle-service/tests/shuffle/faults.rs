@@ -1,7 +1,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
-use batchctl_bus::{NodeId, StageId};
-use batchctl_shuffle_service::protocol::{Accepted, Control, ControlReply};
+use batchctl_bus::{NodeId, StageId, Subject};
+use batchctl_shuffle_service::protocol::{Accepted, Control, ControlReply, Ordered};
 use batchctl_shuffle_service::{ServerOptions, ShuffleError, ShuffleServer};
 
 use crate::rig::{PLENTY, Rig, noise, numbers};
@@ -52,6 +52,16 @@ async fn an_unfinished_attempt_cannot_be_sealed_and_a_dropped_one_cannot_finish(
     )
     .await;
     assert!(matches!(writer.finish().await, Err(ShuffleError::HomeLost { .. })));
+}
+
+#[actix::test]
+async fn a_replaced_leader_cannot_drop_blocks() {
+    let rig = Rig::new(1, PLENTY, 0).await;
+    let accepted = rig.write(0, &[numbers([1])]).await.unwrap();
+    let stale = Ordered { epoch: 0, order: Control::DropJob(rig.shuffle.job) };
+    rig.bus.publish(&Subject::shuffle_control(&rig.nodes[0].id), &stale).await.unwrap();
+    let (location, _) = rig.seal(&[accepted]).await;
+    assert_eq!(rig.read_numbers(&location).await.unwrap(), [1]);
 }
 
 #[actix::test]

@@ -124,8 +124,7 @@ impl Rig {
     }
 
     pub async fn control(&self, home: usize, order: Control) -> ControlReply {
-        let subject = Subject::shuffle_control(&self.nodes[home].id);
-        let order = batchctl_shuffle_service::protocol::Ordered { epoch: 1, order };
+        let (subject, order) = (Subject::shuffle_control(&self.nodes[home].id), Ordered { epoch: 1, order });
         self.bus.insist(&subject, &order, Duration::from_secs(60)).await.unwrap()
     }
 
@@ -188,7 +187,7 @@ impl Rig {
 
     pub fn read(
         &self,
-        location: &Location,
+        location: &Location, Ordered,
         schema: SchemaRef,
         partitions: Range<u32>,
         maps: Range<u32>,

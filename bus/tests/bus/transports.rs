@@ -1,8 +1,7 @@
 //! Both transports keep the same contract.
 
-use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use batchctl_bus::{
     Bus, BusError, Envelope, MAX_MESSAGE_BYTES, MemoryTransport, NatsTransport, Subject, Transport,
@@ -10,20 +9,11 @@ use batchctl_bus::{
 };
 use futures::StreamExt;
 
-const LONG: Duration = Duration::from_secs(60);
+use crate::server::{LONG, Server};
 
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize, Debug, PartialEq)]
 struct Number(u64);
 message!(8: Number => Number);
-
-struct Server(Child, tempfile::TempDir);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
-}
 
 /// Two ends of one bus.
 struct Ends {
@@ -54,22 +44,7 @@ impl Ends {
     }
 
     async fn nats() -> Self {
-        let program =
-            which::which("nats-server").or_else(|_| which::which("/usr/sbin/nats-server"));
-        let dir = tempfile::tempdir().unwrap();
-        let mut command = Command::new(program.expect("nats-server is installed"));
-        command.args(["-a", "127.0.0.1", "-p", "-1", "--ports_file_dir"]).arg(dir.path());
-        let server = Server(command.stderr(Stdio::null()).spawn().unwrap(), dir);
-        let (ports, started) =
-            (server.1.path().join(format!("nats-server_{}.ports", server.0.id())), Instant::now());
-        let url = loop {
-            let text = std::fs::read_to_string(&ports).unwrap_or_default();
-            if let Some(url) = text.split('"').find(|word| word.starts_with("nats://")) {
-                break url.to_owned();
-            }
-            assert!(started.elapsed() < LONG, "nats-server did not start");
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        };
+        let (server, url) = Server::start().await;
         let connect = async || Arc::new(NatsTransport::connect(&url, "test").await.unwrap());
         Self::new(connect().await, connect().await, Some(server)).await
     }

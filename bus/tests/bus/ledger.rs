@@ -1,0 +1,68 @@
+//! What failover assumes of JetStream.
+
+use batchctl_bus::{Entry, Ledger, LedgerError, NatsTransport};
+
+use crate::server::Server;
+
+async fn start() -> (Server, String, Ledger) {
+    let (server, url) = Server::start().await;
+    let ledger = Ledger::new(&NatsTransport::connect(&url, "test").await.unwrap());
+    ledger.create().await.unwrap();
+    (server, url, ledger)
+}
+
+fn entry(key: &str, bytes: usize) -> Entry {
+    Entry { key: key.into(), content: (0..bytes).map(|n| (n % 251) as u8).collect() }
+}
+
+#[tokio::test]
+async fn of_two_who_saw_one_lease_only_the_first_replaces_it() {
+    let (_server, _, ledger) = start().await;
+    assert_eq!(ledger.lease().await.unwrap(), None);
+    let mut seen = 0;
+    for holder in ["a", "b"] {
+        let revision = ledger.swap_lease(seen, holder.into()).await.unwrap();
+        assert!(matches!(ledger.swap_lease(seen, "rival".into()).await, Err(LedgerError::Changed)));
+        assert_eq!(ledger.lease().await.unwrap(), Some((revision, holder.into())));
+        seen = revision;
+    }
+}
+
+#[tokio::test]
+async fn a_repeated_append_counts_once_and_a_replaced_writer_is_refused() {
+    let (_server, _, ledger) = start().await;
+    let (small, large) = (entry("a", 10), entry("b", 2_500_000));
+    let end = ledger.append(1, 0, &small).await.unwrap();
+    assert!(matches!(ledger.append(2, 0, &small).await, Err(LedgerError::Changed)));
+    let later = ledger.append(2, end, &large).await.unwrap();
+    assert_eq!(ledger.append(2, end, &large).await.unwrap(), later);
+    assert!(matches!(ledger.append(1, end, &small).await, Err(LedgerError::Changed)));
+    assert!(ledger.read().await.unwrap() == (vec![small, large], later));
+}
+
+#[tokio::test]
+async fn half_an_entry_is_left_out() {
+    let (_server, url, ledger) = start().await;
+    let jetstream = async_nats::jetstream::new(async_nats::connect(url).await.unwrap());
+    let cut_short = ledger.append(1, 0, &entry("a", 2_500_000)).await.unwrap();
+    let log = jetstream.get_stream("batchctl-default-journal").await.unwrap();
+    assert!(log.delete_message(cut_short).await.unwrap());
+    let end = ledger.append(2, cut_short, &entry("a", 10)).await.unwrap();
+    assert!(ledger.read().await.unwrap() == (vec![entry("a", 10)], end));
+}
+
+#[tokio::test]
+async fn forgetting_takes_only_the_earlier_entries_of_one_key() {
+    let (_server, _, ledger) = start().await;
+    let entries = [entry("a", 1), entry("b", 2), entry("a", 3), entry("a", 4)];
+    for (end, entry) in (0..).zip(&entries) {
+        ledger.append(1, end, entry).await.unwrap();
+    }
+    ledger.forget("a", 0).await.unwrap();
+    assert_eq!(ledger.read().await.unwrap().0, entries);
+    ledger.forget("a", 3).await.unwrap();
+    assert_eq!(ledger.read().await.unwrap().0, [entry("b", 2), entry("a", 4)]);
+    ledger.forget("a", 4).await.unwrap();
+    assert_eq!(ledger.read().await.unwrap(), (vec![entry("b", 2)], 4));
+    assert_eq!(ledger.append(1, 4, &entries[0]).await.unwrap(), 5);
+}
