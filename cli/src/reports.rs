@@ -74,11 +74,14 @@ pub async fn status(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
 /// Returns once the job has stopped and its staged files are gone.
 pub async fn cancel(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
     let cancel = async |client: Client| {
-        let mut job = client.cancel(client.status(&id).await?.id).await?;
-        while !job.state.has_ended() {
-            job = client.watch(job.id).await?.0;
+        let id = client.status(&id).await?.id;
+        // Asked again each time, in case the leader died before it had stored the cancel.
+        loop {
+            match client.cancel(id).await? {
+                job if job.state.has_ended() => return Ok(job),
+                _ => client.watch(id).await?,
+            };
         }
-        Ok(job)
     };
     let job = ask(&report, &id, cancel).await?;
     if report.json { print_json(&job) } else { print(format_args!("job {} {}", job.id, job.state)) }

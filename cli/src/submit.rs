@@ -17,6 +17,9 @@ use crate::terminal::{Interrupts, print, print_json, tell};
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
+/// A submit that takes longer than this can be interrupted. A quicker one is then cancelled.
+const UNINTERRUPTED: Duration = Duration::from_secs(2);
+
 pub async fn submit(args: args::Submit) -> Result<(), Problem> {
     let request = job::request(&args.job.spec()?, args.id)?;
     if request.destinations.is_empty() && (args.detach || request.key.is_some()) {
@@ -28,16 +31,12 @@ pub async fn submit(args: args::Submit) -> Result<(), Problem> {
     let client = network.client().await?;
     // If this fails, it is certain that nothing was submitted.
     client.nodes().await.map_err(|error| network.unreachable(error))?;
-    let session = Session { network, client, interrupts: Interrupts::catch()? };
+    let mut session = Session { network, client, interrupts: Interrupts::catch()? };
     match (args.detach, args.job.json) {
         (false, _) => session.run(request, &args.job).await,
-        (true, false) => print(send(&session.client, request).await?.id),
-        (true, true) => print_json(&send(&session.client, request).await?),
+        (true, false) => print(session.send(request).await?.id),
+        (true, true) => print_json(&session.send(request).await?),
     }
-}
-
-async fn send(client: &Client, request: JobRequest) -> Result<JobStatus, Problem> {
-    ask(request.id, request.node_wait, async || client.submit(request.clone()).await).await
 }
 
 /// Keeps asking through a failover. `patience` is how long there may be no coordinator.
@@ -71,11 +70,24 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn run(self, request: JobRequest, args: &args::Job) -> Result<(), Problem> {
-        let Self { network, client, mut interrupts } = self;
+    async fn send(&mut self, request: JobRequest) -> Result<JobStatus, Problem> {
+        let Self { client, interrupts, .. } = self;
+        let submit = async || client.submit(request.clone()).await;
+        let interrupted = async {
+            tokio::time::sleep(UNINTERRUPTED).await;
+            interrupts.next().await;
+        };
+        tokio::select! {
+            sent = ask(request.id, request.node_wait, submit) => sent,
+            () = interrupted => Err(Problem::unknown_outcome(request.id, "interrupted")),
+        }
+    }
+
+    pub async fn run(mut self, request: JobRequest, args: &args::Job) -> Result<(), Problem> {
         let (own_id, patience) = (request.id, request.node_wait);
         let prints = request.destinations.is_empty();
-        let job = send(&client, request).await?.id;
+        let job = self.send(request).await?.id;
+        let Self { network, client, mut interrupts } = self;
         if job != own_id {
             tell(format_args!("attached to job {job}"));
         }
@@ -167,6 +179,16 @@ impl Watch<'_> {
                 ));
             }
         }
-        self.follow(progress).await
+        // The leader may die before it has stored the cancel.
+        let repeat = async {
+            loop {
+                tokio::time::sleep(RETRY_PAUSE).await;
+                self.client.cancel(self.job).await.ok();
+            }
+        };
+        tokio::select! {
+            ended = self.follow(progress) => ended,
+            never = repeat => never,
+        }
     }
 }

@@ -48,7 +48,13 @@ impl Committer for FolderCommitter {
     }
 
     fn commit(&self, job: JobId, staged: &[Staged]) -> Result<(), Failure> {
-        let failed = |message: String| ErrorClass::User.because(message);
+        // An earlier leader may have published some.
+        let failed = |message: String| {
+            let paths = staged.iter().map(|staged| &staged.destination);
+            let published = paths.filter(|path| is_published(job, &Staging::new(job, path)));
+            let published = published.map(|path| format!("; {path} was published"));
+            ErrorClass::User.because(message + &published.collect::<String>())
+        };
         // Whatever can fail is done for every destination before the first is published.
         let mut ready = Vec::new();
         for staged in staged {
@@ -63,11 +69,7 @@ impl Committer for FolderCommitter {
         }
         for (index, (assembled, staging)) in ready.iter().enumerate() {
             FailurePoint::pass("commit", index).block();
-            publish(job, assembled, staging).map_err(|error| {
-                let published = ready[..index].iter().map(|(_, done)| done.destination.display());
-                let published = published.map(|path| format!("; {path} was published"));
-                failed(cannot_write(staging, error) + &published.collect::<String>())
-            })?;
+            publish(job, assembled, staging).map_err(|e| failed(cannot_write(staging, e)))?;
         }
         FailurePoint::pass("commit", ready.len()).block();
         Ok(())

@@ -37,6 +37,8 @@ pub(super) enum Write {
 pub(super) enum OpenError {
     /// Worth trying again.
     Busy(String),
+    /// A later leader has written it.
+    Replaced,
     /// Leading would lose what users have stored.
     Unreadable(String),
 }
@@ -60,8 +62,8 @@ impl Journal {
             let page = decode(&content).map_err(|cause| {
                 OpenError::Unreadable(format!("cannot read the journal of job {key}: {cause}"))
             })?;
-            if page.epoch >= epoch {
-                return Err(OpenError::Busy("a later leader has written the journal".into()));
+            if page.epoch > epoch {
+                return Err(OpenError::Replaced);
             }
             if let Ok(job) = key.parse::<JobId>() {
                 records.extend(page.records.into_iter().map(|record| (job, record)));

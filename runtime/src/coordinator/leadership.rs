@@ -57,6 +57,8 @@ pub async fn run_coordinator(
     let candidate = Candidate { bus, ledger, options, planning: planning_arbiter()?, stop };
     while !candidate.stop.is_cancelled() {
         candidate.serve_one_term().await?;
+        // Gives a standby its chance, in case this one cannot lead.
+        candidate.stop.run_until_cancelled(sleep(HEARTBEAT_INTERVAL)).await;
     }
     Ok(())
 }
@@ -91,15 +93,18 @@ impl Candidate {
                     Some(Err(OpenError::Busy(cause))) => {
                         tracing::warn!(cause, "cannot open the journal yet")
                     }
-                    None => return Ok(()),
+                    Some(Err(OpenError::Replaced)) | None => return Ok(()),
                 }
                 sleep(HEARTBEAT_INTERVAL).await;
             };
             let (writes, written) = unbounded_channel();
             let term = Term { epoch, records, journal: Some(writes), valid_until };
             let (bus, options) = (self.bus.clone(), self.options.clone());
-            let mut running =
-                Coordinator::begin(bus, options, self.planning.handle(), term).await?;
+            let begun = Coordinator::begin(bus, options, self.planning.handle(), term).await;
+            let Ok(mut running) = begun.inspect_err(|cause| tracing::warn!(cause, "cannot lead"))
+            else {
+                return Ok(());
+            };
             drop(standing_by.take());
             tracing::info!(epoch, "leading");
             let address = running.address.clone();

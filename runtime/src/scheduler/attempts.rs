@@ -91,6 +91,7 @@ impl Scheduler {
         }
         match (&failure.class, &attempt.home) {
             (ErrorClass::LostInput { stage, home, attempts }, _) => {
+                self.strike_unless_suspect(&attempt, home);
                 return self.on_outputs_unreadable(
                     ShuffleId { job, stage: *stage },
                     home,
@@ -102,6 +103,7 @@ impl Scheduler {
                 self.on_home_full(&attempt, &home.node, failure.clone())
             }
             (ErrorClass::LostNode, Some(home)) => {
+                self.strike_unless_suspect(&attempt, &home.node);
                 self.nodes.home_mut(&home.node).into_iter().for_each(|node| node.suspect = true)
             }
             (ErrorClass::Transient, _) => self.strike(job, &attempt.worker.name),

@@ -75,6 +75,7 @@ impl Scheduler {
         match std::mem::replace(&mut stage.barrier, Barrier::Open) {
             Barrier::Sealing { location, waiting, sizes } if waiting.is_empty() => {
                 stage.barrier = Barrier::Sealed(Arc::new(location));
+                stage.full_homes.clear();
                 if stage.first_barrier.is_none() {
                     let elapsed = now - stage.first_launch.unwrap_or(now);
                     stage.first_barrier = Some(elapsed);

@@ -4,7 +4,7 @@
 use batchctl_bus::{AttemptId, NodeId, NodeName, ShuffleId};
 use batchctl_shuffle_service::protocol::{Accepted, Home};
 
-use super::membership::Node;
+use super::membership::{Node, ShuffleNode};
 use super::stage::Stage;
 use super::{Effect, Record, Scheduler};
 use crate::protocol::HandOver;
@@ -37,8 +37,7 @@ impl Scheduler {
         };
         let waiting = self.wanted_on(from).filter(|(shuffle, _)| !moving.contains(shuffle));
         let order = |(shuffle, stage): (ShuffleId, &Stage)| {
-            let homes =
-                self.nodes.homes.values().filter(|node| !node.draining && node.can_take(stage));
+            let homes = self.untried_homes(from, shuffle).filter(|node| node.can_take(stage));
             let to = homes.min_by_key(|node| node.held()).map(Node::home)?;
             let here = stage.outputs().filter(|(_, output)| output.is_on(from));
             let accepted =
@@ -60,6 +59,19 @@ impl Scheduler {
         }
     }
 
+    fn untried_homes(
+        &self,
+        from: &NodeId,
+        shuffle: ShuffleId,
+    ) -> impl Iterator<Item = &Node<ShuffleNode>> + use<'_> {
+        let failed = self.nodes.homes.get(&from.name).map(|node| &node.state.failed_moves);
+        self.nodes.homes.values().filter(move |node| {
+            let tried = (shuffle, node.identity.node.clone());
+            !node.draining && !failed.is_some_and(|failed| failed.contains(&tried))
+        })
+    }
+
+    /// What did not arrive is offered to the next home, and is lost once none is left.
     pub(super) fn on_handed_over(
         &mut self,
         from: &NodeId,
@@ -74,7 +86,7 @@ impl Scheduler {
             .into_iter()
             .for_each(|node| node.moving.retain(|it| *it != shuffle));
         let Some(stage) = self.stage_mut(job, id) else { return };
-        let is_whole = moved.len() == accepted.len();
+        let (is_whole, tried) = (moved.len() == accepted.len(), (shuffle, to.node.clone()));
         moved.sort();
         let here = stage.outputs().filter(|(_, output)| output.is_on(from) && to_is_alive);
         let moved: Vec<_> =
@@ -85,7 +97,14 @@ impl Scheduler {
             self.note_move(shuffle, from, moved, to);
             self.seal_if_complete(job, id);
         }
-        if !is_whole {
+        if is_whole {
+            return;
+        }
+        self.nodes
+            .home_mut(from)
+            .into_iter()
+            .for_each(|node| node.failed_moves.push(tried.clone()));
+        if self.untried_homes(from, shuffle).next().is_none() {
             let rest: Vec<_> = accepted.iter().map(|accepted| accepted.attempt).collect();
             self.on_outputs_unreadable(shuffle, from, &rest, "it could not hand them over");
         }

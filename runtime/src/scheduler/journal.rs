@@ -170,14 +170,14 @@ impl Scheduler {
         let (leaders, destinations) = (job.fruitless_leaders, job.request.destinations.clone());
         match job.phase {
             Phase::CleaningUp(_) => self.once_stored(Effect::CleanUp { job: id, destinations }),
-            _ if leaders >= MAX_FRUITLESS_LEADERS => {
-                let message = format!("{leaders} coordinators in a row died while the job made no progress; it may be the cause, so see their logs");
-                self.end(id, Err(ErrorClass::LostNode.because(message)));
-            }
             Phase::Committing => {
                 let staged = job.committed.clone();
                 self.note(id, "the coordinator was lost during the commit; another completed it".into());
                 self.once_stored(Effect::Commit { job: id, staged });
+            }
+            _ if leaders >= MAX_FRUITLESS_LEADERS => {
+                let message = format!("{leaders} coordinators in a row were lost while the job made no progress; it may be the cause, so see their logs");
+                self.end(id, Err(ErrorClass::LostNode.because(message)));
             }
             _ => self.note(id, format!("the coordinator was lost; another resumed the job with {kept} of its tasks finished")),
         }
@@ -185,8 +185,25 @@ impl Scheduler {
 }
 
 impl Job {
+    /// Whether `record` names only stages and tasks that the records before it made.
+    fn can_follow(&self, record: &Record) -> bool {
+        let find = |stage: &StageId| self.stages.get(stage.index());
+        match record {
+            Record::Planned { inputs, .. } => inputs.iter().all(|input| find(input).is_some()),
+            Record::Accepted { stage, task, .. } => {
+                find(stage).is_some_and(|stage| (*task as usize) < stage.tasks.len())
+            }
+            Record::Passed { stage, .. } | Record::Moved { stage, .. } => find(stage).is_some(),
+            _ => true,
+        }
+    }
+
     fn replay(&mut self, record: Record, now: Duration) {
         match record {
+            _ if !self.can_follow(&record) => {
+                let damaged = ErrorClass::LostNode.because("part of the job's journal is missing");
+                self.phase = Phase::CleaningUp(Err(damaged));
+            }
             Record::Started { slots } => self.slots = Some(slots),
             Record::Pinned { name, value } => drop(self.pins.insert(name, value)),
             Record::Planned { hash, label, tasks, inputs, output } => {
@@ -208,10 +225,9 @@ impl Job {
                 self.stages[stage.index()].rehome(&attempts, &to)
             }
             Record::Noted(incident) => self.incidents.push(incident),
-            Record::Resumed => self.fruitless_leaders += 1,
+            Record::Resumed => self.fruitless_leaders += u32::from(self.slots.is_some()),
             Record::Committing { staged } => {
-                (self.phase, self.committed, self.fruitless_leaders) =
-                    (Phase::Committing, staged, 0);
+                (self.phase, self.committed) = (Phase::Committing, staged);
             }
             Record::Settled { error, culprit } => {
                 (self.phase, self.culprit) =

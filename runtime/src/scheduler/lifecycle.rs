@@ -181,8 +181,8 @@ impl Scheduler {
                     .because(format!("no shuffle node has room for stage {}", stage.id)),
             );
         }
-        let abandoned =
-            job.request.destinations.is_empty() && self.now - job.last_watched > CLIENT_TIMEOUT;
+        let abandoned = job.request.destinations.is_empty()
+            && self.nodes.silence(job.last_watched) > CLIENT_TIMEOUT;
         abandoned.then(|| {
             ErrorClass::Cancelled.because("the client that was to print the result is gone")
         })

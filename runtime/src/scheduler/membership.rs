@@ -61,6 +61,7 @@ pub(super) struct ShuffleNode {
     pub last_eviction: Option<Duration>,
     /// The shuffles that it is handing over.
     pub moving: Vec<ShuffleId>,
+    pub failed_moves: Vec<(ShuffleId, NodeId)>,
 }
 
 impl Node<Worker> {
@@ -88,6 +89,11 @@ impl Nodes {
     pub(super) fn lacking(&self) -> Option<Role> {
         let no_worker = self.workers.is_empty().then_some(Role::Worker);
         no_worker.or(self.homes.is_empty().then_some(Role::Shuffle))
+    }
+
+    /// For how long a sender that was last heard at `heard` has had the chance to be heard again.
+    pub(super) fn silence(&self, heard: Duration) -> Duration {
+        self.last_echo.saturating_sub(heard.max(self.hearing_since))
     }
 
     pub(super) fn slots(&self) -> u32 {
@@ -228,9 +234,7 @@ impl Scheduler {
             self.nodes.workers.values().map(|node| (&node.identity.node, node.last_heard));
         let homes = self.nodes.homes.values().map(|node| (&node.identity.node, node.last_heard));
         let expected = self.nodes.expected.iter().map(|(node, since)| (node, *since));
-        let silent = |(_, heard): &(_, Duration)| {
-            self.now - (*heard).max(self.nodes.hearing_since) > NODE_TIMEOUT
-        };
+        let silent = |(_, heard): &(_, Duration)| self.nodes.silence(*heard) > NODE_TIMEOUT;
         let all = workers.chain(homes).chain(expected);
         let dead: Vec<_> = all.filter(silent).map(|(node, _)| node.clone()).collect();
         dead.iter().for_each(|node| self.on_node_lost(node, "its heartbeats stopped"));

@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
-use batchctl_bus::{JobId, NodeName};
+use batchctl_bus::{JobId, NodeId, NodeName};
 
 use super::Scheduler;
+use super::attempts::Running;
 
 /// Failures in a row.
 pub(super) const MAX_STRIKES: u32 = 3;
@@ -24,6 +25,14 @@ impl Scheduler {
                 job,
                 format!("worker {name} is set aside for {time}, as its tasks keep failing"),
             );
+        }
+    }
+
+    /// A worker that cannot reach a home which was just heard from may be the one that is cut
+    /// off. A dead home stays suspect, and so costs one strike in all.
+    pub(super) fn strike_unless_suspect(&mut self, attempt: &Running, home: &NodeId) {
+        if self.nodes.home_mut(home).is_some_and(|node| !node.suspect) {
+            self.strike(attempt.job, &attempt.worker.name);
         }
     }
 

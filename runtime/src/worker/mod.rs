@@ -4,6 +4,7 @@ mod partition;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, MessageResult, StreamHandler};
 use batchctl_bus::{AttemptId, Bus, Fence, JobId, NodeName, Received, Subject};
@@ -14,6 +15,9 @@ use crate::heartbeat::{Member, Membership};
 use crate::protocol::{Assignment, FromNode, Holding, Order, Report, StageVersion, Welcome};
 use crate::threads::compute_arbiter;
 use crate::{DataPlane, Departure, Identity, TaskRunner};
+
+/// How long a stopped attempt may keep its slot. One that waits on a dead mount never ends.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a worker offers.
 pub struct WorkerOptions {
@@ -99,10 +103,23 @@ impl Supervisor {
         }
     }
 
-    fn stop(&mut self, attempt: AttemptId) {
+    fn stop(&mut self, attempt: AttemptId, context: &mut Context<Self>) {
         self.queued.retain(|queued| queued.attempt != attempt);
-        if let Some((_, guard)) = self.running.get_mut(&attempt) {
-            *guard = None;
+        if self.running.get_mut(&attempt).and_then(|(_, guard)| guard.take()).is_some() {
+            context.run_later(STOP_TIMEOUT, move |this, context| this.give_up(attempt, context));
+        }
+    }
+
+    /// Leaves an attempt that has not ended to its thread, and gives the slot a new one.
+    fn give_up(&mut self, attempt: AttemptId, context: &mut Context<Self>) {
+        if self.running.contains_key(&attempt)
+            && let Ok(fresh) = compute_arbiter("slot", 1)
+            && let Some((stuck, _)) = self.running.remove(&attempt)
+        {
+            tracing::warn!(%attempt, "an attempt does not stop; its slot has a new thread");
+            stuck.stop();
+            self.idle.push(fresh);
+            self.fill_slots(context);
         }
     }
 
@@ -114,7 +131,7 @@ impl Supervisor {
 impl StreamHandler<Received<Order>> for Supervisor {
     fn handle(&mut self, order: Received<Order>, context: &mut Context<Self>) {
         match order.message {
-            Order::Stop(attempt) => self.stop(attempt),
+            Order::Stop(attempt) => self.stop(attempt, context),
             Order::Run(assignment) if !self.fence.admits(assignment.attempt.epoch) => {}
             Order::Run(assignment) => {
                 let mut known =
@@ -182,7 +199,7 @@ struct Welcomed {
 impl Handler<Welcomed> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, welcomed: Welcomed, _: &mut Context<Self>) {
+    fn handle(&mut self, welcomed: Welcomed, context: &mut Context<Self>) {
         self.finished.drain(..welcomed.reports_heard);
         // An attempt that is still winding down could cache something again, so its job
         // stays listed until a heartbeat finds nothing left to stop.
@@ -192,7 +209,7 @@ impl Handler<Welcomed> for Supervisor {
                 self.services.runner.forget(job);
             }
         }
-        welcomed.stop.into_iter().for_each(|attempt| self.stop(attempt));
+        welcomed.stop.into_iter().for_each(|attempt| self.stop(attempt, context));
     }
 }
 

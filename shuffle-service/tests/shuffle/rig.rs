@@ -124,7 +124,8 @@ impl Rig {
     }
 
     pub async fn control(&self, home: usize, order: Control) -> ControlReply {
-        let (subject, order) = (Subject::shuffle_control(&self.nodes[home].id), Ordered { epoch: 1, order });
+        let subject = Subject::shuffle_control(&self.nodes[home].id);
+        let order = batchctl_shuffle_service::protocol::Ordered { epoch: 1, order };
         self.bus.insist(&subject, &order, Duration::from_secs(60)).await.unwrap()
     }
 
@@ -187,7 +188,7 @@ impl Rig {
 
     pub fn read(
         &self,
-        location: &Location, Ordered,
+        location: &Location,
         schema: SchemaRef,
         partitions: Range<u32>,
         maps: Range<u32>,

@@ -98,6 +98,18 @@ fn nodes_that_are_cut_off_for_long_are_replaced_and_come_back() {
 }
 
 #[test]
+fn an_attempt_that_cannot_be_stopped_does_not_keep_its_slot() {
+    let arena = Arena::new(1, 1, 1);
+    arena.arm("staged-0");
+    let job = arena.start(&["submit", "-e", "select 1 as x", "--output=out"]);
+    arena.held_at("staged-0");
+    signal(job.pid(), Signal::INT);
+    assert_eq!(job.wait().code, Some(130));
+    assert_eq!(arena.submit("select 2", &[]).rows(), ["2"]);
+    assert!(arena.holder("staged-0").is_some(), "the first attempt was never let go");
+}
+
+#[test]
 fn a_straggler_is_overtaken_on_another_worker() {
     let arena = Arena::new(1, 2, 2);
     arena.arm("push-0");

@@ -10,9 +10,11 @@ use crate::protocol::{Assignment, Heartbeat, Holding, Report};
 use crate::scheduler::attempts::{MAX_FAILURES, MAX_LOSSES};
 use crate::scheduler::journal::MAX_FRUITLESS_LEADERS;
 use crate::scheduler::lineage::MAX_ROLLBACKS;
+use crate::scheduler::set_aside::MAX_STRIKES;
 use crate::scheduler::{Effect, Event, Record, Scheduler};
 use crate::{
-    ErrorClass, Failure, Identity, JobRequest, JobStatus, StageOutput, StageSpec, TaskOutput,
+    Ending, ErrorClass, Failure, Identity, JobRequest, JobState, JobStatus, StageOutput, StageSpec,
+    TaskOutput,
 };
 
 /// Stores, seals and cleans up at once. Attempts end when the test says.
@@ -120,6 +122,12 @@ impl Rig {
         self.beat(identity(name, "", incarnation.into()), name.starts_with("worker").into());
     }
 
+    fn fail_over(&mut self) {
+        (self.scheduler, self.records) =
+            (Scheduler::new(self.scheduler.epoch + 1, String::new()), 0);
+        self.apply(Event::Elected(self.journal.clone().unwrap()));
+    }
+
     fn status(&self) -> JobStatus {
         self.scheduler.status(self.job).unwrap()
     }
@@ -220,10 +228,63 @@ fn no_node_is_declared_dead_while_the_leader_is_deaf() {
 #[test]
 fn a_job_that_keeps_killing_leaders_is_failed() {
     let mut rig = Rig::small();
-    for epoch in 1..=MAX_FRUITLESS_LEADERS {
+    for _ in 0..MAX_FRUITLESS_LEADERS {
         assert_eq!(rig.status().error, None);
-        (rig.scheduler, rig.records) = (Scheduler::new(u64::from(epoch) + 1, String::new()), 0);
-        rig.apply(Event::Elected(rig.journal.clone().unwrap()));
+        rig.fail_over();
     }
     rig.assert_failed("coordinators in a row");
+}
+
+#[test]
+fn a_commit_rolls_forward_however_many_leaders_die() {
+    let mut rig = Rig::small();
+    rig.apply(Event::Planned { job: rig.job, ending: Ok(Ending::Publish) });
+    (0..2 * MAX_FRUITLESS_LEADERS).for_each(|_| rig.fail_over());
+    assert_eq!(rig.status().state, JobState::Committing);
+}
+
+#[test]
+fn a_hole_in_a_journal_fails_only_its_job() {
+    let mut rig = Rig::small();
+    rig.stage(1, &[]);
+    rig.end_attempt(Ok(None));
+    rig.journal.as_mut().unwrap().retain(|(_, it)| !matches!(it, Record::Planned { .. }));
+    rig.fail_over();
+    rig.assert_failed("journal is missing");
+}
+
+#[test]
+fn a_worker_that_cannot_reach_a_live_home_is_set_aside() {
+    let mut rig = Rig::small();
+    rig.restart("worker-2", 0);
+    rig.stage(2, &[]);
+    for _ in 0..MAX_STRIKES {
+        let cut_off = rig.launched.iter().position(|(it, _)| it.name.to_string() == "worker");
+        rig.launched.swap(0, cut_off.unwrap());
+        rig.end_attempt(Err(ErrorClass::LostNode.because("cannot push")));
+        rig.restart("shuffle", 0);
+    }
+    assert!(rig.launched.iter().all(|(worker, _)| worker.name.to_string() == "worker-2"));
+}
+
+#[test]
+fn a_handover_that_fails_is_offered_to_the_next_home() {
+    let mut rig = Rig::small();
+    rig.stage(1, &[]);
+    rig.end_attempt(Ok(None));
+    rig.restart("shuffle-2", 0);
+    rig.restart("shuffle-3", 0);
+    let holding = Holding::Shuffle { data_server: None, usage: Default::default() };
+    let leaving = Heartbeat { identity: identity("shuffle", "", 0), holding, draining: true };
+    for (target, outputs_left) in [("shuffle-2", 1), ("shuffle-3", 0)] {
+        let effects = rig.scheduler.apply(Event::Heard(leaving.clone()), rig.now);
+        let [Effect::HandOver { from, order }] = &effects[..] else { panic!("{effects:?}") };
+        assert_eq!(order.to.node.name.to_string(), target);
+        rig.apply(Event::HandedOver {
+            from: from.clone(),
+            order: order.clone(),
+            moved: Vec::new(),
+        });
+        assert_eq!(rig.scheduler.jobs[&rig.job].stages[0].done, outputs_left);
+    }
 }
