@@ -9,6 +9,7 @@
 //! - `transport`: the NATS and the in-process transport.
 //! - `client`: [`Bus`], which puts them together.
 //! - `ledger`: the lease and the log that outlive a coordinator. `fence`: ignoring an old one.
+//! - `shelf`: bundles on their way to workers.
 //! - `failure_point`: where chaos tests hold a process.
 //!
 //! Delivery is at most once. A caller that needs more repeats its request, so every
@@ -22,6 +23,7 @@ mod fence;
 mod fragment;
 mod ids;
 mod ledger;
+mod shelf;
 mod subject;
 mod transport;
 
@@ -33,5 +35,6 @@ pub use fence::Fence;
 pub use fragment::MAX_MESSAGE_BYTES;
 pub use ids::{AttemptId, JobId, NodeId, NodeName, ShuffleId, StageId};
 pub use ledger::{Entry, Ledger, LedgerError};
+pub use shelf::Shelf;
 pub use subject::Subject;
 pub use transport::{Delivery, MemoryTransport, NatsTransport, Transport};

@@ -35,6 +35,8 @@ pub enum Command {
     Jobs(Report),
     /// Show a job and its stages
     Status(AboutJob),
+    /// Show what a job's operators logged and printed
+    Logs(AboutJob),
     /// Stop a job, so that it publishes nothing
     Cancel(AboutJob),
     /// List the cluster's nodes
@@ -168,6 +170,8 @@ pub struct ClusterUp {
     pub workers: u32,
     #[command(flatten)]
     pub capacity: Capacity,
+    #[command(flatten)]
+    pub offer: Offer,
     /// Shuffle processes
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(0..=MAX_LOCAL_NODES))]
@@ -206,9 +210,21 @@ pub struct Worker {
     pub drain: DrainTimeout,
     #[command(flatten)]
     pub capacity: Capacity,
-    /// The folder for spill files [default: a temporary one]
+    #[command(flatten)]
+    pub offer: Offer,
+    /// The folder for spill files and bundles [default: a temporary one]
     #[arg(long)]
     pub dir: Option<PathBuf>,
+}
+
+#[derive(Args, Default)]
+pub struct Offer {
+    /// Something that a worker has, for the steps that name it in `requires`
+    #[arg(long, value_name = "LABEL", value_delimiter = ',', value_parser = label)]
+    pub label: Vec<String>,
+    /// Refuse bundles, so that submitters cannot run their own code on a worker
+    #[arg(long)]
+    pub no_bundles: bool,
 }
 
 #[derive(Args)]
@@ -255,6 +271,11 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 fn key(text: &str) -> Result<String, &'static str> {
     (1..=256).contains(&text.len()).then(|| text.into()).ok_or("a key has 1 to 256 bytes")
+}
+
+fn label(text: &str) -> Result<String, &'static str> {
+    let label = batchctl_job::engine::fold_case(text.trim());
+    (1..=256).contains(&label.len()).then_some(label).ok_or("a label has 1 to 256 bytes")
 }
 
 fn worker_memory(text: &str) -> Result<ByteSize, String> {

@@ -1,15 +1,18 @@
 //! `batchctl explain`.
 
-use batchctl_sql::ExplainedStage;
+use batchctl_bus::Shelf;
+use batchctl_sql::{Bundles, ExplainedStage};
 
 use crate::args::{self, Format};
-use crate::nodes::cores;
+use crate::nodes::{cores, python, scratch};
 use crate::problem::Problem;
 use crate::terminal::{count, print, print_json, tell};
 
 pub async fn explain(args: args::Explain) -> Result<(), Problem> {
     let slots = args.slots.unwrap_or_else(cores);
-    let stages = batchctl_sql::explain(&args.job.spec()?, slots).await?;
+    let (spec, scratch) = (args.job.spec()?, scratch()?);
+    let bundles = Bundles::new(Shelf::InProcess(spec.bundles()), scratch.path().into(), python());
+    let stages = batchctl_sql::explain(&spec, slots, bundles).await?;
     if args.job.format() == Format::Json {
         return print_json(&serde_json::json!({ "stages": stages }));
     }

@@ -5,10 +5,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use batchctl_bus::JobId;
-use batchctl_runtime::JobRequest;
-use batchctl_sql::JobSpec;
-use batchctl_tables::{fold_case, tables_in};
+use batchctl_job::JobSpec;
+use batchctl_job::engine::fold_case;
+use batchctl_tables::tables_in;
 
 use crate::args::{Format, Job};
 use crate::problem::Problem;
@@ -35,7 +34,8 @@ impl Job {
         self.set.iter().for_each(|(key, value)| spec.set(key, value));
         let place = self.file.as_ref().map(|path| path.display());
         spec.settings()?;
-        spec.validate().map_err(|failure| place.into_iter().fold(failure, |f, p| f.context(p)))?;
+        batchctl_sql::validate(&spec)
+            .map_err(|failure| place.into_iter().fold(failure, |f, p| f.context(p)))?;
         Ok(spec)
     }
 
@@ -101,17 +101,4 @@ impl Job {
         }
         found.iter().try_for_each(|(name, path)| Ok(spec.set_table(name, path)?))
     }
-}
-
-pub fn request(spec: &JobSpec, key: Option<String>) -> Result<JobRequest, Problem> {
-    let settings = spec.settings()?;
-    Ok(JobRequest {
-        id: JobId::generate(),
-        key,
-        name: spec.name().chars().take(200).collect(),
-        spec: spec.encode()?,
-        destinations: spec.destinations(),
-        node_wait: settings.cluster_wait,
-        speculate: settings.speculate,
-    })
 }

@@ -75,6 +75,7 @@ async fn dispatch(command: Command) -> Result<(), Problem> {
         Command::Shuffle(args) => nodes::serve_shuffle(args).await,
         Command::Jobs(args) => reports::jobs(args).await,
         Command::Status(args) => reports::status(args).await,
+        Command::Logs(args) => reports::logs(args).await,
         Command::Cancel(args) => reports::cancel(args).await,
         Command::Nodes(args) => reports::nodes(args).await,
         Command::Drain(args) => reports::drain(args).await,

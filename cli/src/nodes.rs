@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use batchctl_bus::{NodeId, NodeName};
+use batchctl_bus::{NodeId, NodeName, Shelf};
 use batchctl_runtime::{
-    CoordinatorOptions, Departure, Identity, Role, ShuffleNodeOptions, WorkerOptions,
+    Abilities, CoordinatorOptions, Departure, Identity, Role, ShuffleNodeOptions, WorkerOptions,
     run_coordinator, run_shuffle_node, run_worker,
 };
 use batchctl_shuffle_service::{ServerOptions, ShuffleServer};
-use batchctl_sql::{SqlPlanner, SqlRunner, fingerprint};
+use batchctl_sql::{Bundles, SqlPlanner, SqlRunner, fingerprint};
 use batchctl_tables::FolderCommitter;
 use bytesize::ByteSize;
 use tempfile::TempDir;
@@ -21,6 +21,15 @@ use crate::args::{self, Capacity};
 use crate::network::{Network, on_new_thread};
 use crate::problem::Problem;
 use crate::terminal::Interrupts;
+
+pub const PYTHON_VARIABLE: &str = "BATCHCTL_PYTHON";
+
+/// The interpreter for `.py` bundles: a name on the `PATH`, or an absolute path.
+pub fn python() -> PathBuf {
+    let given = PathBuf::from(std::env::var_os(PYTHON_VARIABLE).unwrap_or("python3".into()));
+    let is_path = given.components().count() > 1;
+    std::path::absolute(&given).ok().filter(|_| is_path).unwrap_or(given)
+}
 
 pub fn cores() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
@@ -68,6 +77,7 @@ pub async fn worker(
     network: &Network,
     identity: Identity,
     (slots, memory): (u32, u64),
+    (labels, shelf): (Vec<String>, Option<Shelf>),
     dir: &Path,
     departure: Departure,
 ) -> Result<(), Problem> {
@@ -76,9 +86,12 @@ pub async fn worker(
     fs::remove_dir_all(&spill).ok();
     let unusable = |error| Problem::usage(format!("cannot use {}: {error}", spill.display()));
     fs::create_dir_all(&spill).map_err(unusable)?;
-    let runner = Arc::new(SqlRunner::new(memory, slots, spill)?);
+    let abilities = Abilities { labels: labels.into_iter().collect(), bundles: shelf.is_some() };
+    let bundles = shelf.map(|shelf| Bundles::new(shelf, spill.clone(), python()));
+    let runner = Arc::new(SqlRunner::new(memory, slots, spill, bundles)?);
     let (control, data) = (network.connect("worker").await?, network.data_plane().await?);
-    let options = WorkerOptions { identity, slots, fingerprint: fingerprint(), runner, departure };
+    let options =
+        WorkerOptions { identity, slots, abilities, fingerprint: fingerprint(), runner, departure };
     run_worker(control, data, options).await.map_err(Problem::failed)
 }
 
@@ -138,10 +151,12 @@ pub async fn serve_coordinator(args::Node { server, name }: args::Node) -> Resul
 }
 
 pub async fn serve_worker(args: args::Worker) -> Result<(), Problem> {
+    let shelf = (!args.offer.no_bundles).then(|| Shelf::Nats(args.node.server.url.clone()));
     let (network, (dir, _guard)) = (Network::Nats(args.node.server.url), folder(args.dir)?);
     let identity = identity(Role::Worker, args.node.name);
     let departure = departure_by_signal(args.drain.drain_timeout.into())?;
-    worker(&network, identity, args.capacity.of_each(1), &dir, departure).await
+    worker(&network, identity, args.capacity.of_each(1), (args.offer.label, shelf), &dir, departure)
+        .await
 }
 
 pub async fn serve_shuffle(args: args::Shuffle) -> Result<(), Problem> {

@@ -132,6 +132,9 @@ pub fn summary(status: &JobStatus) -> String {
     for incident in &status.incidents {
         text += &format!("\n  at {}: {}", seconds(incident.at_ms), plain(&incident.message));
     }
+    for (name, count) in &status.counters {
+        text += &format!("\n  {} = {}", plain(name), indicatif::HumanCount(*count));
+    }
     for output in &status.outputs {
         let (rows, files) = (count(output.rows, "row"), count(output.files, "file"));
         text += &format!("\nwrote {rows} to {} ({files}, {})", output.path, ByteSize(output.bytes));

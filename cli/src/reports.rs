@@ -1,13 +1,13 @@
 //! The commands that ask a coordinator one thing.
 
-use batchctl_runtime::{Client, ClientError, JobStatus, NodeStatus, Role, StageStatus};
+use batchctl_runtime::{Client, ClientError, JobStatus, LogLine, NodeStatus, Role, StageStatus};
 use bytesize::ByteSize;
 
 use crate::args::{AboutJob, Drain, Report};
 use crate::network::Network;
 use crate::problem::Problem;
 use crate::progress::summary;
-use crate::terminal::{columns, plain, print, print_json, seconds};
+use crate::terminal::{columns, count, plain, print, print_json, seconds, tell};
 
 const DRAIN_POLL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
 
@@ -71,18 +71,21 @@ pub async fn status(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
     print(lines.join("\n"))
 }
 
+pub async fn logs(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
+    let log = ask(&report, &id, async |client| client.log(&id).await).await?;
+    if report.json {
+        return print_json(&log);
+    } else if log.dropped > 0 {
+        tell(format_args!("{} came before these", count(log.dropped, "line")));
+    }
+    log.lines.iter().try_for_each(|LogLine { stage, task, worker, text }| {
+        print(format_args!("stage {stage} task {task} {worker}: {}", plain(text)))
+    })
+}
+
 /// Returns once the job has stopped and its staged files are gone.
 pub async fn cancel(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
-    let cancel = async |client: Client| {
-        let id = client.status(&id).await?.id;
-        // Asked again each time, in case the leader died before it had stored the cancel.
-        loop {
-            match client.cancel(id).await? {
-                job if job.state.has_ended() => return Ok(job),
-                _ => client.watch(id).await?,
-            };
-        }
-    };
+    let cancel = async |client: Client| client.cancel_and_wait(client.status(&id).await?.id).await;
     let job = ask(&report, &id, cancel).await?;
     if report.json { print_json(&job) } else { print(format_args!("job {} {}", job.id, job.state)) }
 }
@@ -119,7 +122,10 @@ pub async fn nodes(report: Report) -> Result<(), Problem> {
     let row = |node: NodeStatus| {
         let load = match node.role {
             Role::Coordinator => String::new(),
-            Role::Worker => format!("{}/{} slots busy", node.tasks_running, node.slots),
+            Role::Worker => {
+                let labels: String = node.labels.iter().map(|label| format!(", {label}")).collect();
+                format!("{}/{} slots busy{labels}", node.tasks_running, node.slots)
+            }
             Role::Shuffle => {
                 let (memory, disk) = (node.shuffle_memory_bytes, node.shuffle_disk_bytes);
                 format!("{} in memory, {} on disk", ByteSize(memory), ByteSize(disk))

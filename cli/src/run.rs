@@ -2,22 +2,26 @@
 
 use std::sync::Arc;
 
+use batchctl_bus::Shelf;
 use batchctl_runtime::{Departure, Role, start_coordinator};
 use batchctl_shuffle_service::ServerOptions;
 
+use crate::args;
 use crate::network::{Network, on_new_thread};
 use crate::nodes::{self, identity};
 use crate::problem::Problem;
 use crate::submit::Session;
 use crate::terminal::Interrupts;
-use crate::{args, job};
 
 pub async fn run(args: args::Run) -> Result<(), Problem> {
-    let request = job::request(&args.job.spec()?, None)?;
+    let spec = args.job.spec()?;
+    // The one worker stands for every kind.
+    let labels = spec.operators().flat_map(|step| step.requires.clone()).collect();
+    let (request, offer) = (spec.request(None)?, (labels, Some(Shelf::InProcess(spec.bundles()))));
     let (interrupts, scratch) = (Interrupts::catch()?, nodes::scratch()?);
     let network = Network::InProcess(Arc::default());
     let (dir, capacity) = (scratch.path().to_owned(), args.capacity.of_each(1));
-    let cluster = start(network.clone(), dir, capacity).await?;
+    let cluster = start(network.clone(), dir, capacity, offer).await?;
     let session = Session { client: network.client().await?, network, interrupts };
     tokio::select! {
         ended = session.run(request, &args.job) => ended,
@@ -30,6 +34,7 @@ async fn start(
     network: Network,
     dir: std::path::PathBuf,
     capacity: (u32, u64),
+    offer: (Vec<String>, Option<Shelf>),
 ) -> Result<tokio::task::JoinHandle<Result<(), Problem>>, Problem> {
     on_new_thread(async move || {
         let named = |role: Role| identity(role, role.to_string().parse().ok());
@@ -41,7 +46,7 @@ async fn start(
             tokio::select! {
                 () = coordinator => Err(Problem::failed("the coordinator has stopped")),
                 ended = nodes::shuffle(&network, named(Role::Shuffle), store, None, Departure::default()) => ended,
-                ended = nodes::worker(&network, named(Role::Worker), capacity, &dir, Departure::default()) => ended,
+                ended = nodes::worker(&network, named(Role::Worker), capacity, offer, &dir, Departure::default()) => ended,
             }
         }))
     })

@@ -1,17 +1,16 @@
 //! Submitting a job and following it to its end.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use batchctl_bus::{BusError, JobId};
-use batchctl_runtime::{Client, ClientError, Failure, JobRequest, JobResult, JobStatus};
+use batchctl_bus::{BusError, JobId, Shelf};
+use batchctl_runtime::{Client, ClientError, Failure, JobRequest, JobResult, JobStatus, persist};
 
 use crate::args::{self, Format};
-use crate::job;
 use crate::network::Network;
 use crate::problem::Problem;
 use crate::progress::{Progress, summary};
 use crate::result::Spool;
-use crate::terminal::{Interrupts, print, print_json, tell};
+use crate::terminal::{Interrupts, count, print, print_json, tell};
 
 /// Well within the time after which the coordinator takes a client for gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -21,16 +20,22 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const UNINTERRUPTED: Duration = Duration::from_secs(2);
 
 pub async fn submit(args: args::Submit) -> Result<(), Problem> {
-    let request = job::request(&args.job.spec()?, args.id)?;
+    let spec = args.job.spec()?;
+    let request = spec.request(args.id)?;
     if request.destinations.is_empty() && (args.detach || request.key.is_some()) {
         return Err(Problem::usage(
             "--detach and --id need an --output, as no one may be there to print",
         ));
     }
-    let network = Network::Nats(args.server.url);
+    let network = Network::Nats(args.server.url.clone());
     let client = network.client().await?;
     // If this fails, it is certain that nothing was submitted.
     client.nodes().await.map_err(|error| network.unreachable(error))?;
+    match Shelf::stock(&args.server.url, &spec.bundles()).await {
+        Ok(0) => {}
+        Ok(uploaded) => tell(format_args!("uploaded {}", count(uploaded as u64, "bundle"))),
+        Err(error) => return Err(Problem::unreachable(format!("cannot upload a bundle: {error}"))),
+    }
     let mut session = Session { network, client, interrupts: Interrupts::catch()? };
     match (args.detach, args.job.json) {
         (false, _) => session.run(request, &args.job).await,
@@ -39,28 +44,15 @@ pub async fn submit(args: args::Submit) -> Result<(), Problem> {
     }
 }
 
-/// Keeps asking through a failover. `patience` is how long there may be no coordinator.
 async fn ask<T>(
     job: JobId,
     patience: Duration,
     ask: impl AsyncFn() -> Result<T, ClientError>,
 ) -> Result<T, Problem> {
-    let start = Instant::now();
-    loop {
-        match ask().await {
-            Ok(answer) => return Ok(answer),
-            Err(error @ (ClientError::Refused(_) | ClientError::Bus(BusError::TooLarge(_)))) => {
-                return Err(Problem::usage(error));
-            }
-            Err(ClientError::Bus(error)) if error.is_transient() => {
-                if start.elapsed() >= patience {
-                    return Err(Problem::unknown_outcome(job, "no coordinator answers"));
-                }
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-            Err(error) => return Err(Problem::unknown_outcome(job, error)),
-        }
-    }
+    persist(patience, || ask()).await.map_err(|error| match error {
+        ClientError::Refused(_) | ClientError::Bus(BusError::TooLarge(_)) => Problem::usage(error),
+        _ => Problem::unknown_outcome(job, error),
+    })
 }
 
 pub struct Session {

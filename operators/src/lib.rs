@@ -1,18 +1,93 @@
-//! batchctl's own operators: what a task does to rows beyond what SQL says.
+//! Write your own batchctl operators.
 //!
-//! Imports only Arrow, never DataFusion or NATS.
+//! An operator is a struct that implements one of four traits. The struct is also its
+//! configuration: each task deserialises a fresh one from its step's `config`. A [`Bundle`] makes
+//! a program of some operators, and `batchctl submit` ships that program to the cluster.
 //!
-//! - `ranges`: sampling sort keys, and routing rows to ordered partitions.
-//! - `digest`: a checksum of a task's output that ignores the order of rows.
+//! | Trait | Is given | For |
+//! |---|---|---|
+//! | [`MapActor`] | batches of rows | parsing, filtering, enriching |
+//! | [`ReduceActor`] | each group of rows, whole and in order | sessions, anything with state by key |
+//! | [`CombineActor`] | two values of one key | sums, sketches, sets |
+//! | [`SourceActor`] | one of its own splits | generating or fetching rows |
+//!
+//! ```no_run
+//! use batchctl_operators::prelude::*;
+//!
+//! #[derive(serde::Deserialize)]
+//! struct First {
+//!     rows: usize,
+//! }
+//!
+//! impl MapActor for First {
+//!     fn open(&mut self, input: &Input) -> Result<Schema> {
+//!         Ok(input.schema().clone())
+//!     }
+//!
+//!     fn on_batch(&mut self, batch: RecordBatch, out: &mut Output) -> Result<()> {
+//!         let taken = batch.num_rows().min(self.rows);
+//!         self.rows -= taken;
+//!         out.emit(batch.slice(0, taken))
+//!     }
+//! }
+//!
+//! fn main() {
+//!     Bundle::new().map::<First>("first").serve();
+//! }
+//! ```
+//!
+//! A [`Trial`] runs an operator in a unit test. This crate imports Arrow, and never DataFusion
+//! or NATS, so that it builds quickly.
+//!
+//! - `actors`: the traits. `input`, `output`: what they are handed. `typed`: rows as Rust values.
+//! - `bundle`: operators by name. `host`: the actor that runs one. `protocol`: how it is fed.
+//! - `drivers`, `combining`, `groups`: from batches to each trait's calls.
+//! - `plain`: the column types that operators see. `trial`: the test kit.
+//! - `engine`: what only batchctl itself uses, the built-in operators among it.
+#![warn(missing_docs)]
 
-mod digest;
-mod ranges;
+mod actors;
+mod bundle;
+mod combining;
+mod drivers;
+#[cfg(feature = "engine")]
+#[doc(hidden)]
+pub mod engine;
+mod groups;
+mod host;
+mod input;
+mod output;
+mod plain;
+#[allow(missing_docs, reason = "it is public only to the engine")]
+mod protocol;
+mod trial;
+mod typed;
 
-pub use digest::Digest;
-pub use ranges::{KeySampler, RangeRouter};
+pub use actors::{CombineActor, MapActor, ReduceActor, SourceActor};
+pub use arrow_array;
+pub use arrow_schema;
+pub use bundle::Bundle;
+pub use groups::Key;
+pub use input::Input;
+pub use output::Output;
+pub use trial::{Outcome, Trial};
+pub use typed::{batch_of, column, rows, schema, schema_of};
 
-/// Spreads the bits of `value`, so that sums and masks of the results look random.
-fn mix(value: u64) -> u64 {
-    let wide = u128::from(value ^ 0x2545_f491_4f6c_dd1d) * 0x9e37_79b9_7f4a_7c15;
-    (wide >> 64) as u64 ^ wide as u64
+/// Any error, so that `?` works on all of them, and so does `Err("a message".into())`.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// What an operator's methods return. An error fails the attempt, and is shown to the user.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// All that most operators need.
+pub mod prelude {
+    pub use arrow_array::cast::AsArray;
+    pub use arrow_array::{Array, RecordBatch};
+    pub use arrow_schema::{DataType, Field, Schema};
+    pub use serde_json::json;
+
+    pub use crate::{
+        Bundle, CombineActor, Input, Key, MapActor, Output, ReduceActor, Result, SourceActor,
+        Trial, batch_of, column, rows, schema, schema_of,
+    };
 }

@@ -1,13 +1,14 @@
 //! Submitting and watching jobs.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use batchctl_bus::{Bus, BusError, JobId, NodeName, Subject};
 
 use crate::protocol::{FromClient, ToClient};
-use crate::{Failure, JobRequest, JobResult, JobStatus, NodeStatus};
+use crate::{Failure, JobLog, JobRequest, JobResult, JobStatus, NodeStatus};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Why the coordinator gave no useful answer.
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +19,27 @@ pub enum ClientError {
     UnknownJob,
     #[error("{0}")]
     Refused(String),
+    #[error("no coordinator answers")]
+    Silent,
+}
+
+/// Keeps asking through a failover. `patience` is how long there may be no coordinator.
+pub async fn persist<T, F>(patience: Duration, ask: impl Fn() -> F) -> Result<T, ClientError>
+where
+    F: Future<Output = Result<T, ClientError>>,
+{
+    let start = Instant::now();
+    loop {
+        match ask().await {
+            Err(ClientError::Bus(error)) if error.is_transient() => {
+                match start.elapsed() < patience {
+                    true => tokio::time::sleep(RETRY_PAUSE).await,
+                    false => return Err(ClientError::Silent),
+                }
+            }
+            answer => return answer,
+        }
+    }
 }
 
 /// Talks to a cluster's coordinator. Every call is safe to repeat.
@@ -56,6 +78,23 @@ impl Client {
     /// Refused once the job is committing or has succeeded or failed.
     pub async fn cancel(&self, job: JobId) -> Result<JobStatus, ClientError> {
         Ok(self.about_job(FromClient::Cancel(job)).await?.0)
+    }
+
+    /// Asks again each time, in case the leader died before it had stored the cancel.
+    pub async fn cancel_and_wait(&self, job: JobId) -> Result<JobStatus, ClientError> {
+        loop {
+            match self.cancel(job).await? {
+                status if status.state.has_ended() => return Ok(status),
+                _ => self.watch(job).await?,
+            };
+        }
+    }
+
+    pub async fn log(&self, id_or_key: &str) -> Result<JobLog, ClientError> {
+        match self.ask(FromClient::Log(id_or_key.to_owned())).await? {
+            ToClient::Log(log) => Ok(log),
+            other => Err(unexpected(other)),
+        }
     }
 
     /// Oldest first.

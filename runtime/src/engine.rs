@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{DataPlane, Failure};
+use crate::{Abilities, DataPlane, Failure, TaskLog};
 
 /// Turns a job into stages, deciding each from the measured sizes of those before it.
 #[async_trait]
@@ -41,6 +41,10 @@ pub trait Stages: Send + Sync {
     /// Adds a stage and waits at its barrier. Stages awaited together run side by side.
     /// After a failover, a stage that is asked for again in every byte keeps its finished tasks.
     async fn run(&self, stage: StageSpec) -> Result<Finished, Failure>;
+
+    /// Says that no stage to come will read these. Their outputs are freed whenever no
+    /// recovery needs them.
+    async fn release(&self, stages: Vec<StageId>);
 }
 
 /// A set of tasks that run one plan.
@@ -55,9 +59,19 @@ pub struct StageSpec {
     /// The stages whose shuffles the tasks read.
     pub inputs: Vec<StageId>,
     pub output: StageOutput,
+    pub needs: Abilities,
+    /// Whether a slow task may get a second attempt.
+    pub speculate: bool,
 }
 
 impl StageSpec {
+    /// With no plan, and for any worker.
+    pub(crate) fn outline(tasks: u32, inputs: Vec<StageId>, output: StageOutput) -> Self {
+        let ((label, plan, needs), tasks) =
+            (Default::default(), vec![Bytes::new(); tasks as usize]);
+        Self { label, plan, tasks, inputs, output, needs, speculate: true }
+    }
+
     pub(crate) fn hash(&self) -> String {
         let outline = format!("{:?} {:?}", self.inputs, self.output);
         hash(
@@ -88,13 +102,16 @@ pub enum StageOutput {
     Shuffle { partitions: u32, small: bool },
     /// Files staged for one of the job's destinations.
     Files { destination: String },
+    /// One task tells the planner something. If its inputs are rolled back it is asked again,
+    /// and the job fails unless it says the same.
+    Answer,
 }
 
 impl StageOutput {
     pub(crate) fn partitions(&self) -> u32 {
         match self {
             Self::Shuffle { partitions, .. } => *partitions,
-            Self::Files { .. } => 0,
+            Self::Files { .. } | Self::Answer => 0,
         }
     }
 }
@@ -103,8 +120,9 @@ impl StageOutput {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finished {
     pub stage: StageId,
-    /// By partition; empty for a stage that writes files.
+    /// By partition; empty for a stage that writes no shuffle.
     pub sizes: Vec<Size>,
+    pub answer: Option<String>,
 }
 
 /// What is left to do once every stage has run.
@@ -129,7 +147,10 @@ pub trait TaskRunner: Send + Sync + 'static {
 /// One attempt at a task, with all that it needs.
 pub struct Task {
     pub job: JobId,
+    /// Its place in its stage.
+    pub index: u32,
     pub attempt: AttemptId,
+    pub log: TaskLog,
     pub worker: NodeName,
     pub plan: Bytes,
     pub payload: Bytes,
@@ -146,6 +167,7 @@ pub enum TaskTarget {
         destination: String,
         first: bool,
     },
+    Answer,
 }
 
 /// What a successful attempt made.
@@ -158,6 +180,10 @@ pub struct TaskOutput {
     pub shuffle_bytes: u64,
     pub spill_bytes: u64,
     pub files: Vec<StagedFile>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
 }
 
 /// A complete file that no reader can see yet.

@@ -13,6 +13,8 @@ pub enum ErrorClass {
     User,
     /// Might not happen again. Retried a few times.
     Transient,
+    /// A user's operator failed. Retried as often, but its worker is not blamed.
+    Operator,
     /// These outputs are recomputed, and the task runs again without using up a retry.
     LostInput {
         stage: StageId,
@@ -34,6 +36,7 @@ impl ErrorClass {
             Self::Invalid => "invalid",
             Self::User => "user",
             Self::Transient => "transient",
+            Self::Operator => "operator",
             Self::LostInput { .. } => "lost_input",
             Self::LostNode => "lost_node",
             Self::HomeFull => "shuffle_full",
@@ -61,6 +64,7 @@ impl<'de> serde::Deserialize<'de> for ErrorClass {
             Self::Invalid,
             Self::User,
             Self::Transient,
+            Self::Operator,
             Self::HomeFull,
             Self::OutOfMemory,
             Self::Cancelled,

@@ -4,7 +4,8 @@
 //!
 //! - `engine`: the three traits through which an engine plans, runs and commits.
 //! - `failure`: errors, by what should be done about them.
-//! - `protocol`, `status`: the messages, and what users see of jobs and nodes.
+//! - `needs`: which workers may run a stage.
+//! - `protocol`: the messages. `status`, `log`: what users see of jobs and nodes.
 //! - `scheduler`: every decision, as a pure state machine.
 //! - `coordinator`: the actor that feeds the scheduler and performs its effects; its lease and journal.
 //! - `worker`: a supervisor actor, and a partition actor for each attempt.
@@ -19,6 +20,8 @@ mod data_plane;
 mod engine;
 mod failure;
 mod heartbeat;
+mod log;
+mod needs;
 mod protocol;
 mod scheduler;
 mod shuffle_node;
@@ -26,7 +29,7 @@ mod status;
 mod threads;
 mod worker;
 
-pub use client::{Client, ClientError};
+pub use client::{Client, ClientError, persist};
 pub use coordinator::{CoordinatorOptions, run_coordinator, start_coordinator};
 pub use data_plane::DataPlane;
 pub use engine::{
@@ -35,6 +38,8 @@ pub use engine::{
 };
 pub use failure::{ErrorClass, Failure};
 pub use heartbeat::{Departure, Identity};
+pub use log::{JobLog, LogLine, TaskLog};
+pub use needs::Abilities;
 pub use protocol::{JobRequest, JobResult};
 pub use shuffle_node::{ShuffleNodeOptions, run_shuffle_node};
 pub use status::{

@@ -8,7 +8,7 @@ use batchctl_shuffle_service::protocol::{Accepted, Home, Location};
 use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use crate::{Failure, Identity, JobStatus, NodeStatus, StageOutput, TaskOutput};
+use crate::{Abilities, Failure, Identity, JobLog, JobStatus, NodeStatus, StageOutput, TaskOutput};
 
 #[derive(Archive, Serialize, Deserialize, Debug)]
 pub(crate) enum FromNode {
@@ -60,6 +60,7 @@ pub(crate) struct Heartbeat {
 pub(crate) enum Holding {
     Worker {
         slots: u32,
+        abilities: Abilities,
         fingerprint: String,
         running: Vec<AttemptId>,
         finished: Vec<Report>,
@@ -85,6 +86,7 @@ impl Holding {
 pub(crate) struct Report {
     pub attempt: AttemptId,
     pub outcome: Result<TaskOutput, Failure>,
+    pub log: Vec<String>,
 }
 
 /// A stage, and the seal of each of its inputs.
@@ -118,7 +120,7 @@ pub(crate) struct Assignment {
     pub stage: StageVersion,
     pub task: u32,
     pub payload: Bytes,
-    /// `None` for a stage that writes files.
+    /// `None` for a stage that writes no shuffle.
     pub home: Option<Home>,
 }
 
@@ -173,6 +175,7 @@ pub(crate) enum FromClient {
     Submit(JobRequest),
     /// By id or key.
     Status(String),
+    Log(String),
     /// Answered when the job ends or has a result, and otherwise after a moment.
     Watch(JobId),
     /// Whether the client could read the whole result.
@@ -188,6 +191,7 @@ message!(23: FromClient => ToClient);
 #[derive(Archive, Serialize, Deserialize, Debug)]
 pub(crate) enum ToClient {
     Job(Box<JobStatus>, Option<JobResult>),
+    Log(JobLog),
     UnknownJob,
     Refused(String),
     Jobs(Vec<JobStatus>),

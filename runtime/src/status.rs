@@ -1,5 +1,6 @@
 //! What users see of jobs and nodes. The JSON form of these types is a promise.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use batchctl_bus::{JobId, NodeName, StageId};
@@ -86,6 +87,7 @@ impl JobState {
 /// A job and the stages planned for it so far.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct JobStatus {
     pub id: JobId,
     pub key: Option<String>,
@@ -99,6 +101,8 @@ pub struct JobStatus {
     pub stages: Vec<StageStatus>,
     /// What was lost or done again, and why. The first hundred.
     pub incidents: Vec<Incident>,
+    /// What its operators counted, as `STEP.NAME`.
+    pub counters: BTreeMap<String, u64>,
     /// What the job published.
     pub outputs: Vec<OutputStatus>,
 }
@@ -115,6 +119,7 @@ pub struct Incident {
 /// One stage. Its figures count each task's first accepted attempt.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct StageStatus {
     pub id: StageId,
     pub label: String,
@@ -139,6 +144,7 @@ pub struct StageStatus {
 /// One published destination.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct OutputStatus {
     pub path: String,
     pub files: u64,
@@ -156,6 +162,7 @@ pub struct NodeStatus {
     pub host: String,
     pub pid: u32,
     pub slots: u32,
+    pub labels: BTreeSet<String>,
     pub tasks_running: u32,
     pub shuffle_memory_bytes: u64,
     pub shuffle_disk_bytes: u64,
@@ -171,6 +178,7 @@ impl NodeStatus {
             host,
             pid,
             slots: 0,
+            labels: BTreeSet::new(),
             tasks_running: 0,
             shuffle_memory_bytes: 0,
             shuffle_disk_bytes: 0,

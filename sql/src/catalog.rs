@@ -9,10 +9,11 @@ use batchctl_tables::Table;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::Plan;
 use crate::errors::wrap;
-use crate::leaf::Leaf;
+use crate::leaf::{Leaf, column};
 
 /// Scans to a leaf that names no file. Filters stay above it, and sink into it on the worker.
 #[derive(Debug)]
@@ -39,6 +40,36 @@ impl TableProvider for PinnedTable {
         let projection = projection.unwrap_or(&every);
         let scan = self.0.scan(projection).map_err(wrap)?;
         Ok(Leaf::table(self.0.clone(), scan, Arc::new(self.schema().project(projection)?)))
+    }
+}
+
+/// A step that is no query. Its input was planned apart, so no optimiser looks through it.
+#[derive(Debug)]
+pub(crate) struct PlannedTable(pub Plan);
+
+#[async_trait]
+impl TableProvider for PlannedTable {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
+        let (Some(projection), schema) = (projection, self.schema()) else {
+            return Ok(self.0.clone());
+        };
+        let columns =
+            projection.iter().map(|it| (column(&schema, *it), schema.field(*it).name().clone()));
+        Ok(Arc::new(ProjectionExec::try_new(columns, self.0.clone())?))
     }
 }
 

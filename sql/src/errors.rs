@@ -2,12 +2,9 @@
 
 use std::error::Error;
 
+pub(crate) use batchctl_job::engine::{invalid, unknown};
 use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::error::DataFusionError;
-
-pub(crate) fn invalid(message: impl ToString) -> Failure {
-    ErrorClass::Invalid.because(message)
-}
 
 pub(crate) fn wrap(failure: impl Into<Failure>) -> DataFusionError {
     DataFusionError::External(Box::new(failure.into()))
@@ -38,18 +35,4 @@ pub(crate) fn unwrap(error: &DataFusionError, otherwise: ErrorClass) -> Failure 
 pub(crate) fn cause<T: Error + 'static>(error: &DataFusionError) -> Option<&T> {
     let mut chain = std::iter::successors(Some(error as &(dyn Error + 'static)), |e| (*e).source());
     chain.find_map(|error| error.downcast_ref())
-}
-
-/// Says that `name` is none of `known`, and which was probably meant.
-pub(crate) fn unknown(what: &str, name: &str, known: &[impl AsRef<str>]) -> String {
-    let known: Vec<_> = known.iter().map(AsRef::as_ref).collect();
-    let likeness = |other: &&str| strsim::jaro_winkler(&name.to_lowercase(), other);
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    match nearest {
-        Some(nearest) if likeness(nearest) > 0.8 => {
-            format!("unknown {what} `{name}`; did you mean `{nearest}`?")
-        }
-        Some(_) => format!("unknown {what} `{name}`; the choices are {}", known.join(", ")),
-        None => format!("unknown {what} `{name}`; the job has none"),
-    }
 }

@@ -1,5 +1,7 @@
 //! The stages that a job would have, if every estimate came true.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use batchctl_bus::StageId;
 use batchctl_runtime::{Failure, Finished, StageOutput, StageSpec};
@@ -9,6 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::distribute::{Draft, Launcher};
+use crate::operators::{Bundles, Description, OperatorExec, Surroundings};
 use crate::planner::launch_job;
 use crate::queries::{Pins, plan_queries};
 use crate::{JobSpec, Plan};
@@ -27,17 +30,20 @@ pub struct ExplainedStage {
     pub plan: String,
 }
 
-/// Plans `spec` for a cluster of `slots`. Reads its tables' outlines, and writes nothing.
-pub async fn explain(spec: &JobSpec, slots: u32) -> Result<Vec<ExplainedStage>, Failure> {
-    let stages = OnPaper::default();
-    let queries =
-        plan_queries(spec, chrono::Utc::now().timestamp_micros(), &mut Pins::new()).await?;
+/// Plans `spec` for a cluster of `slots`. Reads its tables' outlines, checks its operators with
+/// `bundles`, and writes nothing.
+pub async fn explain(
+    spec: &JobSpec,
+    slots: u32,
+    bundles: Arc<Bundles>,
+) -> Result<Vec<ExplainedStage>, Failure> {
+    let (stages, now) = (OnPaper(Mutex::default(), bundles), chrono::Utc::now().timestamp_micros());
+    let queries = plan_queries(spec, now, &mut Pins::new(), &stages).await?;
     launch_job(spec, queries, slots, &stages).await?;
     Ok(stages.0.into_inner())
 }
 
-#[derive(Default)]
-struct OnPaper(Mutex<Vec<ExplainedStage>>);
+struct OnPaper(Mutex<Vec<ExplainedStage>>, Arc<Bundles>);
 
 #[async_trait]
 impl Launcher for OnPaper {
@@ -45,6 +51,7 @@ impl Launcher for OnPaper {
         let StageSpec { label, tasks, inputs, output, .. } = stage;
         let (partitions, output) = match output {
             StageOutput::Shuffle { partitions, .. } => (partitions, draft.exchange.clone()),
+            StageOutput::Answer => (0, draft.exchange.clone()),
             StageOutput::Files { destination } => (0, format!("Parquet files in {destination}")),
         };
         let as_text = |plan: &Plan| displayable(plan.as_ref()).indent(false).to_string();
@@ -55,6 +62,14 @@ impl Launcher for OnPaper {
         let share = |total: f64| (total / f64::from(partitions)).ceil() as u64;
         let (rows, bytes) = (share(draft.rows), share(draft.bytes));
         let size = Size { blocks: 1, rows, bytes, raw_bytes: bytes };
-        Ok(Finished { stage: id, sizes: vec![size; partitions as usize] })
+        Ok(Finished { stage: id, sizes: vec![size; partitions as usize], answer: None })
+    }
+
+    fn is_on_paper(&self) -> bool {
+        true
+    }
+
+    async fn check(&self, operator: OperatorExec) -> Result<Description, Failure> {
+        operator.check(Surroundings::local(Some(self.1.clone()))).await
     }
 }

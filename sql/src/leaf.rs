@@ -3,21 +3,48 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use batchctl_bus::StageId;
 use batchctl_shuffle_service::SortKey;
 use batchctl_tables::{Scan, Table};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::expressions::Column;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::distribute::Deferred;
 use crate::{Expression, Plan};
+
+pub(crate) fn column(schema: &Schema, index: usize) -> Expression {
+    Arc::new(Column::new(schema.field(index).name(), index))
+}
+
+pub(crate) fn ordering(schema: &Schema, keys: &[SortKey]) -> Option<LexOrdering> {
+    LexOrdering::new(
+        keys.iter().map(|it| PhysicalSortExpr::new(column(schema, it.column), it.options())),
+    )
+}
+
+/// DataFusion carries `hashed_by` up through the plan, which is how we know when rows
+/// already meet. It counts one partition: that of the task.
+pub(crate) fn properties(
+    schema: SchemaRef,
+    hashed_by: Option<Vec<Expression>>,
+) -> Arc<PlanProperties> {
+    let unknown = Partitioning::UnknownPartitioning(1);
+    Arc::new(PlanProperties::new(
+        EquivalenceProperties::new(schema),
+        hashed_by.map_or(unknown, |keys| Partitioning::Hash(keys, 1)),
+        EmissionType::Incremental,
+        Boundedness::Bounded,
+    ))
+}
 
 #[derive(Debug)]
 pub(crate) struct Leaf {
@@ -34,6 +61,8 @@ pub(crate) enum Input {
         whole: bool,
     },
     Shuffle(ShuffleRead),
+    /// Becomes a shuffle before any stage reads it.
+    Deferred(Arc<Deferred>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -60,21 +89,12 @@ impl Leaf {
         Self::plan(Input::Table { table, scan, whole: true }, schema, None)
     }
 
-    /// DataFusion carries `hashed_by` up through the plan, which is how we know when rows
-    /// already meet. It counts one partition: that of the task.
     pub(crate) fn plan(
         input: Input,
         schema: SchemaRef,
         hashed_by: Option<Vec<Expression>>,
     ) -> Plan {
-        let unknown = Partitioning::UnknownPartitioning(1);
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            hashed_by.map_or(unknown, |keys| Partitioning::Hash(keys, 1)),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        Arc::new(Self { input, properties: Arc::new(properties) })
+        Arc::new(Self { input, properties: properties(schema, hashed_by) })
     }
 }
 
@@ -91,6 +111,7 @@ impl DisplayAs for Leaf {
                     columns.join(", ")
                 )
             }
+            Input::Deferred(_) => f.write_str("Deferred"),
             Input::Shuffle(ShuffleRead { stage, share, order, .. }) => {
                 let share = match share {
                     Share::Own => "by partition",

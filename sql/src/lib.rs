@@ -1,15 +1,14 @@
 //! Turns a job into stages, and runs a stage's tasks.
 //!
-//! Imports `tables`, `operators`, the runtime and DataFusion. DataFusion plans each query as if
+//! Imports `job`, `tables`, `operators`, the runtime and DataFusion. DataFusion plans each query as if
 //! for one thread. We decide where its rows must meet, and it optimises each piece on the worker.
 //!
-//! - `job`: what users submit.
 //! - `dialect`: where our SQL departs from DataFusion's defaults.
 //! - `catalog`: a job's tables and views. `queries`: its plans.
 //! - `planner`: what the coordinator calls. `explain`: the same, with nothing run.
 //! - `distribute`: cutting a plan into stages, one barrier at a time.
 //! - `leaf`, `stage`, `codec`: a stage as it travels to a worker.
-//! - `task`: what a worker calls.
+//! - `task`: what a worker calls. `operators`: the steps that are not SQL.
 //! - `errors`: carrying an error's class through DataFusion.
 
 mod catalog;
@@ -18,16 +17,19 @@ mod dialect;
 mod distribute;
 mod errors;
 mod explain;
-mod job;
 mod leaf;
+mod operators;
 mod planner;
 mod queries;
 mod stage;
 mod task;
 
+use batchctl_job::JobSpec;
+use batchctl_job::engine::Settings;
 pub use explain::{ExplainedStage, explain};
-pub use job::{JobSpec, Settings};
+pub use operators::Bundles;
 pub use planner::SqlPlanner;
+pub use queries::validate;
 pub use stage::result_schema;
 pub use task::{SqlRunner, fingerprint};
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use batchctl_bus::StageId;
 use batchctl_runtime::{
     Ending, ErrorClass, Failure, Finished, PlanRequest, Planner, StageSpec, Stages,
 };
@@ -11,7 +12,7 @@ use futures::future::try_join_all;
 use crate::JobSpec;
 use crate::distribute::{Distributor, Draft, Launcher};
 use crate::errors::unwrap;
-use crate::queries::{Query, plan_queries};
+use crate::queries::{Pins, Query, plan_queries};
 
 /// Plans jobs whose spec is a [`JobSpec`].
 pub struct SqlPlanner;
@@ -20,13 +21,13 @@ pub struct SqlPlanner;
 impl Planner for SqlPlanner {
     async fn plan(&self, request: PlanRequest, stages: Arc<dyn Stages>) -> Result<Ending, Failure> {
         let spec = JobSpec::decode(&request.spec)?;
-        let mut pins = request.pins.clone();
-        let queries = plan_queries(&spec, request.submitted_micros, &mut pins).await?;
+        let (mut pins, cluster): (Pins, _) = (request.pins.clone(), OnCluster(stages.clone()));
+        let queries = plan_queries(&spec, request.submitted_micros, &mut pins, &cluster).await?;
         for (name, listing) in pins.into_iter().filter(|(name, _)| !request.pins.contains_key(name))
         {
             stages.pin(name, listing).await;
         }
-        launch_job(&spec, queries, request.slots, &OnCluster(stages)).await
+        launch_job(&spec, queries, request.slots, &cluster).await
     }
 }
 
@@ -49,5 +50,9 @@ struct OnCluster(Arc<dyn Stages>);
 impl Launcher for OnCluster {
     async fn launch(&self, stage: StageSpec, _: &Draft) -> Result<Finished, Failure> {
         self.0.run(stage).await
+    }
+
+    async fn release(&self, stages: Vec<StageId>) {
+        self.0.release(stages).await;
     }
 }

@@ -28,6 +28,10 @@ pub(crate) enum Routing {
     Range(ShuffleRead),
     /// Only a sample of this many keys is written.
     Sample(Vec<SortKey>, usize),
+    /// The stage answers whether its one row is true.
+    Verdict,
+    /// The plan is an operator, which is not run: the stage answers with its description.
+    Check,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,12 +42,14 @@ pub(crate) struct Outlet {
 }
 
 /// What sets a task apart from the others of its stage.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TaskPlan {
     /// Which of the stage's plans it runs. A union has one for each input.
     pub branch: usize,
     pub splits: Vec<Split>,
     pub partitions: Option<Range<u32>>,
+    /// The split that a source is to make, if any. It may be JSON's null.
+    pub source_splits: Vec<serde_json::Value>,
 }
 
 /// Something of ours, with the schema of its rows and any plans in DataFusion's encoding.

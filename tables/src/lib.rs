@@ -2,7 +2,6 @@
 //!
 //! Imports the runtime for its errors and its committer trait, and DataFusion to scan.
 //!
-//! - `source`: what a job says about a table.
 //! - `listing`: finding its files and pinning them.
 //! - `table`: a pinned table, and its splits.
 //! - `footers`, `text`: what Parquet, CSV and JSON Lines files hold.
@@ -13,15 +12,14 @@ mod commit;
 mod footers;
 mod listing;
 mod scan;
-mod source;
 mod staging;
 mod table;
 mod text;
 mod writer;
 
+use batchctl_job::{Format, Source, TextOptions};
 pub use commit::FolderCommitter;
 pub use listing::{Listing, PinnedFile, tables_in};
 pub use scan::{Scan, Split};
-pub use source::{Format, Source, TextOptions};
-pub use table::{Table, fold_case};
+pub use table::Table;
 pub use writer::StagedWriter;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use batchctl_job::engine::fold_case;
 use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::execution::runtime_env::RuntimeEnv;
 
@@ -12,11 +13,6 @@ use crate::listing::{Folders, Listing, PinnedFile};
 use crate::scan::{Column, Origin};
 use crate::text::{CsvLayout, Reading};
 use crate::{Format, Scan, Source, Split, TextOptions, footers, text};
-
-/// The form in which names are compared: SQL finds `UserId` as `userid`.
-pub fn fold_case(name: &str) -> String {
-    name.to_lowercase()
-}
 
 /// The least of a file that a task can read: a row group, or a run of whole records.
 #[derive(Debug, Clone)]

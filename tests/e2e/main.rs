@@ -9,6 +9,7 @@ mod dialect;
 mod differential;
 mod harness;
 mod job_files;
+mod operators;
 mod output;
 mod reference;
 mod reported_faults;

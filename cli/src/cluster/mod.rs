@@ -14,7 +14,7 @@ use batchctl_runtime::Role;
 use self::folder::{Folder, Process};
 use crate::args::{Cluster, ClusterUp};
 use crate::network::Network;
-use crate::nodes::shuffle_memory;
+use crate::nodes::{PYTHON_VARIABLE, python, shuffle_memory};
 use crate::problem::Problem;
 use crate::terminal::{Interrupts, columns, print, print_json, tell};
 
@@ -58,6 +58,8 @@ async fn start(
     let start_node = |folder: &mut Folder, role: Role, number: u32, flags: &[String]| {
         let (id, mut command) = (format!("{role}-{number}"), Command::new(&batchctl));
         command.arg(role.to_string()).args(["--server", &server, "--name", &id]).args(flags);
+        // A node has another working folder.
+        command.env(PYTHON_VARIABLE, python());
         if role != Role::Coordinator {
             command.arg("--dir").arg(folder.scratch().join(&id));
         }
@@ -75,13 +77,11 @@ async fn start(
         start_node(folder, Role::Coordinator, number, &[])?;
     }
     let (slots, memory) = args.capacity.of_each(args.workers);
+    let mut flags = vec![format!("--slots={slots}"), format!("--memory={memory}")];
+    flags.extend(args.offer.label.iter().map(|label| format!("--label={label}")));
+    flags.extend(args.offer.no_bundles.then(|| "--no-bundles".into()));
     for number in 1..=args.workers {
-        start_node(
-            folder,
-            Role::Worker,
-            number,
-            &[format!("--slots={slots}"), format!("--memory={memory}")],
-        )?;
+        start_node(folder, Role::Worker, number, &flags)?;
     }
     for number in 1..=args.shuffle_nodes {
         start_node(

@@ -24,6 +24,10 @@ impl StreamHandler<Received<FromClient>> for Coordinator {
             FromClient::Status(name) => {
                 self.scheduler.find(&name).map_or(ToClient::UnknownJob, |job| self.news(job))
             }
+            FromClient::Log(name) => {
+                let log = self.scheduler.find(&name).and_then(|job| self.scheduler.log(job));
+                log.cloned().map_or(ToClient::UnknownJob, ToClient::Log)
+            }
             FromClient::Cancel(job) => self.cancel(job, context),
             FromClient::Delivered(job, outcome) => {
                 self.apply(Event::Delivered { job, outcome }, context);

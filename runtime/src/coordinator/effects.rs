@@ -114,10 +114,9 @@ impl Coordinator {
             Err(error) => {
                 let failure =
                     ErrorClass::LostNode.because(format!("shuffle node {}: {error}", key.1));
-                coordinator.apply(
-                    Event::Reported(Report { attempt: assignment.attempt, outcome: Err(failure) }),
-                    context,
-                );
+                let report =
+                    Report { attempt: assignment.attempt, outcome: Err(failure), log: Vec::new() };
+                coordinator.apply(Event::Reported(report), context);
             }
         }));
     }

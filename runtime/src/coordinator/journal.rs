@@ -84,8 +84,10 @@ impl Journal {
         let mut count = 0;
         while let Some(first) = writes.recv().await {
             let (mut batch, deadline) = (vec![first], Instant::now() + LINGER);
-            while matches!(batch.last(), Some(Write::Record(_, Record::Accepted { .. })))
-                && let Ok(Some(next)) = timeout_at(deadline, writes.recv()).await
+            while matches!(
+                batch.last(),
+                Some(Write::Record(_, Record::Accepted { .. } | Record::Logged(_)))
+            ) && let Ok(Some(next)) = timeout_at(deadline, writes.recv()).await
             {
                 batch.push(next);
             }

@@ -125,6 +125,10 @@ impl Stages for JobStages {
             .map_err(|_| ended_early())?;
         passed.await.map_err(|_| ended_early())
     }
+
+    async fn release(&self, stages: Vec<StageId>) {
+        self.coordinator.send(Event::Released { job: self.job, stages }).await.ok();
+    }
 }
 
 #[derive(actix::Message)]

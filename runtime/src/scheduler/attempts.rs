@@ -9,7 +9,7 @@ use batchctl_shuffle_service::protocol::{Control, Home, Location};
 use super::stage::Stage;
 use super::{Effect, Record, Scheduler};
 use crate::protocol::Report;
-use crate::{ErrorClass, Failure, TaskOutput};
+use crate::{ErrorClass, Failure, LogLine, TaskOutput};
 
 /// How often a task may fail by its own fault.
 pub(super) const MAX_FAILURES: u32 = 4;
@@ -40,6 +40,15 @@ impl Running {
 
 impl Scheduler {
     pub(super) fn on_reported(&mut self, report: Report) {
+        if let Some(Running { job, stage, task, worker, .. }) = self.running.get(&report.attempt)
+            && !report.log.is_empty()
+        {
+            let line =
+                |text| LogLine { stage: *stage, task: *task, worker: worker.name.clone(), text };
+            let (job, lines): (_, Vec<_>) = (*job, report.log.into_iter().map(line).collect());
+            self.jobs.get_mut(&job).into_iter().for_each(|job| job.log.add(lines.clone()));
+            self.record(job, Record::Logged(lines));
+        }
         match report.outcome {
             Ok(output) => self.on_succeeded(report.attempt, output),
             Err(failure) => self.on_failed(report.attempt, failure),
@@ -62,6 +71,14 @@ impl Scheduler {
             Record::Accepted { stage, task, attempt, home: home.clone(), made: made.clone() },
         );
         let Some(state) = self.jobs.get_mut(&job) else { return };
+        let told = &state.stages[stage.index()];
+        if told.first_barrier.is_some() && told.answer != made.answer {
+            let message = format!(
+                "stage {stage} ({}) decided otherwise when lost rows were recomputed, so they differ each time",
+                told.spec.label
+            );
+            return self.fail(job, Some(stage), ErrorClass::LostNode.because(message));
+        }
         let rollback = state.accept(stage, task, attempt, home, made);
         state.stages[stage.index()].times.push(self.now - launched);
         if state.stages[stage.index()].tasks[task as usize].running > 0 {
@@ -122,8 +139,10 @@ impl Scheduler {
         stage.tally.retried += 1;
         let task = &mut stage.tasks[attempt.task as usize];
         // Failing twice on one worker says more about the worker, which will be set aside.
-        let is_own_fault = *class == ErrorClass::Transient
-            && (task.failed_on.insert(attempt.worker.clone()) || !has_choice);
+        let is_own_fault = match class {
+            ErrorClass::Transient => task.failed_on.insert(attempt.worker.clone()) || !has_choice,
+            class => *class == ErrorClass::Operator,
+        };
         let (count, limit) = match is_own_fault {
             true => (&mut task.failures, MAX_FAILURES),
             false => (&mut task.losses, MAX_LOSSES),

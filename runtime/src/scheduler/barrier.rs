@@ -79,14 +79,15 @@ impl Scheduler {
                 if stage.first_barrier.is_none() {
                     let elapsed = now - stage.first_launch.unwrap_or(now);
                     stage.first_barrier = Some(elapsed);
-                    let elapsed_ms = elapsed.as_millis() as u64;
+                    let (elapsed_ms, answer) = (elapsed.as_millis() as u64, stage.answer.clone());
                     self.record(
                         job,
                         Record::Passed { stage: id, sizes: sizes.clone(), elapsed_ms },
                     );
-                    self.effects
-                        .push(Effect::Announce { job, finished: Finished { stage: id, sizes } });
+                    let finished = Finished { stage: id, sizes, answer };
+                    self.effects.push(Effect::Announce { job, finished });
                 }
+                self.free_released(job);
                 self.effects.extend(self.result(job).map(|_| Effect::Notify(job)));
             }
             unchanged => stage.barrier = unchanged,

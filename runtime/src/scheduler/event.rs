@@ -1,4 +1,4 @@
-use batchctl_bus::{AttemptId, JobId, NodeId, NodeName, ShuffleId};
+use batchctl_bus::{AttemptId, JobId, NodeId, NodeName, ShuffleId, StageId};
 use batchctl_shuffle_service::protocol::{Accepted, Control, Size};
 
 use super::Record;
@@ -23,6 +23,10 @@ pub(crate) enum Event {
         job: JobId,
         spec: StageSpec,
         hash: String,
+    },
+    Released {
+        job: JobId,
+        stages: Vec<StageId>,
     },
     Planned {
         job: JobId,

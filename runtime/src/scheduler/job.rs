@@ -7,7 +7,7 @@ use batchctl_shuffle_service::protocol::{Home, Location};
 
 use super::stage::{Output, Stage};
 use crate::protocol::JobRequest;
-use crate::{Ending, Failure, Incident, StageOutput, Staged, TaskOutput};
+use crate::{Ending, Failure, Incident, JobLog, StageOutput, Staged, TaskOutput};
 
 pub(super) struct Job {
     pub request: JobRequest,
@@ -31,6 +31,7 @@ pub(super) struct Job {
     /// The stage whose error ended the job.
     pub culprit: Option<StageId>,
     pub incidents: Vec<Incident>,
+    pub log: JobLog,
     /// What it has given to the committer.
     pub committed: Vec<Staged>,
 }
@@ -55,7 +56,7 @@ pub(super) struct Rollback {
 
 impl Job {
     pub(super) fn new(request: JobRequest, submitted: Duration, now: Duration) -> Self {
-        let (pins, stages, incidents, committed) = Default::default();
+        let (pins, stages, incidents, log, committed) = Default::default();
         Self {
             request,
             submitted,
@@ -72,6 +73,7 @@ impl Job {
             last_watched: now,
             culprit: None,
             incidents,
+            log,
             committed,
         }
     }
@@ -108,7 +110,7 @@ impl Job {
     pub(super) fn needed(&self) -> Vec<bool> {
         let is_goal = |stage: &Stage| {
             stage.first_barrier.is_none()
-                || matches!(stage.spec.output, StageOutput::Files { .. })
+                || !matches!(stage.spec.output, StageOutput::Shuffle { .. })
                 || matches!(&self.phase, Phase::Running(Some(Ending::Deliver { stage: result, .. })) if *result == stage.id)
         };
         let mut needed: Vec<_> = self.stages.iter().map(|it| it.claimed && is_goal(it)).collect();
@@ -118,6 +120,18 @@ impl Job {
             }
         }
         needed
+    }
+
+    /// The stages that are needed, and have a task that waits for a slot.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &Stage> {
+        let needed = self.stages.iter().zip(self.needed()).filter(|(_, needed)| *needed);
+        needed.map(|(stage, _)| stage).filter(|stage| !stage.pending.is_empty())
+    }
+
+    /// Whether all that the planner was told still holds, as far as is known.
+    pub(super) fn answers_stand(&self) -> bool {
+        let answers = self.stages.iter().filter(|it| it.spec.output == StageOutput::Answer);
+        answers.filter(|stage| stage.claimed).all(Stage::is_complete)
     }
 
     /// By stage: whether it has had readers, and all have finished.
@@ -167,6 +181,6 @@ impl Job {
             let files = || stage.outputs().flat_map(|(_, output)| output.files.clone()).collect();
             stage.is_complete().then(|| Staged { destination: destination.clone(), files: files() })
         };
-        sinks.map(staged).collect()
+        sinks.map(staged).collect::<Option<_>>().filter(|_| self.answers_stand())
     }
 }

@@ -18,7 +18,10 @@ use super::lifecycle::Past;
 use super::stage::Stage;
 use super::{Effect, Scheduler};
 use crate::protocol::JobRequest;
-use crate::{ErrorClass, Failure, Incident, JobStatus, StageOutput, StageSpec, Staged, TaskOutput};
+use crate::{
+    ErrorClass, Failure, Incident, JobLog, JobStatus, LogLine, StageOutput, StageSpec, Staged,
+    TaskOutput,
+};
 
 /// How many leaders in a row may die without a task of the job finishing.
 pub(super) const MAX_FRUITLESS_LEADERS: u32 = 4;
@@ -71,6 +74,10 @@ pub(crate) enum Record {
         attempts: Vec<AttemptId>,
         to: Home,
     },
+    Freed {
+        stage: StageId,
+    },
+    Logged(Vec<LogLine>),
     Noted(Incident),
     /// Another leader took the job up.
     Resumed,
@@ -85,6 +92,7 @@ pub(crate) enum Record {
     Ended {
         spec_hash: String,
         status: Box<JobStatus>,
+        log: JobLog,
     },
 }
 
@@ -150,9 +158,9 @@ impl Scheduler {
                     JobRequest { id, key, name, spec, destinations, node_wait, speculate };
                 self.jobs.insert(id, Job::new(request, Duration::from_micros(at_micros), now));
             }
-            (Record::Ended { spec_hash, status }, _) => {
+            (Record::Ended { spec_hash, status, log }, _) => {
                 self.jobs.remove(&id);
-                self.past.push_back(Past { status: *status, spec_hash });
+                self.past.push_back(Past { status: *status, spec_hash, log });
             }
             (record, Some(job)) => job.replay(record, now),
             (_, None) => {}
@@ -193,7 +201,9 @@ impl Job {
             Record::Accepted { stage, task, .. } => {
                 find(stage).is_some_and(|stage| (*task as usize) < stage.tasks.len())
             }
-            Record::Passed { stage, .. } | Record::Moved { stage, .. } => find(stage).is_some(),
+            Record::Passed { stage, .. }
+            | Record::Moved { stage, .. }
+            | Record::Freed { stage } => find(stage).is_some(),
             _ => true,
         }
     }
@@ -207,8 +217,7 @@ impl Job {
             Record::Started { slots } => self.slots = Some(slots),
             Record::Pinned { name, value } => drop(self.pins.insert(name, value)),
             Record::Planned { hash, label, tasks, inputs, output } => {
-                let (plan, tasks) = (Default::default(), vec![Default::default(); tasks as usize]);
-                let spec = StageSpec { label, plan, tasks, inputs, output };
+                let spec = StageSpec { label, ..StageSpec::outline(tasks, inputs, output) };
                 let stage = Stage::new(StageId(self.stages.len() as u32), spec, hash);
                 self.stages.push(Stage { claimed: false, ..stage });
             }
@@ -224,6 +233,8 @@ impl Job {
             Record::Moved { stage, attempts, to } => {
                 self.stages[stage.index()].rehome(&attempts, &to)
             }
+            Record::Freed { stage } => drop(self.stages[stage.index()].forget_outputs(|_| true)),
+            Record::Logged(lines) => self.log.add(lines),
             Record::Noted(incident) => self.incidents.push(incident),
             Record::Resumed => self.fruitless_leaders += u32::from(self.slots.is_some()),
             Record::Committing { staged } => {

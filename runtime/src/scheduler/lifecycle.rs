@@ -10,7 +10,7 @@ use super::job::{Job, Phase};
 use super::stage::Stage;
 use super::{Effect, Record, Scheduler};
 use crate::protocol::JobRequest;
-use crate::{Ending, ErrorClass, Failure, Finished, JobStatus, PlanRequest, StageSpec};
+use crate::{Ending, ErrorClass, Failure, Finished, JobLog, JobStatus, PlanRequest, StageSpec};
 
 const JOBS_REMEMBERED: usize = 1000;
 
@@ -22,6 +22,7 @@ pub(super) struct Past {
     pub status: JobStatus,
     /// Tells a rerun under the same key from another job.
     pub spec_hash: String,
+    pub log: JobLog,
 }
 
 impl Scheduler {
@@ -57,8 +58,8 @@ impl Scheduler {
         };
         if let Some(recorded) = state.stages.get_mut(id.index()) {
             (recorded.spec, recorded.claimed) = (spec, true);
-            let finished =
-                recorded.recorded_sizes.take().map(|sizes| Finished { stage: id, sizes });
+            let (sizes, answer) = (recorded.recorded_sizes.take(), recorded.answer.clone());
+            let finished = sizes.map(|sizes| Finished { stage: id, sizes, answer });
             self.effects.extend(finished.map(|finished| Effect::Announce { job, finished }));
             return self.seal_if_complete(job, id);
         }
@@ -91,7 +92,7 @@ impl Scheduler {
     pub(super) fn advance_jobs(&mut self) {
         let (served, mut steps) = (self.nodes.lacking().is_none(), Vec::new());
         for (&id, job) in &mut self.jobs {
-            if served {
+            if served && self.nodes.unmet(job).is_none() {
                 job.last_served = self.now;
             }
             match job.phase {
@@ -160,22 +161,22 @@ impl Scheduler {
 
     fn overdue(&self, job: &Job) -> Option<Failure> {
         let wait = job.request.node_wait;
-        if let Some(lacking) = self.nodes.lacking().filter(|_| self.now - job.last_served >= wait) {
+        if let Some((role, node)) =
+            self.nodes.awaited(job).filter(|_| self.now - job.last_served >= wait)
+        {
             return Some(ErrorClass::LostNode.because(format!(
-                "the cluster has had no {} for {}; start one with `batchctl {lacking}`, or wait longer with --set cluster.wait=10m",
-                lacking.noun(),
+                "the cluster has had no {node} for {}; start one with `batchctl {role}`, or wait longer with --set cluster.wait=10m",
                 humantime::format_duration(wait),
             )));
         }
         // The homes that had room may have died since the last one filled up.
         let has_no_room = |stage: &&Stage| {
             let is_full = |home| stage.full_homes.contains(home);
-            !stage.pending.is_empty()
-                && self.nodes.homes.values().map(|it| &it.identity.node).all(is_full)
+            self.nodes.homes.values().map(|it| &it.identity.node).all(is_full)
         };
-        let needed =
-            job.stages.iter().zip(job.needed()).filter_map(|(it, needed)| needed.then_some(it));
-        if let Some(stage) = needed.filter(|_| !self.nodes.homes.is_empty()).find(has_no_room) {
+        if let Some(stage) =
+            job.waiting().filter(|_| !self.nodes.homes.is_empty()).find(has_no_room)
+        {
             return Some(
                 ErrorClass::HomeFull
                     .because(format!("no shuffle node has room for stage {}", stage.id)),
@@ -222,12 +223,14 @@ impl Scheduler {
             return;
         };
         let (status, spec_hash) = (self.final_status(state, outcome), state.request.spec_hash());
+        let past =
+            Past { status: status.clone(), spec_hash: spec_hash.clone(), log: state.log.clone() };
         self.jobs.remove(&job);
         self.record(
             job,
-            Record::Ended { spec_hash: spec_hash.clone(), status: Box::new(status.clone()) },
+            Record::Ended { spec_hash, status: Box::new(status), log: past.log.clone() },
         );
-        self.past.push_back(Past { status, spec_hash });
+        self.past.push_back(past);
         self.trim_history();
         self.effects.push(Effect::Notify(job));
     }

@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 
 use batchctl_bus::{AttemptId, JobId, NodeId, ShuffleId, StageId};
 
-use super::Scheduler;
 use super::attempts::MAX_LOSSES;
 use super::job::Rollback;
 use super::stage::Output;
+use super::{Record, Scheduler};
 use crate::ErrorClass;
 
 pub(super) const MAX_ROLLBACKS: u32 = 8;
@@ -49,6 +49,24 @@ impl Scheduler {
         let (evicted, now) = (evicted.sum::<usize>(), self.now);
         if let Some(node) = self.nodes.home_mut(home).filter(|_| evicted > 0) {
             node.last_eviction = Some(now);
+        }
+    }
+
+    pub(super) fn on_released(&mut self, job: JobId, stages: &[StageId]) {
+        for stage in stages {
+            self.stage_mut(job, *stage).into_iter().for_each(|stage| stage.released = true);
+        }
+        self.free_released(job);
+    }
+
+    /// A recovery may bring them back, and they are freed again as it moves on.
+    pub(super) fn free_released(&mut self, job: JobId) {
+        let Some(state) = self.jobs.get(&job) else { return };
+        let stages = state.stages.iter().zip(state.needed());
+        let unneeded = stages.filter(|(stage, needed)| stage.released && stage.done > 0 && !needed);
+        for stage in unneeded.map(|(stage, _)| stage.id).collect::<Vec<_>>() {
+            self.forget_outputs(ShuffleId { job, stage }, |_| true);
+            self.record(job, Record::Freed { stage });
         }
     }
 

@@ -8,9 +8,10 @@ use batchctl_shuffle_service::Usage;
 use batchctl_shuffle_service::protocol::Home;
 
 use super::Scheduler;
+use super::job::Job;
 use super::stage::Stage;
 use crate::protocol::{Heartbeat, Holding, ToNode, Welcome};
-use crate::{ErrorClass, Identity, Role};
+use crate::{Abilities, ErrorClass, Identity, Role};
 
 /// Seven missed heartbeats. With the wait for an echo, work restarts within five seconds.
 pub(super) const NODE_TIMEOUT: Duration = Duration::from_millis(3750);
@@ -45,6 +46,7 @@ pub(super) struct Node<T> {
 #[derive(Default)]
 pub(super) struct Worker {
     pub slots: u32,
+    pub abilities: Abilities,
     pub attempts: BTreeSet<AttemptId>,
     /// Its failures since its last success.
     pub strikes: u32,
@@ -89,6 +91,21 @@ impl Nodes {
     pub(super) fn lacking(&self) -> Option<Role> {
         let no_worker = self.workers.is_empty().then_some(Role::Worker);
         no_worker.or(self.homes.is_empty().then_some(Role::Shuffle))
+    }
+
+    /// What a task of `job` waits for, and no live worker has.
+    pub(super) fn unmet<'a>(&self, job: &'a Job) -> Option<&'a Abilities> {
+        let is_unmet = |needs: &&Abilities| {
+            !needs.are_none() && !self.workers.values().any(|it| it.state.abilities.cover(needs))
+        };
+        let is_choosy = job.is_running() && job.stages.iter().any(|it| !it.spec.needs.are_none());
+        is_choosy.then(|| job.waiting().map(|stage| &stage.spec.needs).find(is_unmet))?
+    }
+
+    /// The node that `job` cannot go on without, in words.
+    pub(super) fn awaited(&self, job: &Job) -> Option<(Role, String)> {
+        let any = self.lacking().map(|role| (role, role.noun().to_owned()));
+        any.or_else(|| Some((Role::Worker, self.unmet(job)?.to_string())))
     }
 
     /// For how long a sender that was last heard at `heard` has had the chance to be heard again.
@@ -190,14 +207,14 @@ impl Scheduler {
                     self.hand_over(&node);
                 }
             }
-            Holding::Worker { slots, running, finished, .. } => {
+            Holding::Worker { slots, abilities, running, finished, .. } => {
                 let worker = self.nodes.workers.entry(name.clone()).or_insert_with(|| {
                     self.nodes.free_slots.extend(std::iter::repeat_n(name.clone(), slots as usize));
                     Node {
                         identity,
                         last_heard,
                         draining: false,
-                        state: Worker { slots, ..Worker::default() },
+                        state: Worker { slots, abilities, ..Worker::default() },
                     }
                 });
                 worker.last_heard = last_heard;

@@ -77,6 +77,7 @@ impl Scheduler {
             Event::Submitted(request) => self.on_submitted(request),
             Event::Pinned { job, name, value } => self.on_pinned(job, name, value),
             Event::StagePlanned { job, spec, hash } => self.on_stage_planned(job, spec, hash),
+            Event::Released { job, stages } => self.on_released(job, &stages),
             Event::Planned { job, ending } => self.on_planned(job, ending),
             Event::Reported(report) => self.on_reported(report),
             Event::Sealed { shuffle, version, home, answer } => {

@@ -5,27 +5,43 @@ use batchctl_shuffle_service::protocol::Home;
 
 use super::attempts::Running;
 use super::job::Job;
-use super::membership::{Node, Nodes, ShuffleNode};
+use super::membership::{Node, Nodes, ShuffleNode, Worker};
 use super::stage::Stage;
 use super::{Effect, Scheduler};
-use crate::StageOutput;
 use crate::protocol::{Assignment, StageVersion};
+use crate::{Abilities, StageOutput};
 
 impl Scheduler {
     /// Gives each free slot to the job that has the fewest, and among equals to the oldest.
     pub(super) fn fill_slots(&mut self) {
-        while let Some(worker) = self.nodes.free_slots.front().cloned() {
-            let host = &self.nodes.workers[&worker].identity.host;
+        let mut slot = 0;
+        while let Some(name) = self.nodes.free_slots.get(slot).cloned() {
+            let worker = &self.nodes.workers[&name];
             let jobs = self.jobs.values().filter(|job| job.is_running());
-            let runnable = jobs.filter_map(|job| Some((job, next_task(job, &self.nodes, host)?)));
-            let Some((job, (stage, task, home))) =
+            let runnable = jobs.filter_map(|job| Some((job, next_task(job, &self.nodes, worker)?)));
+            if let Some((job, (stage, task, home))) =
                 runnable.min_by_key(|(job, _)| job.attempts_running)
-            else {
+            {
+                self.nodes.free_slots.remove(slot);
+                self.launch(job.request.id, stage, task, &name, home);
+            } else if let Some(later) = self.abler_slot(slot) {
+                slot = later;
+            } else {
                 return;
-            };
-            self.nodes.free_slots.pop_front();
-            self.launch(job.request.id, stage, task, &worker, home);
+            }
         }
+    }
+
+    /// A free slot after `slot` whose worker has something that a task waits for, and that one lacks.
+    fn abler_slot(&self, slot: usize) -> Option<usize> {
+        let has = |slot: usize| &self.nodes.workers[&self.nodes.free_slots[slot]].state.abilities;
+        let waiting = self.jobs.values().filter(|job| job.is_running()).flat_map(Job::waiting);
+        let unmet: Vec<&Abilities> = waiting
+            .map(|stage| &stage.spec.needs)
+            .filter(|needs| !has(slot).cover(needs))
+            .collect();
+        let mut later = (slot + 1..self.nodes.free_slots.len()).take_while(|_| !unmet.is_empty());
+        later.find(|later| unmet.iter().any(|needs| has(*later).cover(needs)))
     }
 
     pub(super) fn launch(
@@ -81,14 +97,23 @@ impl Scheduler {
 }
 
 /// A task of the earliest stage that is needed and can run, and a home for it.
-fn next_task(job: &Job, nodes: &Nodes, host: &str) -> Option<(StageId, u32, Option<Home>)> {
-    let needed = job.stages.iter().zip(job.needed()).filter(|(_, needed)| *needed);
-    needed.into_iter().find_map(|(stage, _)| {
-        Some((stage.id, *stage.pending.first()?, home_for(job, stage, nodes, host)?))
-    })
+fn next_task(
+    job: &Job,
+    nodes: &Nodes,
+    worker: &Node<Worker>,
+) -> Option<(StageId, u32, Option<Home>)> {
+    job.waiting().filter(|stage| worker.state.abilities.cover(&stage.spec.needs)).find_map(
+        |stage| {
+            Some((
+                stage.id,
+                *stage.pending.first()?,
+                home_for(job, stage, nodes, &worker.identity.host)?,
+            ))
+        },
+    )
 }
 
-/// `None` if no task of `stage` can start now. One that writes files needs no home.
+/// `None` if no task of `stage` can start now. One that writes no shuffle needs no home.
 ///
 /// A small shuffle stays where it is. Otherwise the worker's own host comes first, and then
 /// the home with the least of this stage, so that one death costs only its share. A draining

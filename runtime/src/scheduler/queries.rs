@@ -8,11 +8,11 @@ use batchctl_shuffle_service::protocol::Location;
 
 use super::Scheduler;
 use super::job::{Job, Phase};
-use super::stage::Stage;
+use super::stage::{Stage, add_counters};
 use crate::protocol::{JobRequest, JobResult, StageDescription, StageVersion};
 use crate::{
-    Ending, ErrorClass, Failure, JobState, JobStatus, NodeState, NodeStatus, OutputStatus, Role,
-    StageState, StageStatus, Staged,
+    Ending, ErrorClass, Failure, JobLog, JobState, JobStatus, NodeState, NodeStatus, OutputStatus,
+    Role, StageState, StageStatus, Staged,
 };
 
 const SLOW_JOURNAL: Duration = Duration::from_secs(2);
@@ -48,7 +48,7 @@ impl Scheduler {
     }
 
     pub(crate) fn result(&self, job: JobId) -> Option<JobResult> {
-        let job = self.jobs.get(&job)?;
+        let job = self.jobs.get(&job).filter(|job| job.answers_stand())?;
         let Phase::Running(Some(Ending::Deliver { stage, schema })) = &job.phase else {
             return None;
         };
@@ -97,6 +97,11 @@ impl Scheduler {
         self.jobs.get(&id).map(|job| self.live_status(job)).or_else(past)
     }
 
+    pub(crate) fn log(&self, id: JobId) -> Option<&JobLog> {
+        let past = || self.past.iter().rfind(|past| past.status.id == id).map(|past| &past.log);
+        self.jobs.get(&id).map(|job| &job.log).or_else(past)
+    }
+
     /// Oldest first.
     pub(crate) fn jobs(&self) -> Vec<JobStatus> {
         let past = self.past.iter().map(|past| past.status.clone());
@@ -114,6 +119,7 @@ impl Scheduler {
         };
         let workers = self.nodes.workers.values().map(move |node| NodeStatus {
             slots: node.state.slots,
+            labels: node.state.abilities.labels.clone(),
             tasks_running: node.state.attempts.len() as u32,
             ..NodeStatus::idle(
                 &node.identity,
@@ -137,20 +143,25 @@ impl Scheduler {
             }
             _ => JobState::Running,
         };
-        let lacking = self.nodes.lacking().filter(|_| job.is_under_way());
+        let awaited = self.nodes.awaited(job).filter(|_| job.is_under_way());
         let stalled = self.held.front().filter(|(_, since, _)| self.now - *since > SLOW_JOURNAL);
         let stalled = stalled.map(|_| "JetStream to store the journal".to_owned());
         let submitted_at = SystemTime::UNIX_EPOCH + job.submitted;
         // A recorded stage that the new planner did not ask for has no part in the result.
         let is_shown = |stage: &Stage| stage.claimed || !job.is_planned;
+        let mut counters = Default::default();
+        for stage in job.stages.iter().filter(|stage| is_shown(stage)) {
+            add_counters(&mut counters, &stage.tally.counters);
+        }
         JobStatus {
+            counters,
             id: job.request.id,
             key: job.request.key.clone(),
             name: job.request.name.clone(),
             state,
             submitted_at: humantime::format_rfc3339_seconds(submitted_at).to_string(),
             elapsed_ms: job.age(self.now).as_millis() as u64,
-            waiting_for: lacking.map(|role| format!("a {}", role.noun())).or(stalled),
+            waiting_for: awaited.map(|(_, node)| format!("a {node}")).or(stalled),
             incidents: job.incidents.clone(),
             error: None,
             stages: job

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use batchctl_bus::NodeName;
+
 use super::Scheduler;
 use super::placement::home_for;
 
@@ -30,6 +32,7 @@ impl Scheduler {
                 })
             });
             self.jobs[&attempt.job].request.speculate
+                && stage.spec.speculate
                 && stage.tasks[attempt.task as usize].running == 1
                 && limit.is_some_and(|limit| self.now - attempt.launched > limit)
         });
@@ -37,7 +40,10 @@ impl Scheduler {
             let slow = &self.running[&id];
             let (job, stage, task, slow) =
                 (slow.job, slow.stage, slow.task, slow.worker.name.clone());
-            let Some(slot) = self.nodes.free_slots.iter().position(|worker| *worker != slow) else {
+            let needs = &self.jobs[&job].stages[stage.index()].spec.needs;
+            let suits =
+                |it: &NodeName| *it != slow && self.nodes.workers[it].state.abilities.cover(needs);
+            let Some(slot) = self.nodes.free_slots.iter().position(suits) else {
                 continue;
             };
             let host = &self.nodes.workers[&self.nodes.free_slots[slot]].identity.host;

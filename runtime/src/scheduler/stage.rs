@@ -15,6 +15,10 @@ pub(super) struct Stage {
     pub claimed: bool,
     /// What the planner was told at the barrier under an earlier leader.
     pub recorded_sizes: Option<Vec<Size>>,
+    /// What it last told the planner. It outlives a rollback.
+    pub answer: Option<String>,
+    /// The planner has no more use for it.
+    pub released: bool,
     pub tasks: Vec<Task>,
     /// The tasks with neither an output nor a running attempt.
     pub pending: BTreeSet<u32>,
@@ -71,6 +75,18 @@ pub(super) struct Tally {
     pub rows: u64,
     pub shuffle_bytes: u64,
     pub spill_bytes: u64,
+    pub counters: BTreeMap<String, u64>,
+}
+
+/// Adds to `total`, which takes no new name once it has many.
+pub(super) fn add_counters(total: &mut BTreeMap<String, u64>, more: &BTreeMap<String, u64>) {
+    const MAX_COUNTERS: usize = 1000;
+    for (name, count) in more {
+        if total.len() < MAX_COUNTERS || total.contains_key(name) {
+            let sum = total.entry(name.clone()).or_default();
+            *sum = sum.saturating_add(*count);
+        }
+    }
 }
 
 impl Stage {
@@ -80,6 +96,8 @@ impl Stage {
             hash,
             claimed: true,
             recorded_sizes: None,
+            answer: None,
+            released: false,
             times: Vec::new(),
             tasks: spec.tasks.iter().map(|_| Task::default()).collect(),
             pending: (0..spec.tasks.len() as u32).collect(),
@@ -126,7 +144,9 @@ impl Stage {
             self.tally.rows += made.rows;
             self.tally.shuffle_bytes += made.shuffle_bytes;
             self.tally.spill_bytes += made.spill_bytes;
+            add_counters(&mut self.tally.counters, &made.counters);
         }
+        self.answer = made.answer;
         // In a replay the lost output is still there, since losses are not recorded.
         self.done +=
             u32::from(task.output.replace(Output { attempt, home, files: made.files }).is_none());

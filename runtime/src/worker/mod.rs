@@ -14,7 +14,7 @@ use self::partition::{PartitionActor, StageCell};
 use crate::heartbeat::{Member, Membership};
 use crate::protocol::{Assignment, FromNode, Holding, Order, Report, StageVersion, Welcome};
 use crate::threads::compute_arbiter;
-use crate::{DataPlane, Departure, Identity, TaskRunner};
+use crate::{Abilities, DataPlane, Departure, Identity, TaskRunner};
 
 /// How long a stopped attempt may keep its slot. One that waits on a dead mount never ends.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,6 +23,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct WorkerOptions {
     pub identity: Identity,
     pub slots: u32,
+    pub abilities: Abilities,
     /// Must equal the coordinator's. It covers whatever builds must agree on, such as hashing.
     pub fingerprint: String,
     pub runner: Arc<dyn TaskRunner>,
@@ -36,7 +37,7 @@ pub async fn run_worker(
     data: DataPlane,
     options: WorkerOptions,
 ) -> Result<(), String> {
-    let WorkerOptions { identity, slots, fingerprint, runner, departure } = options;
+    let WorkerOptions { identity, slots, abilities, fingerprint, runner, departure } = options;
     let idle = (0..slots).map(|_| compute_arbiter("slot", 1)).collect::<Result<_, _>>();
     let idle = idle.map_err(|error| format!("cannot start {slots} slots: {error}"))?;
     let orders = control.subscribe::<Order>(&Subject::worker(&identity.node)).await;
@@ -51,7 +52,18 @@ pub async fn run_worker(
         context.add_stream(orders);
         let (queued, running, finished, stages) = Default::default();
         let fence = fence.clone();
-        Supervisor { services, fence, slots, fingerprint, idle, queued, running, finished, stages }
+        Supervisor {
+            services,
+            fence,
+            slots,
+            abilities,
+            fingerprint,
+            idle,
+            queued,
+            running,
+            finished,
+            stages,
+        }
     });
     Membership { bus: control, identity, fence, departure }.keep(supervisor).await
 }
@@ -68,6 +80,7 @@ struct Supervisor {
     fence: Arc<Fence>,
     services: Arc<Services>,
     slots: u32,
+    abilities: Abilities,
     fingerprint: String,
     idle: Vec<Arbiter>,
     /// The coordinator reuses a slot as soon as it stops an attempt, which may take a moment.
@@ -180,6 +193,7 @@ impl Handler<HoldingQuery> for Supervisor {
         let (running, finished) = (self.unfinished().collect(), self.finished.clone());
         MessageResult(Holding::Worker {
             slots: self.slots,
+            abilities: self.abilities.clone(),
             fingerprint: self.fingerprint.clone(),
             running,
             finished,

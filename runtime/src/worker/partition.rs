@@ -13,7 +13,7 @@ use tracing::Instrument;
 use super::{Ended, Services, Supervisor};
 use crate::protocol::{Assignment, FromNode, Report, StageDescription, ToNode};
 use crate::threads::panic_message;
-use crate::{ErrorClass, Failure, StageOutput, Task, TaskOutput, TaskTarget};
+use crate::{ErrorClass, Failure, StageOutput, Task, TaskLog, TaskOutput, TaskTarget};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -47,8 +47,10 @@ impl Actor for PartitionActor {
         let Assignment { attempt, ref stage, task, .. } = self.assignment;
         let span =
             tracing::info_span!("task", job = %stage.job, stage = %stage.stage, task, %attempt);
-        let work = run(self.services.clone(), self.assignment.clone(), self.stage.clone())
-            .instrument(span.clone());
+        let log = TaskLog::default();
+        let work =
+            run(self.services.clone(), self.assignment.clone(), self.stage.clone(), log.clone())
+                .instrument(span.clone());
         // The operators run on the slot's own thread, where a panic ends only this attempt.
         let running = tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
         context.spawn(running.into_actor(self).map(move |ended, actor, context| {
@@ -62,7 +64,7 @@ impl Actor for PartitionActor {
                 tracing::info!(parent: &span, %failure, "the attempt failed");
             }
             // At most one of these for each slot can wait in the mailbox.
-            actor.supervisor.do_send(Ended(Report { attempt, outcome }));
+            actor.supervisor.do_send(Ended(Report { attempt, outcome, log: log.take() }));
             context.stop();
         }));
     }
@@ -72,6 +74,7 @@ async fn run(
     services: Arc<Services>,
     assignment: Assignment,
     stage: StageCell,
+    log: TaskLog,
 ) -> Result<TaskOutput, Failure> {
     let Assignment { attempt, stage: version, task, payload, home } = assignment;
     let shuffle = ShuffleId { job: version.job, stage: version.stage };
@@ -91,6 +94,7 @@ async fn run(
         (StageOutput::Files { destination }, _) => {
             TaskTarget::Files { destination, first: task == 0 }
         }
+        (StageOutput::Answer, _) => TaskTarget::Answer,
         (StageOutput::Shuffle { partitions, .. }, Some(home)) => {
             let unreachable = |error| {
                 ErrorClass::LostNode.because(format!("shuffle node {}: {error}", home.node))
@@ -109,9 +113,8 @@ async fn run(
             return Err(ErrorClass::Transient.because("the attempt was given no home"));
         }
     };
-    let (worker, data) = (services.name.clone(), services.data.clone());
-    services
-        .runner
-        .run(Task { job: shuffle.job, attempt, worker, plan, payload, inputs, target, data })
-        .await
+    let (job, index, worker, data) =
+        (shuffle.job, task, services.name.clone(), services.data.clone());
+    let task = Task { job, index, attempt, log, worker, plan, payload, inputs, target, data };
+    services.runner.run(task).await
 }

@@ -1,4 +1,4 @@
-//! Encodes the operators that DataFusion cannot: our leaves, and recursive queries. Also makes
+//! Encodes the operators that DataFusion cannot: our own, and recursive queries. Also makes
 //! up for what its encoding drops without a word, which a new DataFusion version may change.
 
 mod windows;
@@ -28,6 +28,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::windows::clause_function;
 use crate::catalog::PinnedTable;
 use crate::leaf::{Input, Leaf, ShuffleRead};
+use crate::operators::{Call, OperatorExec};
 use crate::stage::Parcel;
 use crate::task::Inputs;
 use crate::{Expression, Plan};
@@ -42,6 +43,7 @@ enum Node {
         distinct: bool,
     },
     WorkTable(String),
+    Operator(Box<Call>),
 }
 
 pub(crate) fn encode(plan: Plan) -> Result<Bytes> {
@@ -139,7 +141,10 @@ impl PhysicalExtensionCodec for Codec {
                     Node::Scan(scan.clone(), whole.then(|| table.splits(1).concat()))
                 }
                 Input::Shuffle(read) => Node::Shuffle(read.clone()),
+                Input::Deferred(_) => return internal_err!("a stage reads what has not run"),
             }
+        } else if let Some(operator) = plan.downcast_ref::<OperatorExec>() {
+            Node::Operator(Call::clone(&operator.call).into())
         } else if let Some(query) = plan.downcast_ref::<RecursiveQueryExec>() {
             Node::Recursive { name: query.name().to_owned(), distinct: query.is_distinct() }
         } else if let Some(table) = plan.downcast_ref::<WorkTableExec>() {
@@ -164,6 +169,10 @@ impl PhysicalExtensionCodec for Codec {
                 inputs.scan(scan, splits, schema, context)
             }
             (Node::Shuffle(read), Some(inputs), []) => inputs.shuffle(read, schema),
+            (Node::Operator(call), Some(inputs), _) => {
+                let operator = OperatorExec::new(*call, children.to_vec(), schema);
+                Ok(Arc::new(operator.within(inputs.surroundings.clone())))
+            }
             (Node::WorkTable(name), _, []) => Ok(Arc::new(WorkTableExec::new(name, schema, None)?)),
             (Node::Recursive { name, distinct }, _, [first, next]) => {
                 let next = restore_projection(next.clone(), &name, &schema)?;

@@ -1,7 +1,7 @@
 //! Finds the struct field `ZipCode` as `address.zipcode`. Columns are folded by their table.
 
 use arrow::datatypes::{DataType, Field};
-use batchctl_tables::fold_case;
+use batchctl_job::engine::fold_case;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};

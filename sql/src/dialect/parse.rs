@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use batchctl_job::engine::fold_case;
 use batchctl_runtime::{ErrorClass, Failure};
-use batchctl_tables::fold_case;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, ObjectType};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::materialized::Materialized;
 use crate::errors::{invalid, unwrap};
-use crate::job::Param;
+use batchctl_job::engine::Param;
 
 const MAX_SQL_BYTES: usize = 4 << 20;
 const MAX_NESTING: usize = 500;

@@ -4,8 +4,9 @@ use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 
 use super::Distributor;
-use super::fragment::{Fragment, can_route_by, column};
+use super::fragment::{Fragment, can_route_by};
 use crate::Plan;
+use crate::leaf::column;
 
 /// The lower half, if `aggregate` is the upper.
 pub(super) fn partial_below(aggregate: &AggregateExec) -> Option<AggregateExec> {

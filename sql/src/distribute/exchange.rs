@@ -7,11 +7,13 @@ use batchctl_runtime::StageOutput;
 use batchctl_shuffle_service::SortKey;
 use batchctl_shuffle_service::protocol::Size;
 use datafusion::common::Result;
+use datafusion::physical_plan::expressions::Column;
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
 use super::Distributor;
 use super::estimate::Estimate;
 use super::fragment::{Fragment, Spread};
-use crate::leaf::{Input, Leaf, Share, ShuffleRead};
+use crate::leaf::{Input, Leaf, Share, ShuffleRead, column};
 use crate::stage::{Outlet, Routing};
 use crate::{Expression, Plan};
 
@@ -70,7 +72,7 @@ impl Distributor<'_> {
             columns.map(|column| all.field(column).name().as_str()).collect::<Vec<_>>().join(", ")
         };
         let mut exchange = match &outlet.routing {
-            Routing::Together => "one partition".to_owned(),
+            Routing::Together | Routing::Verdict | Routing::Check => "one partition".to_owned(),
             Routing::Sample(..) => "a sample of the sort keys".to_owned(),
             Routing::Range(_) => format!("{partitions} partitions by range"),
             Routing::Hash(columns) => {
@@ -118,6 +120,25 @@ impl Distributor<'_> {
     ) -> Result<Shuffled> {
         let schema = fragment.schema();
         self.shuffle(fragment, &schema, Outlet { routing: Routing::Together, order }, 1).await
+    }
+
+    /// Keeps the rows for any number of readers, hashed as they are if they are hashed at all.
+    pub(super) async fn materialize(&self, fragment: Fragment) -> Result<Shuffled> {
+        let schema = fragment.schema();
+        let every: Vec<_> =
+            (0..schema.fields().len()).map(|index| column(&schema, index)).collect();
+        let keys = match fragment.branches[0].plan.output_partitioning() {
+            _ if fragment.is_one_task() && fragment.is_small() || every.is_empty() => {
+                return self.shuffle_together(fragment, Vec::new()).await;
+            }
+            Partitioning::Hash(keys, _) if keys.iter().all(|key| key.is::<Column>()) => {
+                keys.clone()
+            }
+            _ => every,
+        };
+        let chosen = || self.sizing.partitions(fragment.bytes());
+        let partitions = fragment.layout(&keys).map_or_else(chosen, |layout| layout.partitions);
+        self.shuffle_by_hash(fragment, keys, Vec::new(), partitions).await
     }
 
     /// The same rows in one task.

@@ -12,6 +12,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
 use super::estimate::{Estimate, row_bytes};
+use crate::leaf::column;
 use crate::{Expression, Plan};
 
 /// A shuffle that is expected to stay under this keeps to one home.
@@ -39,6 +40,8 @@ pub(super) enum Spread {
     One,
     /// A table: the splits of each task.
     Splits(Arc<Vec<Vec<Split>>>),
+    /// A source operator: the split of each task.
+    Source(Arc<Vec<serde_json::Value>>),
     /// One or more shuffles: the bytes in each partition. Tasks are formed at launch, so that
     /// a join can still add a shuffle that is partitioned alike.
     Partitions(Vec<u64>),
@@ -57,12 +60,8 @@ pub(super) fn with_children(plan: &Plan, children: Vec<Plan>) -> Result<Plan> {
     plan.clone().replace_children(children, afresh)
 }
 
-pub(super) fn column(schema: &Schema, index: usize) -> Expression {
-    Arc::new(Column::new(schema.field(index).name(), index))
-}
-
 /// The first columns of `plan`, under the names of `schema`.
-pub(super) fn renamed(plan: Plan, schema: &Schema) -> Result<Plan> {
+pub(crate) fn renamed(plan: Plan, schema: &Schema) -> Result<Plan> {
     let own = plan.schema();
     let names =
         |schema: &Schema| schema.fields().iter().map(|f| f.name().clone()).collect::<Vec<_>>();

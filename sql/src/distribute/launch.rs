@@ -1,18 +1,21 @@
 //! Running a fragment as a stage.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use batchctl_bus::StageId;
-use batchctl_runtime::{Failure, Finished, StageOutput, StageSpec};
+use batchctl_runtime::{Abilities, ErrorClass, Failure, Finished, StageOutput, StageSpec};
 use datafusion::common::Result;
 use indexmap::IndexSet;
 
 use super::Distributor;
+use super::estimate::Estimate;
 use super::fragment::{Fragment, Spread};
-use crate::errors::wrap;
+use crate::errors::{invalid, unwrap, wrap};
 use crate::leaf::{Input, Leaf};
+use crate::operators::{Description, OperatorExec};
 use crate::stage::{Outlet, Parcel, Routing, TaskPlan, to_json};
 use crate::{Plan, codec};
 
@@ -20,6 +23,25 @@ use crate::{Plan, codec};
 #[async_trait]
 pub(crate) trait Launcher: Send + Sync {
     async fn launch(&self, stage: StageSpec, draft: &Draft) -> Result<Finished, Failure>;
+
+    /// No stage to come will read these.
+    async fn release(&self, _: Vec<StageId>) {}
+
+    fn is_on_paper(&self) -> bool {
+        false
+    }
+
+    /// Has a worker ask a bundle about its operator. The coordinator runs no one's code.
+    async fn check(&self, operator: OperatorExec) -> Result<Description, Failure> {
+        let fragment = Fragment::new(Arc::new(operator), Spread::One, Estimate::of(0));
+        let (schema, outlet) =
+            (fragment.schema(), Outlet { routing: Routing::Check, order: Vec::new() });
+        let drafted =
+            draft(fragment, outlet, schema, StageOutput::Answer, String::new(), |_| Vec::new());
+        let (stage, draft) = drafted.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;
+        serde_json::from_str(&self.launch(stage, &draft).await?.answer.unwrap_or_default())
+            .map_err(invalid)
+    }
 }
 
 /// What a [`StageSpec`] was made from.
@@ -42,39 +64,64 @@ impl Distributor<'_> {
         output: StageOutput,
         exchange: String,
     ) -> Result<Finished> {
-        let (rows, bytes) = (fragment.estimate.rows, fragment.bytes());
-        let Fragment { branches, notes, .. } = self.give_subqueries(fragment)?;
-        let (mut tasks, mut survey) = (Vec::new(), Survey::default());
-        for (index, branch) in branches.iter().enumerate() {
-            survey.visit(&branch.plan);
-            let task = |splits, partitions| TaskPlan { branch: index, splits, partitions };
-            match &branch.spread {
-                Spread::One => tasks.push(task(Vec::new(), None)),
-                Spread::Splits(all) => tasks.extend(all.iter().map(|own| task(own.clone(), None))),
-                Spread::Partitions(sizes) => {
-                    let ranges = self.sizing.coalesce(sizes).into_iter();
-                    tasks.extend(ranges.map(|range| task(Vec::new(), Some(range))));
-                }
-            }
-        }
-        match (&outlet.routing, &output) {
-            (Routing::Range(sample), _) => survey.inputs.extend([sample.stage]),
-            (Routing::Sample(..), _) => survey.words.extend(["sample".into()]),
-            (_, StageOutput::Files { .. }) => survey.words.extend(["write".into()]),
-            _ => {}
-        }
-        let plans: Vec<_> = branches.into_iter().map(|branch| branch.plan).collect();
-        let encoded = plans.iter().cloned().map(codec::encode).collect::<Result<_>>()?;
-        let stage = StageSpec {
-            label: survey.label(),
-            plan: Parcel { content: outlet, schema, plans: encoded }.encode()?,
-            tasks: tasks.iter().map(|task| Ok(to_json(task)?.into())).collect::<Result<_>>()?,
-            inputs: survey.inputs.into_iter().collect(),
-            output,
-        };
-        let draft = Draft { plans, exchange, notes, rows, bytes };
+        let (fragment, coalesce) =
+            (self.give_subqueries(fragment)?, |sizes: &[u64]| self.sizing.coalesce(sizes));
+        let (stage, draft) = draft(fragment, outlet, schema, output, exchange, coalesce)?;
         self.launcher.launch(stage, &draft).await.map_err(wrap)
     }
+}
+
+/// `coalesce` makes tasks of partitions.
+fn draft(
+    fragment: Fragment,
+    outlet: Outlet,
+    schema: SchemaRef,
+    output: StageOutput,
+    exchange: String,
+    coalesce: impl Fn(&[u64]) -> Vec<std::ops::Range<u32>>,
+) -> Result<(StageSpec, Draft)> {
+    let (rows, bytes) = (fragment.estimate.rows, fragment.bytes());
+    let Fragment { branches, notes, .. } = fragment;
+    let (mut tasks, mut survey) = (Vec::new(), Survey::default());
+    for (index, branch) in branches.iter().enumerate() {
+        survey.visit(&branch.plan);
+        let task = || TaskPlan { branch: index, ..TaskPlan::default() };
+        match &branch.spread {
+            Spread::One => tasks.push(task()),
+            Spread::Splits(all) => {
+                tasks.extend(all.iter().map(|own| TaskPlan { splits: own.clone(), ..task() }))
+            }
+            Spread::Source(all) => tasks.extend(
+                all.iter().map(|own| TaskPlan { source_splits: vec![own.clone()], ..task() }),
+            ),
+            Spread::Partitions(sizes) => {
+                let ranges = coalesce(sizes).into_iter();
+                tasks.extend(ranges.map(|own| TaskPlan { partitions: Some(own), ..task() }));
+            }
+        }
+    }
+    match (&outlet.routing, &output) {
+        (Routing::Range(sample), _) => survey.inputs.extend([sample.stage]),
+        (Routing::Sample(..), _) => survey.words.extend(["sample".into()]),
+        (Routing::Verdict, _) => survey.words.extend(["until".into()]),
+        (Routing::Check, _) => {
+            survey.words = survey.words.iter().map(|it| format!("check {it}")).collect()
+        }
+        (_, StageOutput::Files { .. }) => survey.words.extend(["write".into()]),
+        _ => {}
+    }
+    let plans: Vec<_> = branches.into_iter().map(|branch| branch.plan).collect();
+    let encoded = plans.iter().cloned().map(codec::encode).collect::<Result<_>>()?;
+    let stage = StageSpec {
+        label: survey.label(),
+        plan: Parcel { content: outlet, schema, plans: encoded }.encode()?,
+        tasks: tasks.iter().map(|task| Ok(to_json(task)?.into())).collect::<Result<_>>()?,
+        inputs: survey.inputs.into_iter().collect(),
+        output,
+        needs: survey.needs,
+        speculate: !survey.forbids_rivals,
+    };
+    Ok((stage, Draft { plans, exchange, notes, rows, bytes }))
 }
 
 /// What a stage reads, and in a few words what it does.
@@ -82,6 +129,8 @@ impl Distributor<'_> {
 struct Survey {
     inputs: BTreeSet<StageId>,
     words: IndexSet<String>,
+    needs: Abilities,
+    forbids_rivals: bool,
 }
 
 impl Survey {
@@ -96,13 +145,18 @@ impl Survey {
 
     fn visit(&mut self, plan: &Plan) {
         plan.children().into_iter().for_each(|child| self.visit(child));
+        if let Some(OperatorExec { call, .. }) = plan.downcast_ref() {
+            self.words.insert(call.name.clone());
+            self.needs.add(&call.needs());
+            self.forbids_rivals |= !call.step.speculate;
+        }
         let word = match plan.downcast_ref::<Leaf>().map(|leaf| &leaf.input) {
             Some(Input::Table { table, .. }) => Some(format!("scan {}", table.name())),
             Some(Input::Shuffle(read)) => {
                 self.inputs.insert(read.stage);
                 (!read.order.is_empty()).then(|| "merge".into())
             }
-            None => {
+            Some(Input::Deferred(_)) | None => {
                 let found = Self::WORDS.iter().find(|(part, _)| plan.name().contains(part));
                 found.map(|(_, word)| (*word).into())
             }

@@ -8,15 +8,19 @@
 //! - `fragment`, `estimate`: what is passed up.
 //! - `sizing`: how many partitions and tasks.
 //! - `exchange`, `launch`: running a fragment as a stage.
-//! - `aggregate`, `join`, `order`, `shared`: the operators that need rows to meet.
+//! - `aggregate`, `join`, `order`, `shared`, `operator`: the operators that need rows to meet.
+//! - `deferred`, `rounds`: loops.
 
 mod aggregate;
+mod deferred;
 mod estimate;
 mod exchange;
 mod fragment;
 mod join;
 mod launch;
+mod operator;
 mod order;
+mod rounds;
 mod shared;
 mod sizing;
 
@@ -38,13 +42,17 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 
+pub(crate) use self::deferred::{Deferred, reads_another_loop};
 use self::estimate::Estimate;
 use self::exchange::Shuffled;
+pub(crate) use self::fragment::renamed;
 use self::fragment::{Fragment, Spread, with_children};
 use self::join::Join;
 pub(crate) use self::launch::{Draft, Launcher};
+pub(crate) use self::rounds::Loop;
 use self::sizing::Sizing;
 use crate::leaf::{Input, Leaf};
+use crate::operators::OperatorExec;
 use crate::queries::Query;
 use crate::stage::{Outlet, Parcel, Routing};
 use crate::{Plan, Settings};
@@ -52,6 +60,10 @@ use crate::{Plan, Settings};
 #[derive(Clone)]
 pub(crate) struct Distributor<'a> {
     launcher: &'a dyn Launcher,
+    /// The launcher outside of any loop.
+    root: &'a dyn Launcher,
+    /// Inside a loop: the rows that the round starts from, and then those that it has made.
+    round: Vec<Arc<Shuffled>>,
     sizing: Sizing<'a>,
     /// Gives the values of the scalar subqueries in scope. Each stage's plan becomes its input.
     subqueries: Option<Plan>,
@@ -61,8 +73,12 @@ pub(crate) struct Distributor<'a> {
 
 impl<'a> Distributor<'a> {
     pub(crate) fn new(launcher: &'a dyn Launcher, settings: &'a Settings, slots: u32) -> Self {
-        let sizing = Sizing { settings, slots: slots.max(1).into() };
-        Self { launcher, sizing, subqueries: None, ctes: HashMap::new() }
+        Self::with_sizing(launcher, Sizing { settings, slots: slots.max(1).into() })
+    }
+
+    fn with_sizing(launcher: &'a dyn Launcher, sizing: Sizing<'a>) -> Self {
+        let (round, subqueries, ctes) = Default::default();
+        Self { launcher, root: launcher, round, sizing, subqueries, ctes }
     }
 
     /// Runs every stage of `query`. The last keeps its rows in task order, which is sort order.
@@ -104,7 +120,15 @@ impl<'a> Distributor<'a> {
         } else if let Some(scan) = plan.downcast_ref::<MaterializedCteScanExec>() {
             std::future::ready(self.read_cte(scan)).boxed()
         } else if plan.is::<RecursiveQueryExec>() {
-            std::future::ready(self.recursive(plan)).boxed()
+            self.recursive(plan).boxed()
+        } else if let Some(operator) = plan.downcast_ref::<OperatorExec>() {
+            self.operator(operator.clone()).boxed()
+        } else if let Some(deferred) = plan.downcast_ref().and_then(Deferred::of).cloned() {
+            async move {
+                let rows = self.settle(self.resolve(&deferred).await?.by_partition());
+                rows.map(|rows| renamed(rows, &plan.schema()))
+            }
+            .boxed()
         } else {
             self.by_inputs(plan).boxed()
         }

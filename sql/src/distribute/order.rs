@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use batchctl_operators::KeySampler;
+use batchctl_operators::engine::KeySampler;
 use batchctl_shuffle_service::SortKey;
 use datafusion::common::Result;
 use datafusion::physical_plan::expressions::Column;

@@ -3,6 +3,7 @@
 //! A subquery's value reaches tasks as a stage's output, never as a literal in their plan. So
 //! lineage covers it: if it is recomputed and differs, all that used it is rolled back.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
@@ -13,25 +14,26 @@ use datafusion::physical_plan::materialized_cte::{MaterializedCteExec, Materiali
 use futures::future::try_join_all;
 
 use super::Distributor;
+use super::deferred::Deferred;
 use super::estimate::Estimate;
 use super::exchange::Shuffled;
-use super::fragment::{Fragment, Spread, column, renamed, with_children};
+use super::fragment::{Fragment, Spread, renamed, with_children};
 use super::order::first_of_each_task;
 use crate::Plan;
+use crate::leaf::Leaf;
 
-fn all<T: ExecutionPlan>(plan: &Plan) -> Vec<&T> {
+pub(super) fn all<T: ExecutionPlan>(plan: &Plan) -> Vec<&T> {
     let below = plan.children().into_iter().flat_map(all::<T>);
     plan.downcast_ref().into_iter().chain(below).collect()
 }
 
-fn has_subquery(plan: &Plan) -> Result<bool> {
-    plan.exists(|node| {
-        let walk = node.apply_expressions(&mut |expression| {
-            let found = expression.exists(|part| Ok(part.is::<ScalarSubqueryExpr>()))?;
-            Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-        });
-        Ok(walk? == TreeNodeRecursion::Stop)
-    })
+/// In its own expressions, not its children's.
+pub(super) fn uses_subquery(plan: &Plan) -> Result<bool> {
+    let walk = plan.apply_expressions(&mut |expression| {
+        let found = expression.exists(|part| Ok(part.is::<ScalarSubqueryExpr>()))?;
+        Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    });
+    Ok(walk? == TreeNodeRecursion::Stop)
 }
 
 impl Distributor<'_> {
@@ -73,7 +75,7 @@ impl Distributor<'_> {
             (all::<MaterializedCteScanExec>(reader), all::<MaterializedCteExec>(query));
         for scan in scans {
             if let Some(cte) = ctes.iter().find(|cte| cte.buffer().id() == scan.id()) {
-                if has_subquery(cte.body())? {
+                if cte.body().exists(uses_subquery)? {
                     return not_impl_err!(
                         "a scalar subquery that reads a MATERIALIZED CTE which has one of its own"
                     );
@@ -89,15 +91,7 @@ impl Distributor<'_> {
         if self.ctes.contains_key(&id) {
             return Ok(());
         }
-        let body = self.distribute(body.clone()).await?;
-        let schema = body.schema();
-        let keys: Vec<_> = (0..schema.fields().len()).map(|index| column(&schema, index)).collect();
-        let shuffled = if body.is_one_task() || keys.is_empty() {
-            self.shuffle_together(body, Vec::new()).await?
-        } else {
-            let partitions = self.sizing.partitions(body.bytes());
-            self.shuffle_by_hash(body, keys, Vec::new(), partitions).await?
-        };
+        let shuffled = self.materialize(self.distribute(body.clone()).await?).await?;
         self.ctes.insert(id, Arc::new(shuffled));
         Ok(())
     }
@@ -112,12 +106,19 @@ impl Distributor<'_> {
     }
 
     /// Each round reads the one before from memory, so the whole subtree stays uncut.
-    pub(super) fn recursive(&self, plan: Plan) -> Result<Fragment> {
-        let plan = plan.transform_up(|plan| match plan.downcast_ref::<MaterializedCteScanExec>() {
-            Some(scan) => {
-                renamed(self.copy_to_all(self.cte(scan)?), &scan.schema()).map(Transformed::yes)
-            }
-            None => Ok(Transformed::no(plan)),
+    pub(super) async fn recursive(&self, plan: Plan) -> Result<Fragment> {
+        let (mut resolved, address) = (HashMap::new(), |it: &Arc<Deferred>| Arc::as_ptr(it).addr());
+        let deferred: Vec<_> = all::<Leaf>(&plan).into_iter().filter_map(Deferred::of).collect();
+        for deferred in deferred {
+            resolved.insert(address(deferred), self.resolve(deferred).await?);
+        }
+        let plan = plan.transform_up(|plan| {
+            let rows = match (plan.downcast_ref(), plan.downcast_ref().and_then(Deferred::of)) {
+                (Some(scan), _) => self.cte(scan)?,
+                (_, Some(deferred)) => &resolved[&address(deferred)],
+                _ => return Ok(Transformed::no(plan)),
+            };
+            renamed(self.copy_to_all(rows), &plan.schema()).map(Transformed::yes)
         });
         let fragment = Fragment::new(plan.data()?, Spread::One, Estimate::UNKNOWN);
         Ok(fragment.noting("runs in one task: a recursive CTE"))

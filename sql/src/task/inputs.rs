@@ -9,13 +9,11 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use batchctl_runtime::{DataPlane, Failure, Task};
+use batchctl_shuffle_service::batch_bytes;
 use batchctl_shuffle_service::protocol::Location;
-use batchctl_shuffle_service::{SortKey, batch_bytes};
 use batchctl_tables::{PinnedFile, Scan, Split};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::expressions::Column;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::stream::{self, BoxStream};
@@ -26,7 +24,8 @@ use super::ShuffleMemory;
 use super::broadcasts::Broadcasts;
 use crate::Plan;
 use crate::errors::wrap;
-use crate::leaf::{Share, ShuffleRead};
+use crate::leaf::{Share, ShuffleRead, ordering};
+use crate::operators::{Bundles, Surroundings};
 use crate::stage::TaskPlan;
 
 /// Blocks are joined until they have this many rows or bytes, since operators pay by the batch.
@@ -37,6 +36,7 @@ type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 pub(crate) struct Inputs {
     own: TaskPlan,
+    pub surroundings: Arc<Surroundings>,
     locations: Vec<Arc<Location>>,
     data: DataPlane,
     broadcasts: Arc<Broadcasts>,
@@ -56,11 +56,16 @@ impl Inputs {
         task: &Task,
         own: TaskPlan,
         broadcasts: Arc<Broadcasts>,
+        bundles: Option<Arc<Bundles>>,
         spill_dir: PathBuf,
     ) -> Arc<Self> {
         let (locations, data) = (task.inputs.clone(), task.data.clone());
-        let (spilled, files) = Default::default();
-        Arc::new(Self { own, locations, data, broadcasts, spill_dir, spilled, files })
+        let (spilled, files, counters) = Default::default();
+        let (job, partition, splits, log) =
+            (task.job, task.index, own.source_splits.clone(), task.log.clone());
+        let surroundings =
+            Arc::new(Surroundings { bundles, job, partition, splits, log, counters });
+        Arc::new(Self { own, surroundings, locations, data, broadcasts, spill_dir, spilled, files })
     }
 
     pub(crate) fn scan(
@@ -77,11 +82,7 @@ impl Inputs {
     }
 
     pub(crate) fn shuffle(self: &Arc<Self>, read: ShuffleRead, schema: SchemaRef) -> Result<Plan> {
-        let sorted_by = |key: &SortKey| {
-            let column = Column::new(schema.field(key.column).name(), key.column);
-            PhysicalSortExpr::new(Arc::new(column), key.options())
-        };
-        let order = LexOrdering::new(read.order.iter().map(sorted_by));
+        let order = ordering(&schema, &read.order);
         let partition = Arc::new(Reader { inputs: self.clone(), read, schema: schema.clone() });
         Ok(Arc::new(StreamingTableExec::try_new(
             schema,

@@ -33,8 +33,9 @@ use datafusion::physical_planner::DefaultPhysicalPlanner;
 use self::broadcasts::Broadcasts;
 pub use self::hashing::fingerprint;
 pub(crate) use self::inputs::Inputs;
-use crate::errors::{cause, unwrap};
-use crate::stage::{Parcel, TaskPlan, from_json};
+use crate::errors::{cause, invalid, unwrap, wrap};
+use crate::operators::{Bundles, OperatorExec};
+use crate::stage::{Outlet, Parcel, Routing, TaskPlan, from_json};
 use crate::{Plan, codec, dialect};
 
 /// Join sides were chosen from measured sizes, and a scan gives its splits in order.
@@ -46,11 +47,18 @@ pub struct SqlRunner {
     task_memory: usize,
     spill_dir: PathBuf,
     broadcasts: Arc<Broadcasts>,
+    bundles: Option<Arc<Bundles>>,
 }
 
 impl SqlRunner {
-    /// The worker's `slots` share `memory_bytes`, and spill into `spill_dir`.
-    pub fn new(memory_bytes: u64, slots: u32, spill_dir: PathBuf) -> Result<Self, Failure> {
+    /// The worker's `slots` share `memory_bytes`, and spill into `spill_dir`. With no `bundles`,
+    /// it refuses them.
+    pub fn new(
+        memory_bytes: u64,
+        slots: u32,
+        spill_dir: PathBuf,
+        bundles: Option<Arc<Bundles>>,
+    ) -> Result<Self, Failure> {
         let disk = DiskManagerBuilder::default()
             .with_mode(DiskManagerMode::Directories(vec![spill_dir.clone()]))
             .with_max_temp_directory_size(u64::MAX);
@@ -64,7 +72,7 @@ impl SqlRunner {
         let for_broadcasts = memory_bytes / 8;
         let task_memory = ((memory_bytes - for_broadcasts) / u64::from(slots.max(1))) as usize;
         let broadcasts = Arc::new(Broadcasts::new(for_broadcasts as usize));
-        Ok(Self { state, task_memory, spill_dir, broadcasts })
+        Ok(Self { state, task_memory, spill_dir, broadcasts, bundles })
     }
 
     async fn execute(&self, task: Task, inputs: &Arc<Inputs>, branch: usize) -> Result<TaskOutput> {
@@ -72,9 +80,19 @@ impl SqlRunner {
             .with_memory_pool(Arc::new(FairSpillPool::new(self.task_memory)))
             .build_arc()?;
         let context = Arc::new(TaskContext::from(&self.state).with_runtime(runtime));
-        let Parcel { content: outlet, schema, plans } = Parcel::decode(task.plan)?;
+        let Parcel::<Outlet> { content: outlet, schema, plans } = Parcel::decode(task.plan)?;
         let plan = plans.get(branch).ok_or_else(|| internal_datafusion_err!("no such branch"))?;
-        let plan = self.optimise(codec::decode(plan, &context, inputs.clone())?)?;
+        let plan = codec::decode(plan, &context, inputs.clone())?;
+        if let (Routing::Check, Some(operator)) =
+            (&outlet.routing, plan.downcast_ref::<OperatorExec>())
+        {
+            let description = operator.check(inputs.surroundings.clone()).await.map_err(wrap)?;
+            let answer =
+                serde_json::to_string(&description).map_err(|error| wrap(invalid(error)))?;
+            return Ok(TaskOutput { answer: Some(answer), ..Default::default() });
+        }
+        let (plan, is_sample) =
+            (self.optimise(plan)?, matches!(outlet.routing, Routing::Sample(..)));
         let rows = execute_stream(plan.clone(), context.clone())?;
         let mut output = match task.target {
             TaskTarget::Shuffle(destination) => {
@@ -84,7 +102,12 @@ impl SqlRunner {
                 let writer = StagedWriter::new(task.job, task.attempt, &destination, &schema);
                 outputs::stage(rows, writer, first).await?
             }
+            TaskTarget::Answer => outputs::verdict(rows).await?,
         };
+        // The stage after a sample runs the same operators again, and counts for them.
+        if !is_sample {
+            output.counters = inputs.surroundings.counters.lock().clone();
+        }
         output.spill_bytes = spilled(&plan) + inputs.spilled();
         Ok(output)
     }
@@ -111,7 +134,8 @@ impl TaskRunner for SqlRunner {
     async fn run(&self, task: Task) -> Result<TaskOutput, Failure> {
         let own: TaskPlan = from_json(&task.payload).map_err(|e| unwrap(&e, ErrorClass::User))?;
         let (branch, worker) = (own.branch, format!("worker {}", task.worker));
-        let inputs = Inputs::new(&task, own, self.broadcasts.clone(), self.spill_dir.clone());
+        let (broadcasts, bundles) = (self.broadcasts.clone(), self.bundles.clone());
+        let inputs = Inputs::new(&task, own, broadcasts, bundles, self.spill_dir.clone());
         let outcome = self.execute(task, &inputs, branch).await;
         // A file that changed under the scan explains any error, and spoils any result.
         inputs.check_files().map_err(|failure| failure.context(worker))?;
@@ -126,6 +150,7 @@ impl TaskRunner for SqlRunner {
 
     fn forget(&self, job: JobId) {
         self.broadcasts.forget(job);
+        self.bundles.iter().for_each(|bundles| bundles.forget(job));
     }
 }
 

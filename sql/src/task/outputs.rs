@@ -1,12 +1,12 @@
 //! Where a task's rows go.
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use batchctl_operators::{Digest, KeySampler, RangeRouter};
+use batchctl_operators::engine::{Digest, KeySampler, RangeRouter};
 use batchctl_runtime::TaskOutput;
 use batchctl_shuffle_service::{Destination, KeyEncoder, ShuffleWriter, SortKey};
 use batchctl_tables::StagedWriter;
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{TryStreamExt, stream};
@@ -28,6 +28,16 @@ pub(super) async fn stage(
     Ok(TaskOutput { rows: files.iter().map(|file| file.rows).sum(), files, ..Default::default() })
 }
 
+/// No row, and NULL, count as false.
+pub(super) async fn verdict(rows: SendableRecordBatchStream) -> Result<TaskOutput> {
+    let batches: Vec<_> = rows.try_collect().await?;
+    let values: Vec<_> = batches.iter().flat_map(|batch| batch.column(0).as_boolean()).collect();
+    if values.len() > 1 {
+        return exec_err!("a loop's `until` gave more than one row");
+    }
+    Ok(TaskOutput { answer: Some((values == [Some(true)]).to_string()), ..Default::default() })
+}
+
 enum Router {
     Together,
     Hash(Vec<usize>),
@@ -45,7 +55,7 @@ pub(super) async fn push(
 ) -> Result<TaskOutput> {
     let count = destination.partitions;
     let router = match routing {
-        Routing::Together => Router::Together,
+        Routing::Together | Routing::Verdict | Routing::Check => Router::Together,
         Routing::Hash(columns) => Router::Hash(columns),
         Routing::Sample(keys, capacity) => {
             let sample = stream::once(sample(rows, keys, capacity));

@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::reading::{Inference, Reading};
 use super::{BATCH_BYTES, BATCH_ROWS, Batches, MAX_RECORD_BYTES, NOT_UTF8};
 use crate::scan::Origin;
-use crate::table::{Outline, Stored, fold_case};
+use crate::table::{Outline, Stored};
 use crate::{PinnedFile, Scan, TextOptions};
+use batchctl_job::engine::fold_case;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_BYTES: u64 = 256 << 10;

@@ -13,6 +13,7 @@ mod freezes;
 mod kills;
 mod leaving;
 mod measure;
+mod operators;
 mod proxy;
 mod random;
 mod storage;

@@ -84,30 +84,36 @@ impl Rig {
         let worker = self.scheduler.nodes.workers.get(&identity.node.name);
         let running =
             worker.iter().flat_map(|worker| worker.state.attempts.iter().copied()).collect();
-        let (fingerprint, finished, jobs) = Default::default();
+        let (abilities, fingerprint, finished, jobs) = Default::default();
         let holding = match slots {
             0 => Holding::Shuffle { data_server: None, usage: Default::default() },
-            _ => Holding::Worker { slots, fingerprint, running, finished, jobs },
+            _ => Holding::Worker { slots, abilities, fingerprint, running, finished, jobs },
         };
         self.apply(Event::Heard(Heartbeat { identity, holding, draining: false }));
     }
 
     pub fn stage(&mut self, tasks: usize, inputs: &[u32]) {
-        let spec = StageSpec {
-            label: String::new(),
-            plan: Default::default(),
-            tasks: vec![Default::default(); tasks],
-            inputs: inputs.iter().copied().map(StageId).collect(),
-            output: StageOutput::Shuffle { partitions: self.partitions, small: false },
-        };
+        self.stage_to(
+            StageOutput::Shuffle { partitions: self.partitions, small: false },
+            tasks,
+            inputs,
+        );
+    }
+
+    fn stage_to(&mut self, output: StageOutput, tasks: usize, inputs: &[u32]) {
+        let spec =
+            StageSpec::outline(tasks as u32, inputs.iter().copied().map(StageId).collect(), output);
         self.apply(Event::StagePlanned { job: self.job, hash: spec.hash(), spec });
     }
 
     /// Ends the oldest attempt, and gives its stage.
     pub fn end_attempt(&mut self, digest: Result<Option<u64>, Failure>) -> u32 {
+        self.report(digest.map(|digest| TaskOutput { digest, ..Default::default() }))
+    }
+
+    fn report(&mut self, outcome: Result<TaskOutput, Failure>) -> u32 {
         let (_, Assignment { attempt, stage, .. }) = self.launched.pop_front().expect("an attempt");
-        let outcome = digest.map(|digest| TaskOutput { digest, ..Default::default() });
-        self.apply(Event::Reported(Report { attempt, outcome }));
+        self.apply(Event::Reported(Report { attempt, outcome, log: Vec::new() }));
         stage.stage.0
     }
 
@@ -167,6 +173,51 @@ fn a_missing_digest_rolls_back_like_another_digest() {
         assert_eq!(rig.end_attempt(Ok(second)), 0);
         assert_eq!(rig.status().stages[1].tasks_done, 1 - redone);
     }
+}
+
+#[test]
+fn a_decision_is_made_again_from_rows_that_have_changed_and_must_stand() {
+    for second in ["true", "false"] {
+        let answer = |it: &str| Ok(TaskOutput { answer: Some(it.into()), ..Default::default() });
+        let mut rig = Rig::small();
+        rig.stage(1, &[]);
+        rig.end_attempt(Ok(Some(1)));
+        rig.stage_to(StageOutput::Answer, 1, &[0]);
+        rig.report(answer("true"));
+        rig.stage_to(StageOutput::Files { destination: "out".into() }, 1, &[0]);
+        rig.restart("shuffle", 1);
+        assert_eq!(rig.end_attempt(Ok(Some(2))), 0);
+        rig.restart("worker-2", 0);
+        rig.launched.swap(0, 1);
+        assert_eq!(rig.end_attempt(Ok(None)), 2);
+        rig.apply(Event::Planned { job: rig.job, ending: Ok(Ending::Publish) });
+        assert_eq!(rig.status().state, JobState::Running);
+        assert_eq!(rig.report(answer(second)), 1);
+        match second {
+            "true" => assert_eq!(rig.status().state, JobState::Committing),
+            _ => rig.assert_failed("decided otherwise"),
+        }
+    }
+}
+
+#[test]
+fn a_released_stage_is_freed_and_comes_back_only_for_a_recovery() {
+    let mut rig = Rig::small();
+    let held = |rig: &Rig| {
+        rig.scheduler.jobs[&rig.job].stages.iter().map(|it| it.done).collect::<Vec<_>>()
+    };
+    for inputs in [&[][..], &[0], &[1]] {
+        rig.stage(1, inputs);
+        rig.end_attempt(Ok(Some(7)));
+    }
+    rig.apply(Event::Released { job: rig.job, stages: vec![StageId(0), StageId(1)] });
+    assert_eq!(held(&rig), [0, 0, 1]);
+    rig.stage(1, &[2]);
+    rig.restart("shuffle", 1);
+    assert_eq!([(); 4].map(|()| rig.end_attempt(Ok(Some(7)))), [0, 1, 2, 3]);
+    assert_eq!(held(&rig), [0, 0, 1, 1]);
+    rig.fail_over();
+    assert_eq!(held(&rig), [0, 0, 1, 1]);
 }
 
 #[test]

@@ -111,11 +111,19 @@ impl World {
         }
     }
 
-    fn announce(&mut self, leader: usize, job: JobId, Finished { stage, sizes }: Finished) {
+    fn announce(&mut self, leader: usize, job: JobId, Finished { stage, sizes, .. }: Finished) {
         let steps = self.leaders[leader].planners.get_mut(&job).unwrap();
         let step =
             steps.iter().position(|step| *step == Some((stage, false))).expect("one barrier");
         steps[step] = Some((stage, true));
+        // Its inputs may have readers still to come, which must then have them recomputed.
+        if self.random.random_bool(0.2) {
+            let stages =
+                self.leaders[leader].scheduler.jobs[&job].stages[stage.index()].spec.inputs.clone();
+            self.later(0..100, At::Leader(leader), move |world| {
+                world.apply(leader, Event::Released { job, stages: stages.clone() })
+            });
+        }
         // Each task writes one row.
         let tasks = u64::from(self.job(job).steps[step].tasks);
         assert!(

@@ -81,6 +81,7 @@ impl World {
                 (state.running.iter().copied().collect(), state.finished.clone());
             Holding::Worker {
                 slots: 2,
+                abilities: Default::default(),
                 fingerprint: String::new(),
                 running,
                 finished,
@@ -226,6 +227,7 @@ impl World {
                 let report = Report {
                     attempt,
                     outcome: rows.clone().and_then(|rows| world.keep(&assignment, rows)),
+                    log: Vec::new(),
                 };
                 world.nodes[node].finished.push(report.clone());
                 world.send_to_leaders(move |world, leader| {

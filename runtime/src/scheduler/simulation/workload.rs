@@ -105,8 +105,8 @@ impl Workload {
             true => StageOutput::Files { destination: "out".into() },
             false => StageOutput::Shuffle { partitions: 1, small: index % 3 == 2 },
         };
-        let tasks = vec![Default::default(); self.steps[index].tasks as usize];
-        StageSpec { label: String::new(), plan: vec![index as u8].into(), tasks, inputs, output }
+        let outline = StageSpec::outline(self.steps[index].tasks, inputs, output);
+        StageSpec { plan: vec![index as u8].into(), ..outline }
     }
 
     /// Whether the files were there to publish.

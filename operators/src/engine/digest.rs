@@ -1,6 +1,6 @@
 //! Tells whether a recomputed task made the same rows as the attempt whose output was lost.
 
-use crate::mix;
+use super::mix;
 
 /// The same for the same (partition, row) pairs, in any order and any batches.
 #[derive(Debug, Default)]

@@ -1,11 +1,18 @@
 //! From a job to DataFusion's plan of each thing that it outputs.
+//!
+//! - `operator`, `iterate`: the steps that are no queries.
+
+mod iterate;
+mod operator;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use batchctl_job::Source;
+use batchctl_job::engine::{StepSpec, Work, fold_case};
 use batchctl_runtime::{ErrorClass, Failure};
-use batchctl_tables::{Listing, Source, StagedWriter, Table, fold_case};
+use batchctl_tables::{Listing, StagedWriter, Table};
 use datafusion::catalog::{MemoryCatalogProviderList, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::config::ConfigOptions;
@@ -20,10 +27,11 @@ use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser::Statement;
 use parking_lot::Mutex;
 
-use crate::catalog::{PinnedTable, Spellings};
+use crate::catalog::{PinnedTable, PlannedTable, Spellings};
 use crate::dialect::{self, Parsed};
+use crate::distribute::{Launcher, renamed};
 use crate::errors::{invalid, unknown, unwrap};
-use crate::job::Work;
+use crate::operators::Description;
 use crate::{JobSpec, Plan, Settings, codec};
 
 /// Text files can be split at least this finely.
@@ -42,14 +50,33 @@ pub(crate) struct Query {
     pub destination: Option<String>,
 }
 
+/// Checks all that can be checked without reading a table or running a bundle.
+pub fn validate(spec: &JobSpec) -> Result<(), Failure> {
+    spec.validate()?;
+    if let Work::Script { sql, .. } = &spec.work {
+        dialect::parse_script(sql, &spec.params)?;
+    }
+    for (name, step) in spec.steps() {
+        let sql = match step {
+            StepSpec::Sql(sql) => Some(sql),
+            StepSpec::Loop(step) => step.until.as_ref(),
+            StepSpec::Operator(_) => None,
+        };
+        let parsed = sql.map(|sql| dialect::parse_query(sql, &spec.params)).transpose();
+        parsed.map_err(|failure| failure.context(format!("step {name}")))?;
+    }
+    Ok(())
+}
+
 /// Pins the tables that the job uses, and plans all of it. `now()` is `submitted_micros`.
 pub(crate) async fn plan_queries(
     spec: &JobSpec,
     submitted_micros: i64,
     pins: &mut Pins,
+    launcher: &dyn Launcher,
 ) -> Result<Vec<Query>, Failure> {
-    spec.validate()?;
-    let mut planning = Planning::new(spec, submitted_micros, pins)?;
+    validate(spec)?;
+    let mut planning = Planning::new(spec, submitted_micros, pins, launcher)?;
     match &spec.work {
         Work::Script { sql, output } => {
             let plan = planning.script(dialect::parse_script(sql, &spec.params)?).await?;
@@ -61,9 +88,7 @@ pub(crate) async fn plan_queries(
             }
             let mut queries = Vec::new();
             for (name, sink) in sinks {
-                planning.define(&sink.input).await?;
-                let input = planning.context.table(TableReference::bare(&*sink.input)).await;
-                let plan = input.map_err(rejected)?.into_unoptimized_plan();
+                let plan = planning.logical(&sink.input).await?;
                 let query = planning.query(plan, Some(sink.path.clone())).await;
                 queries.push(query.map_err(|failure| failure.context(format!("sink {name}")))?);
             }
@@ -79,6 +104,11 @@ fn rejected(error: DataFusionError) -> Failure {
 struct Planning<'a> {
     spec: &'a JobSpec,
     pins: &'a mut Pins,
+    launcher: &'a dyn Launcher,
+    /// By step.
+    checked: BTreeMap<String, Description>,
+    /// The loops that have been planned. Each runs once, however often it is read.
+    loops: BTreeMap<String, Plan>,
     settings: Settings,
     context: SessionContext,
     state: SessionState,
@@ -91,7 +121,12 @@ struct Planning<'a> {
 }
 
 impl<'a> Planning<'a> {
-    fn new(spec: &'a JobSpec, submitted_micros: i64, pins: &'a mut Pins) -> Result<Self, Failure> {
+    fn new(
+        spec: &'a JobSpec,
+        submitted_micros: i64,
+        pins: &'a mut Pins,
+        launcher: &'a dyn Launcher,
+    ) -> Result<Self, Failure> {
         let (settings, capture) = (spec.settings()?, Arc::<Capture>::default());
         let mut builder = dialect::session()
             .with_catalog_list(Arc::new(MemoryCatalogProviderList::new()))
@@ -108,8 +143,21 @@ impl<'a> Planning<'a> {
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time =
             chrono::DateTime::from_timestamp_micros(submitted_micros);
-        let (defined, defining, spellings) = Default::default();
-        Ok(Self { spec, pins, settings, context, state, capture, defined, defining, spellings })
+        let (checked, loops, defined, defining, spellings) = Default::default();
+        Ok(Self {
+            spec,
+            pins,
+            launcher,
+            checked,
+            loops,
+            settings,
+            context,
+            state,
+            capture,
+            defined,
+            defining,
+            spellings,
+        })
     }
 
     /// Makes a source or a step known, if `name` is one.
@@ -122,10 +170,29 @@ impl<'a> Planning<'a> {
         let table: Arc<dyn TableProvider> = match (spec.sources.get(name), step) {
             _ if self.defined.iter().any(|defined| defined == name) => return Ok(()),
             (Some(source), _) => Arc::new(PinnedTable(Arc::new(self.pin(name, source).await?))),
-            (None, Some(sql)) => Arc::new(ViewTable::new(self.step(name, sql).await?, None)),
+            (None, Some(step)) => Box::pin(self.step(name, step)).await?,
             (None, None) => return Ok(()),
         };
         self.register(name, table)
+    }
+
+    /// All the rows of a source or a step.
+    async fn logical(&mut self, name: &str) -> Result<LogicalPlan, Failure> {
+        self.define(name).await?;
+        let table = self.context.table(TableReference::bare(name)).await;
+        Ok(table.map_err(rejected)?.into_unoptimized_plan())
+    }
+
+    /// The same, under its folded column names.
+    async fn physical(&mut self, name: &str) -> Result<Plan, Failure> {
+        let logical = self.logical(name).await?;
+        let schema = logical.schema().inner().clone();
+        if let Some(column) = repeated_name(&schema) {
+            return Err(invalid(format!(
+                "{name} has two columns named {column}; rename one with AS"
+            )));
+        }
+        renamed(self.query(logical, None).await?.plan, &schema).map_err(rejected)
     }
 
     fn register(&mut self, name: &str, table: Arc<dyn TableProvider>) -> Result<(), Failure> {
@@ -169,14 +236,29 @@ impl<'a> Planning<'a> {
         Ok(listing)
     }
 
-    async fn step(&mut self, name: &str, sql: &str) -> Result<LogicalPlan, Failure> {
+    async fn step(
+        &mut self,
+        name: &str,
+        step: &StepSpec,
+    ) -> Result<Arc<dyn TableProvider>, Failure> {
         if self.defining.iter().any(|waiting| waiting == name) {
             return Err(invalid(format!("it reads step {name}, which makes a circle")));
         }
         self.defining.push(name.to_owned());
-        let plan = self.script(dialect::parse_query(sql, &self.spec.params)?).await;
+        let here = |failure: Failure| failure.context(format!("step {name}"));
+        let table: Arc<dyn TableProvider> = match step {
+            StepSpec::Sql(sql) => {
+                let plan = self.script(dialect::parse_query(sql, &self.spec.params)?).await;
+                Arc::new(ViewTable::new(plan.map_err(here)?, None))
+            }
+            StepSpec::Operator(step) => Arc::new(PlannedTable(self.operator(name, step).await?)),
+            StepSpec::Loop(step) => {
+                let plan = self.iterate(name, step).await.map_err(here)?;
+                Arc::new(PlannedTable(self.loops.entry(name.to_owned()).or_insert(plan).clone()))
+            }
+        };
         self.defining.pop();
-        plan.map_err(|failure| failure.context(format!("step {name}")))
+        Ok(table)
     }
 
     async fn script(&mut self, script: Parsed) -> Result<LogicalPlan, Failure> {
@@ -242,11 +324,15 @@ impl<'a> Planning<'a> {
     }
 }
 
-fn check_storable(schema: &Schema) -> Result<(), String> {
+fn repeated_name(schema: &Schema) -> Option<&String> {
     let mut seen = HashSet::new();
-    match schema.fields().iter().map(|field| field.name()).find(|name| !seen.insert(*name)) {
+    schema.fields().iter().map(|field| field.name()).find(|name| !seen.insert(*name))
+}
+
+fn check_storable(schema: &Schema) -> Result<(), String> {
+    match repeated_name(schema) {
         Some(name) => Err(format!("the result has two columns named {name}; rename one with AS")),
-        None if seen.is_empty() => Err("the result has no columns".into()),
+        None if schema.fields().is_empty() => Err("the result has no columns".into()),
         None => StagedWriter::check(schema),
     }
 }

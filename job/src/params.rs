@@ -1,19 +1,21 @@
 //! Parameters: `$name` in SQL stands for a value, whatever characters it holds.
 
+use arrow::array::StringArray;
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::NaiveDate;
-use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Param {
+pub struct Param {
     pub kind: ParamType,
     pub value: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum ParamType {
+pub enum ParamType {
     #[default]
     String,
     #[serde(alias = "integer", alias = "bigint")]
@@ -27,8 +29,21 @@ pub(crate) enum ParamType {
 }
 
 impl Param {
+    pub(crate) fn of(value: Value) -> Self {
+        let (kind, value) = match value {
+            Value::String(text) => (ParamType::String, Some(text)),
+            Value::Bool(value) => (ParamType::Bool, Some(value.to_string())),
+            Value::Number(number) if number.is_f64() => {
+                (ParamType::Float, Some(number.to_string()))
+            }
+            Value::Number(number) => (ParamType::Int, Some(number.to_string())),
+            _ => (ParamType::String, None),
+        };
+        Self { kind, value }
+    }
+
     /// The type to cast the value to, if it is not to stay a string.
-    pub(crate) fn sql_type(&self) -> Option<&'static str> {
+    pub fn sql_type(&self) -> Option<&'static str> {
         match self.kind {
             ParamType::String => None,
             ParamType::Int => Some("BIGINT"),
@@ -39,10 +54,11 @@ impl Param {
         }
     }
 
-    pub(super) fn check(&self, name: &str) -> Result<(), String> {
+    pub(crate) fn check(&self, name: &str) -> Result<(), String> {
         let missing = || format!("parameter {name} needs a value: --param {name}=VALUE");
         let value = self.value.as_ref().ok_or_else(missing)?;
-        let casts = |to| ScalarValue::try_from_string(value.clone(), &to).is_ok();
+        let text = StringArray::from_iter_values([value]);
+        let casts = |to| cast(&text, &to).is_ok_and(|cast| cast.is_valid(0));
         let (fits, wanted) = match self.kind {
             ParamType::String => return Ok(()),
             ParamType::Int => (casts(DataType::Int64), "a whole number"),

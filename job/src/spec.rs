@@ -1,50 +1,58 @@
-//! A job as users describe it. Job files, scripts and `-e` all become one [`JobSpec`].
-
-mod file;
-mod params;
-mod settings;
+//! A job as the cluster is told it. Job files, scripts and the builder all make one [`JobSpec`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-use batchctl_runtime::Failure;
-use batchctl_tables::{Source, fold_case};
+use batchctl_bus::JobId;
+use batchctl_runtime::{Failure, JobRequest};
+use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::params::Param;
-pub use self::settings::Settings;
-use crate::dialect;
-use crate::errors::{invalid, unknown};
+use crate::error::{invalid, unknown};
+use crate::params::Param;
+use crate::settings::Settings;
+use crate::step::{OperatorStep, StepSpec};
+use crate::{Source, file};
 
 const SPEC_VERSION: u32 = 1;
 
-/// All that the cluster is told about a job. Its paths are absolute, and its names folded.
-/// Job journals store it, so a field may be added with a default, but never changed.
+/// The form in which names are compared: SQL finds `UserId` as `userid`.
+pub fn fold_case(name: &str) -> String {
+    name.to_lowercase()
+}
+
+/// A job that is ready to submit, made by [`Job::build`](crate::Job::build).
+// Its paths are absolute, and its names folded. Job journals store it, so a field may be added
+// with a default, but never changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct JobSpec {
     version: u32,
     name: String,
-    pub(crate) sources: BTreeMap<String, Source>,
-    pub(crate) params: BTreeMap<String, Param>,
-    pub(crate) work: Work,
+    #[doc(hidden)]
+    pub sources: BTreeMap<String, Source>,
+    #[doc(hidden)]
+    pub params: BTreeMap<String, Param>,
+    #[doc(hidden)]
+    pub work: Work,
     settings: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum Work {
+pub enum Work {
     /// Views, then one query. With no `output`, the client prints its result.
     Script { sql: String, output: Option<String> },
-    /// Named queries, and the sinks that publish some of them.
-    Steps { steps: IndexMap<String, String>, sinks: IndexMap<String, Sink> },
+    /// Named steps, and the sinks that publish some of them.
+    Steps { steps: IndexMap<String, StepSpec>, sinks: IndexMap<String, SinkSpec> },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Sink {
+pub struct SinkSpec {
     pub input: String,
     pub path: String,
 }
 
+#[doc(hidden)]
 impl JobSpec {
     /// A script whose result goes to the folder `output`, or else to the client.
     pub fn from_sql(name: &str, sql: &str, output: Option<&Path>) -> Result<Self, Failure> {
@@ -57,13 +65,27 @@ impl JobSpec {
         file::parse(path, text).map_err(|failure| failure.context(path.display()))
     }
 
-    fn new(name: &str, work: Work) -> Self {
+    pub(crate) fn new(name: &str, work: Work) -> Self {
         let (sources, params, settings) = Default::default();
         Self { version: SPEC_VERSION, name: name.to_owned(), sources, params, work, settings }
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
+    pub fn steps(&self) -> impl Iterator<Item = (&String, &StepSpec)> {
+        let steps = if let Work::Steps { steps, .. } = &self.work { Some(steps) } else { None };
+        steps.into_iter().flatten()
+    }
+
+    pub fn operators(&self) -> impl Iterator<Item = &OperatorStep> {
+        self.steps().filter_map(|(_, step)| match step {
+            StepSpec::Operator(step) => Some(&**step),
+            _ => None,
+        })
+    }
+
+    /// By hash.
+    pub fn bundles(&self) -> BTreeMap<String, Bytes> {
+        let bundles = self.operators().filter_map(|step| step.bundle.as_ref());
+        bundles.map(|bundle| (bundle.hash.clone(), bundle.content.clone())).collect()
     }
 
     pub fn has_table(&self, name: &str) -> bool {
@@ -104,26 +126,23 @@ impl JobSpec {
         }
     }
 
-    /// Checks all that can be checked without reading a table.
+    /// Checks all but the SQL and the tables.
     pub fn validate(&self) -> Result<(), Failure> {
         self.settings()?;
         for (name, param) in &self.params {
             param.check(name).map_err(invalid)?;
         }
-        let (steps, sinks) = match &self.work {
-            Work::Script { sql, .. } => return dialect::parse_script(sql, &self.params).map(drop),
-            Work::Steps { steps, sinks } => (steps, sinks),
-        };
-        for (name, sql) in steps {
-            let parsed = match self.sources.contains_key(name) {
-                true => Err(invalid("a source has the same name")),
-                false => dialect::parse_query(sql, &self.params),
-            };
-            parsed.map_err(|failure| failure.context(format!("step {name}")))?;
-        }
+        let Work::Steps { steps, sinks } = &self.work else { return Ok(()) };
         let inputs: Vec<_> = steps.keys().chain(self.sources.keys()).collect();
+        for (name, step) in steps {
+            if self.sources.contains_key(name) {
+                return Err(invalid(format!("step {name}: a source has the same name")));
+            } else if let Some(input) = step.named_inputs().iter().find(|it| !inputs.contains(it)) {
+                return Err(invalid(format!("step {name}: {}", unknown("input", input, &inputs))));
+            }
+        }
         let mut paths = BTreeSet::<&Path>::new();
-        for (name, Sink { input, path }) in sinks {
+        for (name, SinkSpec { input, path }) in sinks {
             let overlaps =
                 |other: &&Path| other.starts_with(path) || Path::new(path).starts_with(other);
             if !inputs.contains(&input) {
@@ -136,11 +155,20 @@ impl JobSpec {
         Ok(())
     }
 
-    pub fn encode(&self) -> Result<String, Failure> {
-        serde_json::to_string(self).map_err(invalid)
+    pub fn request(&self, key: Option<String>) -> Result<JobRequest, Failure> {
+        let settings = self.settings()?;
+        Ok(JobRequest {
+            id: JobId::generate(),
+            key,
+            name: self.name.chars().take(200).collect(),
+            spec: serde_json::to_string(self).map_err(invalid)?,
+            destinations: self.destinations(),
+            node_wait: settings.cluster_wait,
+            speculate: settings.speculate,
+        })
     }
 
-    pub(crate) fn decode(json: &str) -> Result<Self, Failure> {
+    pub fn decode(json: &str) -> Result<Self, Failure> {
         let spec = serde_json::from_str::<Self>(json).ok();
         spec.filter(|spec| spec.version == SPEC_VERSION).ok_or_else(|| {
             invalid(
@@ -150,7 +178,7 @@ impl JobSpec {
     }
 }
 
-fn absolute(path: &Path) -> Result<PathBuf, Failure> {
+pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Failure> {
     let text = path.to_str().ok_or_else(|| invalid(format!("{path:?} is not UTF-8")))?;
     if text.contains("://") {
         return Err(invalid(format!("{text} is a URL, and batchctl takes only file paths")));
@@ -159,7 +187,7 @@ fn absolute(path: &Path) -> Result<PathBuf, Failure> {
 }
 
 /// With no trailing slash, so that two spellings of one folder compare equal.
-fn destination(path: &Path) -> Result<String, Failure> {
+pub(crate) fn destination(path: &Path) -> Result<String, Failure> {
     let path = absolute(path)?;
     if !matches!(path.components().next_back(), Some(Component::Normal(_))) {
         return Err(invalid(format!("the output {} must end in a folder's name", path.display())));

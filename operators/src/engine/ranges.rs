@@ -4,11 +4,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BinaryArray, RecordBatch, UInt64Array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
-use arrow::error::ArrowError;
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
+use arrow_array::{BinaryArray, RecordBatch, UInt64Array};
+use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 
-use crate::mix;
+use super::mix;
 
 /// The start of a key is as good a bound as all of it.
 const KEY_BYTES: usize = 256;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Where a table is, and how to read it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Source {
     /// A file, a folder or a glob.
     pub path: PathBuf,
@@ -16,22 +17,34 @@ pub struct Source {
     /// SQL types for some columns of a text file, in place of the inferred ones.
     #[serde(default)]
     pub schema: BTreeMap<String, String>,
+    /// How to read a text file.
     #[serde(default)]
     pub options: TextOptions,
+}
+
+impl Source {
+    /// A table whose format and columns are found from its files. Set its fields to say more.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), ..Self::default() }
+    }
 }
 
 /// A file format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Format {
+    /// Apache Parquet.
     Parquet,
+    /// Text with any delimiter.
     Csv,
     /// JSON Lines.
     Json,
 }
 
 impl Format {
-    pub(crate) fn of(path: &Path) -> Option<Self> {
+    /// The format that a file's extension stands for.
+    pub fn of(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "parquet" | "pq" => Some(Self::Parquet),
             "csv" | "tsv" => Some(Self::Csv),
@@ -44,7 +57,9 @@ impl Format {
 /// Settles what a CSV file leaves open.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
 pub struct TextOptions {
+    /// The mark between fields.
     pub delimiter: Option<char>,
     /// With `false`, the columns are `_c0`, `_c1` and so on.
     pub header: Option<bool>,

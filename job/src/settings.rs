@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::errors::unknown;
+use crate::error::unknown;
 
-pub(crate) const MAX_PARTITIONS: u32 = 20_000;
+const MAX_PARTITIONS: u32 = 20_000;
 
-const KEYS: [&str; 6] = [
+const KEYS: [&str; 7] = [
     "cluster.wait",
     "join.broadcast_bytes",
+    "operator.timeout",
     "scan.split_bytes",
     "shuffle.partitions",
     "sql.null_order",
@@ -25,18 +26,21 @@ pub struct Settings {
     pub cluster_wait: Duration,
     /// Whether a slow task may get a second attempt.
     pub speculate: bool,
-    pub(crate) broadcast_bytes: u64,
-    pub(crate) split_bytes: u64,
+    /// How long an operator may keep its task waiting without a sign of life.
+    pub operator_timeout: Duration,
+    pub broadcast_bytes: u64,
+    pub split_bytes: u64,
     /// With this, every partition that has rows gets a task of its own.
-    pub(crate) partitions: Option<u32>,
-    pub(crate) nulls_are_smallest: bool,
+    pub partitions: Option<u32>,
+    pub nulls_are_smallest: bool,
 }
 
 impl Settings {
-    pub(super) fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
+    pub(crate) fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
         let mut settings = Self {
             cluster_wait: Duration::from_secs(30),
             speculate: true,
+            operator_timeout: Duration::from_secs(300),
             broadcast_bytes: 64 << 20,
             split_bytes: 128 << 20,
             partitions: None,
@@ -45,11 +49,10 @@ impl Settings {
         for (key, value) in given {
             let wrong = |wanted: &str| format!("{key} must be {wanted}, not {value:?}");
             let size = || value.parse::<ByteSize>().map_err(|_| wrong("a size such as 64MiB"));
+            let time = || humantime::parse_duration(value).map_err(|_| wrong("a time such as 90s"));
             match key.as_str() {
-                "cluster.wait" => {
-                    let wait = humantime::parse_duration(value);
-                    settings.cluster_wait = wait.map_err(|_| wrong("a time such as 90s"))?;
-                }
+                "cluster.wait" => settings.cluster_wait = time()?,
+                "operator.timeout" => settings.operator_timeout = time()?,
                 "join.broadcast_bytes" => settings.broadcast_bytes = size()?.as_u64(),
                 "scan.split_bytes" => settings.split_bytes = size()?.as_u64().max(1),
                 "shuffle.partitions" => {

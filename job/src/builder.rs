@@ -1,0 +1,140 @@
+//! A job as its author gives it. A job file is read into the same types.
+
+use std::path::{Path, PathBuf};
+
+use batchctl_runtime::Failure;
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::error::invalid;
+use crate::params::Param;
+use crate::spec::{SinkSpec, Work, absolute, destination, fold_case};
+use crate::{Error, JobSpec, Source, Step};
+
+/// Builds a [`JobSpec`]. Its methods are named as the tables of a job file.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Job {
+    pub(crate) name: String,
+    pub(crate) params: Vec<(String, Param)>,
+    pub(crate) sources: Vec<(String, Source)>,
+    pub(crate) steps: Vec<(String, Step)>,
+    pub(crate) sinks: Vec<(String, Sink)>,
+    pub(crate) settings: Vec<(String, String)>,
+}
+
+/// Where a job publishes the rows of a step.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `input` and `path`")]
+pub struct Sink {
+    input: String,
+    path: PathBuf,
+    #[serde(rename = "format")]
+    _format: Option<SinkFormat>,
+    #[serde(rename = "mode")]
+    _mode: Option<SinkMode>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum SinkFormat {
+    Parquet,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum SinkMode {
+    ErrorIfExists,
+}
+
+impl Sink {
+    /// Publishes the source or step `input` as a new Parquet folder.
+    pub fn new(input: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        Self { input: input.into(), path: path.into(), _format: None, _mode: None }
+    }
+}
+
+impl Job {
+    /// A job that `batchctl jobs` lists under this name.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Gives `$name` in SQL a value: text, a number or a boolean.
+    pub fn param(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.params.push((name.into(), Param::of(value.into())));
+        self
+    }
+
+    /// Adds a table.
+    pub fn source(mut self, name: &str, source: Source) -> Self {
+        self.sources.push((name.into(), source));
+        self
+    }
+
+    /// Adds a step. Steps may come in any order.
+    pub fn step(mut self, name: &str, step: Step) -> Self {
+        self.steps.push((name.into(), step));
+        self
+    }
+
+    /// Adds an output. A job needs at least one.
+    pub fn sink(mut self, name: &str, sink: Sink) -> Self {
+        self.sinks.push((name.into(), sink));
+        self
+    }
+
+    /// Changes an engine setting, as `--set` does.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.settings.push((key.into(), value.to_string()));
+        self
+    }
+
+    /// Reads the bundles, and checks all but the SQL. Paths are relative to the current folder.
+    pub fn build(self) -> Result<JobSpec, Error> {
+        let spec = self.spec(Path::new(""))?;
+        spec.validate()?;
+        Ok(spec)
+    }
+
+    pub(crate) fn spec(self, folder: &Path) -> Result<JobSpec, Failure> {
+        if self.sinks.is_empty() {
+            return Err(invalid(
+                "the job writes nothing; add [sinks.NAME] with `input` and `path`",
+            ));
+        }
+        let beside = |relative: &Path| match relative.to_string_lossy() {
+            text if text.is_empty() || text.contains("://") => relative.to_owned(),
+            _ => folder.join(relative),
+        };
+        let steps = folded("steps", self.steps, |step| step.spec(beside))?;
+        let sinks = folded("sinks", self.sinks, |sink| {
+            Ok(SinkSpec { input: fold_case(&sink.input), path: destination(&beside(&sink.path))? })
+        })?;
+        let mut spec = JobSpec::new(&self.name, Work::Steps { steps, sinks });
+        spec.sources.extend(folded("sources", self.sources, |source| {
+            Ok(Source { path: absolute(&beside(&source.path))?, ..source })
+        })?);
+        spec.params.extend(folded("params", self.params, Ok)?);
+        self.settings.iter().for_each(|(key, value)| spec.set(key, value));
+        Ok(spec)
+    }
+}
+
+fn folded<A, B>(
+    section: &str,
+    entries: Vec<(String, A)>,
+    convert: impl Fn(A) -> Result<B, Failure>,
+) -> Result<IndexMap<String, B>, Failure> {
+    let mut folded = IndexMap::new();
+    for (name, entry) in entries {
+        let entry = convert(entry).map_err(|error| error.context(format!("{section}.{name}")))?;
+        if folded.insert(fold_case(&name), entry).is_some() {
+            return Err(invalid(format!(
+                "two {section} are named {name}; case makes no difference"
+            )));
+        }
+    }
+    Ok(folded)
+}

@@ -1,0 +1,100 @@
+//! Submitting from Rust.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use batchctl_bus::{Bus, BusError, JobId, NatsTransport, Shelf};
+use batchctl_runtime::{Client, ClientError, persist};
+
+use crate::{Error, JobSpec, JobStatus};
+
+/// A connection to a cluster. It needs a tokio runtime.
+#[derive(Clone)]
+pub struct Cluster {
+    url: String,
+    client: Client,
+}
+
+/// A job that a cluster has taken on. It goes on if this is dropped.
+#[derive(Clone)]
+pub struct Submitted {
+    client: Client,
+    id: JobId,
+    patience: Duration,
+}
+
+fn unreachable(error: impl std::fmt::Display) -> Error {
+    Error::Unreachable(format!("cannot reach the cluster: {error}"))
+}
+
+impl Cluster {
+    /// Takes the URL that `--server` does.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        let transport =
+            NatsTransport::connect(url, "batchctl client").await.map_err(unreachable)?;
+        let bus = Bus::new(Arc::new(transport)).await.map_err(unreachable)?;
+        Ok(Self { url: url.to_owned(), client: Client::new(bus) })
+    }
+
+    /// Uploads the job's bundles, and returns once the cluster has stored the job.
+    pub async fn submit(&self, job: &JobSpec) -> Result<Submitted, Error> {
+        self.send(job, None).await
+    }
+
+    /// As `submit --id`: attaches to the job with this key if it is running or has succeeded.
+    pub async fn submit_as(&self, key: &str, job: &JobSpec) -> Result<Submitted, Error> {
+        self.send(job, Some(key.to_owned())).await
+    }
+
+    async fn send(&self, job: &JobSpec, key: Option<String>) -> Result<Submitted, Error> {
+        let request = job.request(key)?;
+        self.client.nodes().await.map_err(unreachable)?;
+        Shelf::stock(&self.url, &job.bundles()).await.map_err(unreachable)?;
+        let job =
+            Submitted { client: self.client.clone(), id: request.id, patience: request.node_wait };
+        let status = job.ask(|| self.client.submit(request.clone())).await?;
+        Ok(Submitted { id: status.id, ..job })
+    }
+}
+
+impl Submitted {
+    /// What `batchctl status` takes.
+    pub fn id(&self) -> String {
+        self.id.to_string()
+    }
+
+    /// How far the job has come.
+    pub async fn status(&self) -> Result<JobStatus, Error> {
+        let id = self.id();
+        self.ask(|| self.client.status(&id)).await
+    }
+
+    /// Waits through any failover until the job has succeeded, or gives why it has not.
+    pub async fn wait(&self) -> Result<JobStatus, Error> {
+        loop {
+            let (status, _) = self.ask(|| self.client.watch(self.id)).await?;
+            if status.state.has_ended() {
+                return status.error.clone().map_or(Ok(status), |failure| Err(failure.into()));
+            }
+        }
+    }
+
+    /// Stops the job, and waits until it has ended. Fails if it is committing or has ended.
+    pub async fn cancel(&self) -> Result<(), Error> {
+        self.ask(|| self.client.cancel_and_wait(self.id)).await.map(drop)
+    }
+
+    async fn ask<T, F>(&self, ask: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, ClientError>>,
+    {
+        persist(self.patience, ask).await.map_err(|error| match error {
+            ClientError::Refused(_) | ClientError::Bus(BusError::TooLarge(_)) => {
+                Error::Invalid(error.to_string())
+            }
+            _ => {
+                Error::UnknownOutcome(format!("the outcome of job {} is unknown: {error}", self.id))
+            }
+        })
+    }
+}

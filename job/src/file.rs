@@ -1,0 +1,103 @@
+//! The TOML job file.
+
+use std::path::Path;
+
+use batchctl_runtime::Failure;
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::error::{invalid, unknown};
+use crate::params::{Param, ParamType};
+use crate::{Job, JobSpec, Sink, Source, Step};
+
+const FILE_VERSION: i64 = 1;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct JobFile {
+    #[serde(rename = "version")]
+    _version: Option<i64>,
+    name: Option<String>,
+    #[serde(default)]
+    params: IndexMap<String, ParamEntry>,
+    #[serde(default)]
+    sources: IndexMap<String, Source>,
+    #[serde(default)]
+    steps: IndexMap<String, Step>,
+    #[serde(default)]
+    sinks: IndexMap<String, Sink>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { type = \"date\" }")]
+struct ParamEntry {
+    #[serde(rename = "type", default)]
+    kind: ParamType,
+    default: Option<toml::Value>,
+}
+
+pub(crate) fn parse(path: &Path, text: &str) -> Result<JobSpec, Failure> {
+    let located = |error: toml::de::Error| invalid(describe(&error, text));
+    // A later version's keys would all be unknown, which is not the thing to report.
+    let version = text.parse::<toml::Table>().map_err(located)?.remove("version");
+    if let Some(other) = version.as_ref().filter(|it| it.as_integer() != Some(FILE_VERSION)) {
+        return Err(invalid(format!("this batchctl reads version {FILE_VERSION}, not {other}")));
+    }
+    let file: JobFile = toml::from_str(text).map_err(located)?;
+    if version.is_none() {
+        return Err(invalid(format!("the first line must be `version = {FILE_VERSION}`")));
+    }
+    let param = |(name, ParamEntry { kind, default })| {
+        let as_text = |value| match value {
+            toml::Value::String(text) => text,
+            toml::Value::Datetime(time) => time.to_string(),
+            other => other.to_string(),
+        };
+        (name, Param { kind, value: default.map(as_text) })
+    };
+    let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let job = Job {
+        name: file.name.unwrap_or_else(stem),
+        params: file.params.into_iter().map(param).collect(),
+        sources: file.sources.into_iter().collect(),
+        steps: file.steps.into_iter().collect(),
+        sinks: file.sinks.into_iter().collect(),
+        settings: Vec::new(),
+    };
+    job.spec(path.parent().unwrap_or(path))
+}
+
+/// JSON has no dates, so they become text.
+pub(crate) fn as_json<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
+    fn convert(value: toml::Value) -> Option<Value> {
+        match value {
+            toml::Value::Datetime(time) => Some(time.to_string().into()),
+            toml::Value::Array(values) => values.into_iter().map(convert).collect(),
+            toml::Value::Table(table) => {
+                table.into_iter().map(|(key, value)| Some((key, convert(value)?))).collect()
+            }
+            plain => serde_json::to_value(plain).ok().filter(|value| !value.is_null()),
+        }
+    }
+    let not_finite = || serde::de::Error::custom("`config` cannot hold nan or inf");
+    convert(toml::Value::deserialize(from)?).map(Some).ok_or_else(not_finite)
+}
+
+fn describe(error: &toml::de::Error, text: &str) -> String {
+    // Serde writes: unknown field `x`, expected one of `a`, `b`
+    let quoted: Vec<_> = error.message().split('`').skip(1).step_by(2).collect();
+    let message = match (error.message(), quoted.split_first()) {
+        (message, Some((name, known))) if message.starts_with("unknown field") => {
+            unknown("key", name, known)
+        }
+        (message, Some((name, known))) if message.starts_with("unknown variant") => {
+            unknown("value", name, known)
+        }
+        (message, _) => message.replace("missing field", "missing key"),
+    };
+    match error.span().and_then(|span| text.get(..span.start)) {
+        Some(before) => format!("line {}: {message}", before.matches('\n').count() + 1),
+        None => message,
+    }
+}

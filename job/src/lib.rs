@@ -1,0 +1,55 @@
+//! Describe a batchctl job in Rust, and run it on a cluster.
+//!
+//! ```no_run
+//! use batchctl_job::{Cluster, Job, Sink, Source, Step};
+//!
+//! # async fn example() -> Result<(), batchctl_job::Error> {
+//! let job = Job::new("words")
+//!     .source("books", Source::new("lake/books"))
+//!     .step("words", Step::operator("tokenize").input("books"))
+//!     .step("counts", Step::sql("select word, count(*) as n from words group by word"))
+//!     .sink("out", Sink::new("counts", "lake/word_counts"))
+//!     .build()?;
+//! let cluster = Cluster::connect("nats://127.0.0.1:4222").await?;
+//! let status = cluster.submit(&job).await?.wait().await?;
+//! println!("wrote {} rows", status.outputs[0].rows);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Job files, scripts and this builder all make one [`JobSpec`]. The crate imports the runtime's
+//! client, and never DataFusion, so it leaves the SQL for the cluster to check.
+//!
+//! - `builder`, `step`, `source`: a job as its author gives it. `file`: the same from TOML.
+//! - `spec`, `params`, `settings`, `bundle`: a job as the cluster is told it.
+//! - `cluster`: submitting. `error`: what can go wrong.
+
+mod builder;
+mod bundle;
+mod cluster;
+mod error;
+mod file;
+mod params;
+mod settings;
+mod source;
+mod spec;
+mod step;
+
+pub use batchctl_runtime::JobStatus;
+pub use builder::{Job, Sink};
+pub use cluster::{Cluster, Submitted};
+pub use error::Error;
+pub use source::{Format, Source, TextOptions};
+pub use spec::JobSpec;
+pub use step::Step;
+
+/// What batchctl itself reads of a job. None of it is promised.
+#[doc(hidden)]
+pub mod engine {
+    pub use crate::bundle::Bundle;
+    pub use crate::error::{invalid, unknown};
+    pub use crate::params::Param;
+    pub use crate::settings::Settings;
+    pub use crate::spec::{SinkSpec, Work, fold_case};
+    pub use crate::step::{LoopStep, OperatorStep, StepSpec};
+}

@@ -1,0 +1,154 @@
+//! The actor that runs an author's operator, task after task.
+//!
+//! One thread reads frames into its bounded mailbox. The actor has another to itself, with no
+//! tokio runtime on it, so an operator may block there, or start a runtime of its own.
+
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use actix::dev::SendError;
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler};
+use arrow_array::RecordBatch;
+use futures_executor::block_on;
+
+use crate::drivers::Driver;
+use crate::protocol::{Frame, FromBundle, Open, ToBundle, VERSION};
+use crate::{Bundle, Error, Input, Output, Result};
+
+/// In frames, each of about a megabyte.
+const MAILBOX: usize = 2;
+
+/// Serves until the worker hangs up, or an operator fails and the worker has been told.
+pub fn serve(bundle: Bundle, socket: UnixStream) -> io::Result<()> {
+    let (socket, mut context) = (Arc::new(socket), Context::new());
+    let operators =
+        bundle.operators.iter().map(|(name, (kind, _))| (name.clone(), *kind)).collect();
+    let hello = Frame::Message(FromBundle::Hello { protocol: VERSION, operators });
+    hello.write(&*socket).map_err(io::Error::other)?;
+    context.set_mailbox_capacity(MAILBOX);
+    let (address, frames) = (context.address(), socket.clone());
+    std::thread::Builder::new().name("frames".into()).spawn(move || deliver(&frames, &address))?;
+    block_on(context.into_future(Host { bundle, socket: socket.clone(), state: State::Idle }));
+    socket.shutdown(Shutdown::Both).ok();
+    Ok(())
+}
+
+fn deliver(socket: &UnixStream, host: &Addr<Host>) {
+    loop {
+        let frame = Frame::read(socket);
+        let is_last = frame.is_err();
+        let delivered = match host.try_send(Arrived(frame)) {
+            Err(SendError::Full(waiting)) => block_on(host.send(waiting)).is_ok(),
+            sent => sent.is_ok(),
+        };
+        if is_last || !delivered {
+            return;
+        }
+    }
+}
+
+struct Host {
+    bundle: Bundle,
+    socket: Arc<UnixStream>,
+    state: State,
+}
+
+enum State {
+    Idle,
+    /// With the batches that have followed the message so far.
+    Opening(Open, Vec<RecordBatch>),
+    Running(Box<dyn Driver>, Box<Output>),
+}
+
+impl Actor for Host {
+    type Context = Context<Self>;
+}
+
+struct Arrived(Result<Frame<ToBundle>>);
+
+impl actix::Message for Arrived {
+    type Result = ();
+}
+
+impl Handler<Arrived> for Host {
+    type Result = ();
+
+    fn handle(&mut self, Arrived(frame): Arrived, context: &mut Context<Self>) {
+        let state = std::mem::replace(&mut self.state, State::Idle);
+        let message = match catch_unwind(AssertUnwindSafe(|| self.advance(state, frame?))) {
+            Ok(Ok(state)) => return self.state = state,
+            Ok(Err(error)) => with_causes(&error),
+            Err(panic) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                format!("it panicked: {}", text.or(panic.downcast_ref().copied()).unwrap_or("?"))
+            }
+        };
+        self.say(FromBundle::Error { message }).ok();
+        context.terminate();
+    }
+}
+
+impl Host {
+    fn advance(&self, state: State, frame: Frame<ToBundle>) -> Result<State> {
+        match (state, frame) {
+            (State::Idle, Frame::Message(ToBundle::Open(open))) => {
+                Ok(State::Opening(open, Vec::new()))
+            }
+            (State::Opening(open, mut batches), Frame::Rows(batch)) => {
+                batches.push(batch);
+                if batches.len() <= open.sides.len() {
+                    return Ok(State::Opening(open, batches));
+                }
+                self.open(&Input { open, schema: batches.remove(0).schema(), sides: batches })
+            }
+            (State::Running(mut driver, mut out), Frame::Rows(batch)) => {
+                driver.on_rows(batch, &mut out).map(|()| State::Running(driver, out))
+            }
+            (State::Running(mut driver, mut out), Frame::Message(ToBundle::Split { split })) => {
+                driver.on_split(split, &mut out).map(|()| State::Running(driver, out))
+            }
+            (State::Running(mut driver, mut out), Frame::Message(ToBundle::End)) => {
+                driver.on_end(&mut out)?;
+                let counters = out.finish()?;
+                drop(driver);
+                self.say(FromBundle::Done { counters, splits: Vec::new() }).map(|()| State::Idle)
+            }
+            _ => Err("the worker sent a frame out of turn".into()),
+        }
+    }
+
+    fn open(&self, input: &Input) -> Result<State> {
+        let (_, factory) =
+            self.bundle.operators.get(&input.open.operator).ok_or("no such operator")?;
+        let (mut driver, schema) = factory(input)?;
+        let socket = self.socket.clone();
+        let out = Output::new(schema, Box::new(move |frame| frame.write(&*socket)));
+        Frame::<FromBundle>::Rows(RecordBatch::new_empty(out.schema())).write(&*self.socket)?;
+        if input.partition().is_some() {
+            return Ok(State::Running(driver, Box::new(out)));
+        }
+        let (counters, splits) = (Default::default(), driver.splits()?);
+        self.say(FromBundle::Done { counters, splits }).map(|()| State::Idle)
+    }
+
+    /// What the operator has printed goes first, since the worker then collects it.
+    fn say(&self, message: FromBundle) -> Result<()> {
+        if std::env::var_os(crate::protocol::STARTED_BY_WORKER).is_some() {
+            io::stdout().flush().ok();
+        }
+        Frame::Message(message).write(&*self.socket)
+    }
+}
+
+fn with_causes(error: &Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    causes.map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        match text.contains(&cause) {
+            true => text,
+            false => format!("{text}: {cause}"),
+        }
+    })
+}

@@ -1,0 +1,94 @@
+//! Rows as Rust values, for authors who would rather not touch arrays.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{DataType, Field, FieldRef, Schema};
+use serde::{Deserialize, Serialize};
+use serde_arrow::schema::{SchemaLike, TracingOptions};
+use serde_arrow::utils::{Item, Items};
+
+use crate::Result;
+
+/// A schema of these columns.
+pub fn schema<'a>(columns: impl IntoIterator<Item = (&'a str, DataType)>) -> Schema {
+    let fields = columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true));
+    Schema::new(fields.collect::<Vec<_>>())
+}
+
+/// A schema with a column for each field of the struct `T`.
+///
+/// Dates, times and decimals cannot be told from their Rust types. Name them with [`schema`].
+pub fn schema_of<'de, T: Deserialize<'de>>() -> Result<Schema> {
+    let options = TracingOptions::new()
+        .map_as_struct(false)
+        .sequence_as_large_list(false)
+        .strings_as_large_utf8(false)
+        .bytes_as_large_binary(false)
+        .enums_without_data_as_strings(true);
+    let untold =
+        |error| format!("cannot tell the columns of {}: {error}", std::any::type_name::<T>());
+    Ok(Schema::new(Vec::<FieldRef>::from_type::<T>(options).map_err(untold)?))
+}
+
+/// The rows of `batch`, as structs whose fields are named as columns, or as tuples of them all.
+///
+/// A `&str` borrows from the batch. A date, a timestamp or a decimal reads as text, and the first
+/// two also as the integers that Arrow keeps.
+pub fn rows<'de, T: Deserialize<'de>>(batch: &'de RecordBatch) -> Result<Vec<T>> {
+    Ok(serde_arrow::from_record_batch(batch)?)
+}
+
+/// The values of one column. If it may hold NULL, `T` must be an `Option`.
+pub fn column<'de, T: Deserialize<'de>>(batch: &'de RecordBatch, name: &str) -> Result<Vec<T>> {
+    let array = batch.column(find(batch.schema_ref(), name)?);
+    values(array).map_err(|error| format!("column `{name}`: {error}").into())
+}
+
+/// A batch of these structs, as a [`Trial`](crate::Trial) takes.
+pub fn batch_of<'de, T: Serialize + Deserialize<'de>>(rows: &[T]) -> Result<RecordBatch> {
+    Ok(serde_arrow::to_record_batch(schema_of::<T>()?.fields(), &rows)?)
+}
+
+/// The column that a `T` makes.
+pub(crate) fn field_of<'de, T: Deserialize<'de>>() -> Result<Field> {
+    Ok(schema_of::<Item<T>>()?.field(0).clone())
+}
+
+pub(crate) fn values<'de, T: Deserialize<'de>>(array: &'de ArrayRef) -> Result<Vec<T>> {
+    let field = Arc::new(Field::new("item", array.data_type().clone(), true));
+    Ok(serde_arrow::from_arrow::<Items<Vec<T>>, _>(&[field], std::slice::from_ref(array))?.0)
+}
+
+pub(crate) fn find(schema: &Schema, name: &str) -> Result<usize> {
+    let names = || schema.fields().iter().map(|field| field.name().as_str());
+    let found = names().position(|other| other == name);
+    found.or_else(|| names().position(|it| it.to_lowercase() == name.to_lowercase())).ok_or_else(
+        || {
+            format!(
+                "there is no column `{name}`; there are {}",
+                names().collect::<Vec<_>>().join(", ")
+            )
+            .into()
+        },
+    )
+}
+
+/// The index of the column that can be read as `wanted`.
+pub(crate) fn check(schema: &Schema, wanted: &Field) -> Result<usize> {
+    let index = find(schema, wanted.name())?;
+    let (name, found, wanted) =
+        (wanted.name(), schema.field(index).data_type(), wanted.data_type());
+    let is_time = matches!(found, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64);
+    let fits = match wanted {
+        _ if found.is_null() => true,
+        DataType::Utf8 => found.is_string() || is_time || found.is_decimal(),
+        DataType::Dictionary(..) => found.is_string(),
+        wanted if wanted.is_integer() => found.is_integer() || found.is_temporal(),
+        wanted if wanted.is_floating() => found.is_floating(),
+        wanted if wanted.is_nested() => found.is_nested() || found.is_binary(),
+        wanted => wanted == found,
+    };
+    let unfit = || format!("column `{name}` is {found}, not {wanted}; cast it in a step before");
+    fits.then_some(index).ok_or_else(|| unfit().into())
+}

@@ -1,0 +1,55 @@
+"""The frames of the bundle protocol."""
+
+import json
+import socket
+import struct
+from typing import Any
+
+import pyarrow as pa
+
+VERSION = 1
+
+Message = dict[str, Any]
+
+_HEADER = struct.Struct("<cI")
+
+
+class Connection:
+    """The socket to the worker. Reading raises EOFError once the worker has hung up."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        self._socket = connected
+
+    def read(self) -> Message | pa.RecordBatch:
+        """The next frame. A batch uses the received bytes in place."""
+        tag, length = _HEADER.unpack(self._receive(_HEADER.size))
+        payload = self._receive(length)
+        if tag == b"m":
+            return json.loads(payload.to_pybytes())
+        return pa.ipc.open_stream(payload).read_next_batch()
+
+    def say(self, kind: str, **fields: object) -> None:
+        """Sends a message."""
+        text = json.dumps({"type": kind, **fields}, ensure_ascii=False)
+        self._send(b"m", text.encode(errors="replace"))
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        """Sends rows."""
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as stream:
+            stream.write_batch(batch)
+        self._send(b"r", sink.getvalue())
+
+    def _send(self, tag: bytes, payload: bytes | pa.Buffer) -> None:
+        self._socket.sendall(_HEADER.pack(tag, len(payload)))
+        self._socket.sendall(payload)
+
+    def _receive(self, length: int) -> pa.Buffer:
+        buffer = pa.allocate_buffer(length)
+        rest = memoryview(buffer)
+        while rest:
+            received = self._socket.recv_into(rest, 0, socket.MSG_WAITALL)
+            if not received:
+                raise EOFError
+            rest = rest[received:]
+        return buffer

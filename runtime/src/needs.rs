@@ -1,0 +1,40 @@
+//! Which workers may run a stage.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+/// What a stage needs of a worker, or what a worker has.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct Abilities {
+    pub labels: BTreeSet<String>,
+    /// To run users' own programs.
+    pub bundles: bool,
+}
+
+impl Abilities {
+    pub fn add(&mut self, other: &Self) {
+        self.labels.extend(other.labels.iter().cloned());
+        self.bundles |= other.bundles;
+    }
+
+    pub(crate) fn cover(&self, needs: &Self) -> bool {
+        (self.bundles || !needs.bundles) && self.labels.is_superset(&needs.labels)
+    }
+
+    pub(crate) fn are_none(&self) -> bool {
+        self.labels.is_empty() && !self.bundles
+    }
+}
+
+/// The worker that has them, in the words of its flags.
+impl fmt::Display for Abilities {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("worker")?;
+        if !self.labels.is_empty() {
+            f.write_str(" with")?;
+            self.labels.iter().try_for_each(|label| write!(f, " --label {label}"))?;
+        }
+        f.write_str(if self.bundles { " that runs bundles" } else { "" })
+    }
+}

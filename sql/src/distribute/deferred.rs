@@ -1,0 +1,127 @@
+//! Leaves whose rows are only there once other stages have run: a loop's result, its rounds,
+//! and what its rounds have in common.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::materialized_cte::{MaterializedCteExec, MaterializedCteScanExec};
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::OnceCell;
+
+use super::Distributor;
+use super::exchange::Shuffled;
+use super::fragment::with_children;
+use super::rounds::Loop;
+use super::shared::{all, uses_subquery};
+use crate::Plan;
+use crate::leaf::{Input, Leaf};
+
+pub(crate) struct Deferred(Kind, OnceCell<Arc<Shuffled>>);
+
+enum Kind {
+    Once(Plan),
+    Loop(Loop),
+    /// The rows that a round of the loop `name` starts from, or those that it has made.
+    Round {
+        name: String,
+        is_next: bool,
+    },
+}
+
+impl fmt::Debug for Deferred {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Deferred")
+    }
+}
+
+impl Deferred {
+    fn plan(kind: Kind, schema: SchemaRef) -> Plan {
+        Leaf::plan(Input::Deferred(Arc::new(Self(kind, OnceCell::new()))), schema, None)
+    }
+
+    pub(crate) fn round(name: &str, is_next: bool, schema: SchemaRef) -> Plan {
+        Self::plan(Kind::Round { name: name.to_owned(), is_next }, schema)
+    }
+
+    pub(super) fn of(leaf: &Leaf) -> Option<&Arc<Self>> {
+        if let Input::Deferred(deferred) = &leaf.input { Some(deferred) } else { None }
+    }
+
+    fn loop_name(leaf: &Leaf) -> Option<&str> {
+        if let Kind::Round { name, .. } = &Self::of(leaf)?.0 { Some(name) } else { None }
+    }
+}
+
+pub(crate) fn reads_another_loop(plan: &Plan, own: &str) -> bool {
+    all::<Leaf>(plan).into_iter().filter_map(Deferred::loop_name).any(|name| name != own)
+}
+
+impl Loop {
+    pub(crate) fn plan(self, schema: SchemaRef) -> Result<Plan> {
+        let (next, until) = (hoist(self.next)?, self.until.map(hoist).transpose()?);
+        Ok(Deferred::plan(Kind::Loop(Self { next, until, ..self }), schema))
+    }
+}
+
+/// Has each largest part of `plan` that is the same in every round computed once.
+fn hoist(plan: Plan) -> Result<Plan> {
+    let is_deferred = plan.downcast_ref().and_then(Deferred::of).is_some();
+    // Rows lose their order when they are kept.
+    if !is_deferred && plan.output_ordering().is_none() && stands_alone(&plan, false)? {
+        Ok(Deferred::plan(Kind::Once(plan.clone()), plan.schema()))
+    } else if plan.children().is_empty() || plan.is::<RecursiveQueryExec>() {
+        Ok(plan)
+    } else {
+        with_children(
+            &plan,
+            plan.children().into_iter().cloned().map(hoist).collect::<Result<_>>()?,
+        )
+    }
+}
+
+/// Whether it reads no round, and shares no subquery or CTE with the plan around it.
+fn stands_alone(plan: &Plan, has_own_subqueries: bool) -> Result<bool> {
+    let has_own_subqueries = has_own_subqueries || plan.is::<ScalarSubqueryExec>();
+    let is_tied = plan.downcast_ref().and_then(Deferred::loop_name).is_some()
+        || plan.is::<MaterializedCteExec>()
+        || plan.is::<MaterializedCteScanExec>()
+        || !has_own_subqueries && uses_subquery(plan)?;
+    let mut children = plan.children().into_iter();
+    children
+        .try_fold(!is_tied, |alone, child| Ok(alone && stands_alone(child, has_own_subqueries)?))
+}
+
+impl Distributor<'_> {
+    /// Runs what it stands for, unless that has been done.
+    pub(super) fn resolve<'a>(
+        &'a self,
+        Deferred(kind, cell): &'a Deferred,
+    ) -> BoxFuture<'a, Result<Arc<Shuffled>>> {
+        async move {
+            let outside = Distributor::with_sizing(self.root, self.sizing);
+            let rows = match kind {
+                Kind::Once(plan) => {
+                    let run = async || {
+                        Ok(Arc::new(
+                            outside.materialize(outside.distribute(plan.clone()).await?).await?,
+                        ))
+                    };
+                    cell.get_or_try_init(run).await
+                }
+                Kind::Loop(rounds) => cell.get_or_try_init(|| outside.iterate(rounds)).await,
+                Kind::Round { is_next, .. } => {
+                    let rows = self.round.get(usize::from(*is_next));
+                    rows.ok_or_else(|| internal_datafusion_err!("a round is read outside its loop"))
+                }
+            };
+            rows.cloned()
+        }
+        .boxed()
+    }
+}
