@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import datafusion
 import pyarrow
@@ -31,48 +32,63 @@ class Engine:
     run: Callable[[Path], tuple[float, list[Row]]]
 
 
-@contextmanager
-def start_batchctl(binary: Path, tables: Path) -> Iterator[Engine]:
-    """A local cluster. Each query pays for a fresh client process and for writing Parquet."""
+@dataclass(frozen=True)
+class Cluster:
+    """A running local cluster."""
 
-    def batchctl(*arguments: str | Path) -> str:
-        command = [binary, *arguments]
+    binary: Path
+    folder: Path
+
+    def batchctl(self, *arguments: str | Path) -> str:
+        """Gives what the command printed."""
+        command = [self.binary, *arguments]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    with tempfile.TemporaryDirectory(prefix="bench-batchctl-") as scratch:
-        cluster, output = Path(scratch) / "cluster", Path(scratch) / "output"
-
-        def run(script: Path) -> tuple[float, list[Row]]:
-            start = time.perf_counter()
-            batchctl("submit", script, "--server", server, "--tables", tables, "--output", output)
-            seconds = time.perf_counter() - start
-            parts = sorted(output.glob("part-*.parquet"))
-            rows = [row for p in parts for row in _rows(pyarrow.parquet.ParquetFile(p).read())]
-            shutil.rmtree(output)
-            return seconds, rows
-
-        # The two workers share out the cores, so that no engine has more than another.
-        workers = ["--workers", "2", "--slots", str(max(1, CORES // 2)), "--memory", "4GiB"]
-        try:
-            batchctl("cluster", "up", "--dir", cluster, *workers, "--shuffle-nodes", "2")
-            server = json.loads(batchctl("cluster", "status", "--dir", cluster, "--json"))["server"]
-            yield Engine(batchctl("--version").strip().removeprefix("batchctl "), run)
-        finally:
-            batchctl("cluster", "down", "--dir", cluster)
+    def status(self) -> Any:
+        """Its server and its processes."""
+        return json.loads(self.batchctl("cluster", "status", "--dir", self.folder, "--json"))
 
 
 @contextmanager
-def start_spark(tables: Path) -> Iterator[Engine]:
-    """Local Spark, tuned for small data, with as much memory as batchctl's workers have."""
+def local_cluster(binary: Path, workers: int = 2, memory: str = "4GiB") -> Iterator[Cluster]:
+    """Two workers share out the cores, so that no engine has more than another."""
+    with tempfile.TemporaryDirectory(prefix="bench-batchctl-") as scratch:
+        cluster = Cluster(binary, Path(scratch) / "cluster")
+        slots = max(1, CORES // 2) if workers > 1 else 1
+        sizes = [f"--workers={workers}", f"--slots={slots}", f"--memory={memory}"]
+        try:
+            cluster.batchctl("cluster", "up", "--dir", cluster.folder, *sizes, "--shuffle-nodes=2")
+            yield cluster
+        finally:
+            cluster.batchctl("cluster", "down", "--dir", cluster.folder)
 
-    def run(script: Path) -> tuple[float, list[Row]]:
-        # A lasting view may not refer to the temporary views that stand for the tables.
-        statements = _statements(script.read_text().replace("create view", "create temp view"))
-        start = time.perf_counter()
-        results = [session.sql(statement).collect() for statement in statements]
-        seconds = time.perf_counter() - start
-        return seconds, [row for result in results for row in result]
 
+def take_rows(folder: Path) -> list[Row]:
+    """Reads a published folder in the order of its files, and removes it."""
+    parts = sorted(folder.glob("part-*.parquet"))
+    rows = [row for part in parts for row in _rows(pyarrow.parquet.ParquetFile(part).read())]
+    shutil.rmtree(folder)
+    return rows
+
+
+@contextmanager
+def start_batchctl(binary: Path, tables: Path) -> Iterator[Engine]:
+    """Each query pays for a fresh client process and for writing Parquet."""
+    with local_cluster(binary) as cluster:
+        server, output = cluster.status()["server"], cluster.folder / "output"
+
+        def run(script: Path) -> tuple[float, list[Row]]:
+            flags = ["--server", server, "--tables", tables, "--output", output]
+            start = time.perf_counter()
+            cluster.batchctl("submit", script, *flags)
+            return time.perf_counter() - start, take_rows(output)
+
+        yield Engine(cluster.batchctl("--version").strip().removeprefix("batchctl "), run)
+
+
+@contextmanager
+def local_spark() -> Iterator[SparkSession]:
+    """Tuned for small data, with as much memory as batchctl's workers have."""
     with tempfile.TemporaryDirectory(prefix="bench-spark-") as scratch:
         os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
         os.environ["PYSPARK_PYTHON"] = sys.executable
@@ -92,15 +108,31 @@ def start_spark(tables: Path) -> Iterator[Engine]:
         session = SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
         gateway = SparkContext._gateway
         try:
-            for table in tables.iterdir():
-                session.read.parquet(str(table)).createTempView(table.name)
-            yield Engine(session.version, run)
+            yield session
         finally:
             # Stopping the session leaves the JVM holding its memory until its input closes.
             session.stop()
             gateway.shutdown()
             gateway.proc.stdin.close()
             gateway.proc.wait()
+
+
+@contextmanager
+def start_spark(tables: Path) -> Iterator[Engine]:
+    """The tables are registered beforehand, and results are collected, not written."""
+
+    def run(script: Path) -> tuple[float, list[Row]]:
+        # A lasting view may not refer to the temporary views that stand for the tables.
+        statements = _statements(script.read_text().replace("create view", "create temp view"))
+        start = time.perf_counter()
+        results = [session.sql(statement).collect() for statement in statements]
+        seconds = time.perf_counter() - start
+        return seconds, [row for result in results for row in result]
+
+    with local_spark() as session:
+        for table in tables.iterdir():
+            session.read.parquet(str(table)).createTempView(table.name)
+        yield Engine(session.version, run)
 
 
 @contextmanager
