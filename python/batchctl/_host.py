@@ -78,8 +78,9 @@ def _load(path: Path) -> dict[str, _Operator]:
 
 
 def _run_task(operator: _Operator, request: Message, worker: Connection) -> None:
-    schema = worker.read().schema
-    sides = {name: worker.read() for name in request["sides"]}
+    batches = _batches(worker)
+    schema = next(batches).schema
+    sides = {name: next(batches) for name in request["sides"]}
     actor = operator(**request["config"])
     given = Input(schema, request["key_by"], request["sort_by"], sides, request["partition"])
     declared = actor.open(given)
@@ -89,10 +90,10 @@ def _run_task(operator: _Operator, request: Message, worker: Connection) -> None
     out = _Sender(declared, worker)
     if given.partition is not None:
         if isinstance(actor, MapActor):
-            for batch in _batches(worker):
+            for batch in batches:
                 actor.on_batch(batch, out)
         else:
-            _reduce(actor, given, _batches(worker), out)
+            _reduce(actor, given, batches, out)
         actor.on_barrier(out)
         out.flush()
     worker.say("done", counters=out.counters)

@@ -44,9 +44,9 @@ class Cluster:
         command = [self.binary, *arguments]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    def status(self) -> Any:
+    def status(self) -> dict[str, Any]:
         """Its server and its processes."""
-        return json.loads(self.batchctl("cluster", "status", "--dir", self.folder, "--json"))
+        return dict(json.loads(self.batchctl("cluster", "status", "--dir", self.folder, "--json")))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -69,7 +70,7 @@ class Bench:
         start = time.perf_counter()
         status = run()
         seconds = time.perf_counter() - start
-        if sorted(take_rows(self.folder / "out")) != sorted(answer.items()):
+        if Counter(take_rows(self.folder / "out")) != Counter(answer.items()):
             sys.exit("a wrong answer")
         return seconds, status
 
