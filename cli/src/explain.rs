@@ -1,6 +1,7 @@
 //! `batchctl explain`.
 
 use batchctl_bus::Shelf;
+use batchctl_job::JobSpec;
 use batchctl_sql::{Bundles, ExplainedStage};
 
 use crate::args::{self, Format};
@@ -10,9 +11,7 @@ use crate::terminal::{count, print, print_json, tell};
 
 pub async fn explain(args: args::Explain) -> Result<(), Problem> {
     let slots = args.slots.unwrap_or_else(cores);
-    let (spec, scratch) = (args.job.spec()?, scratch()?);
-    let bundles = Bundles::new(Shelf::InProcess(spec.bundles()), scratch.path().into(), python());
-    let stages = batchctl_sql::explain(&spec, slots, bundles).await?;
+    let stages = stages(&args.job.spec()?, slots).await?;
     if args.job.format() == Format::Json {
         return print_json(&serde_json::json!({ "stages": stages }));
     }
@@ -22,6 +21,12 @@ pub async fn explain(args: args::Explain) -> Result<(), Problem> {
         "\nPlanned for {slots} from estimates. A run plans each stage from measured sizes."
     ));
     Ok(())
+}
+
+pub async fn stages(spec: &JobSpec, slots: u32) -> Result<Vec<ExplainedStage>, Problem> {
+    let scratch = scratch()?;
+    let bundles = Bundles::new(Shelf::InProcess(spec.bundles()), scratch.path().into(), python());
+    Ok(batchctl_sql::explain(spec, slots, bundles).await?)
 }
 
 fn describe(stage: &ExplainedStage) -> String {

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::Path;
 
 use batchctl_job::JobSpec;
-use batchctl_job::engine::fold_case;
+use batchctl_job::engine::{absolute, fold_case};
 use batchctl_tables::tables_in;
 
 use crate::args::{Format, Job};
@@ -81,13 +81,9 @@ impl Job {
         }
         let mut found = HashMap::new();
         for dir in &self.tables {
-            let unreadable =
-                |error| Problem::usage(format!("cannot read {}: {error}", dir.display()));
-            for (name, path) in tables_in(dir).map_err(unreadable)? {
+            for (name, path) in tables_in(&absolute(dir)?).map_err(Problem::usage)? {
                 // The job's own output must not make a second submit look like another job.
-                let is_output = |output: &String| {
-                    std::path::absolute(&path).is_ok_and(|it| it == Path::new(output))
-                };
+                let is_output = |output: &String| path == Path::new(output);
                 if spec.has_table(&name) || spec.destinations().iter().any(is_output) {
                     continue;
                 }

@@ -4,12 +4,16 @@
 //! - `problem`, `terminal`: exit codes, and the two output streams.
 //! - `network`: reaching the bus.
 //! - `submit`, `run`: running a job on a cluster, or in this process.
+//! - `dry_run`, `backfill`: planning it only, or running it for each day.
+//! - `upkeep`: the commands about a table.
 //! - `progress`, `result`: showing it as it runs, and printing its rows.
 //! - `explain`, `reports`: the commands that only tell.
 //! - `nodes`: the three kinds of node. `cluster`: all of them on one machine.
 
 mod args;
+mod backfill;
 mod cluster;
+mod dry_run;
 mod explain;
 mod job;
 mod network;
@@ -21,6 +25,7 @@ mod result;
 mod run;
 mod submit;
 mod terminal;
+mod upkeep;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -67,6 +72,10 @@ async fn dispatch(command: Command) -> Result<(), Problem> {
         Command::Run(args) => run::run(args).await,
         Command::Submit(args) => submit::submit(args).await,
         Command::Explain(args) => explain::explain(args).await,
+        Command::Backfill(args) => backfill::backfill(args).await,
+        Command::Inspect(args) => upkeep::inspect(args).await,
+        Command::Compact(args) => upkeep::compact(args).await,
+        Command::Vacuum(args) => upkeep::vacuum(args).await,
         Command::Cluster(ClusterCommand::Up(args)) => cluster::up(args).await,
         Command::Cluster(ClusterCommand::Status(args)) => cluster::status(&args),
         Command::Cluster(ClusterCommand::Down(args)) => cluster::down(&args).await,

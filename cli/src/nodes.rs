@@ -12,7 +12,7 @@ use batchctl_runtime::{
 };
 use batchctl_shuffle_service::{ServerOptions, ShuffleServer};
 use batchctl_sql::{Bundles, SqlPlanner, SqlRunner, fingerprint};
-use batchctl_tables::FolderCommitter;
+use batchctl_tables::TableCommitter;
 use bytesize::ByteSize;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -69,7 +69,7 @@ pub fn scratch() -> Result<TempDir, Problem> {
 }
 
 pub fn coordinator_options(identity: Identity) -> CoordinatorOptions {
-    let (planner, committer) = (Arc::new(SqlPlanner), Arc::new(FolderCommitter));
+    let (planner, committer) = (Arc::new(SqlPlanner), Arc::new(TableCommitter));
     CoordinatorOptions { identity, fingerprint: fingerprint(), planner, committer }
 }
 

@@ -9,7 +9,7 @@ use crate::terminal::tell;
 #[derive(Debug)]
 pub struct Problem {
     code: u8,
-    message: String,
+    pub message: String,
 }
 
 impl Problem {
@@ -39,6 +39,10 @@ impl Problem {
 
     pub fn cancelled(message: impl ToString) -> Self {
         Self::new(Self::CANCELLED, message)
+    }
+
+    pub fn adding(self, line: impl std::fmt::Display) -> Self {
+        Self::new(self.code, format!("{}\n{line}", self.message))
     }
 
     pub fn report(self) -> ExitCode {

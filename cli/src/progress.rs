@@ -21,6 +21,7 @@ pub struct Progress {
     job: JobId,
     /// `None` unless standard error is a terminal.
     bars: Option<(MultiProgress, Vec<ProgressBar>)>,
+    is_hidden: bool,
     introduced: bool,
     incidents_told: usize,
     finished: HashSet<StageId>,
@@ -36,6 +37,7 @@ impl Progress {
         Self {
             job,
             bars,
+            is_hidden: false,
             introduced: false,
             incidents_told: 0,
             finished: HashSet::new(),
@@ -44,8 +46,15 @@ impl Progress {
         }
     }
 
+    pub fn hidden(job: JobId) -> Self {
+        let mut progress = Self::new(job);
+        progress.is_hidden = true;
+        progress
+    }
+
     pub fn say(&self, line: &str) {
         match &self.bars {
+            _ if self.is_hidden => {}
             Some((bars, _)) => bars.suspend(|| tell(line)),
             None => tell(line),
         }
@@ -53,7 +62,7 @@ impl Progress {
 
     pub fn show(&mut self, status: &JobStatus) {
         // A job that is refused at once has only its error to show.
-        if status.error.is_some() && !self.introduced {
+        if self.is_hidden || status.error.is_some() && !self.introduced {
             return;
         }
         if !std::mem::replace(&mut self.introduced, true) {

@@ -55,6 +55,11 @@ impl Spool {
         Ok(spool)
     }
 
+    pub fn into_text(self) -> Result<String, Problem> {
+        let mut text = self.text.into_inner().map_err(Problem::failed)?;
+        text.rewind().and_then(|()| io::read_to_string(text)).map_err(Problem::failed)
+    }
+
     pub async fn print(self) -> Result<(), Problem> {
         let mut text = self.text.into_inner().map_err(Problem::failed)?;
         text.rewind().map_err(Problem::failed)?;

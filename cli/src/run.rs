@@ -3,30 +3,59 @@
 use std::sync::Arc;
 
 use batchctl_bus::Shelf;
+use batchctl_job::JobSpec;
 use batchctl_runtime::{Departure, Role, start_coordinator};
 use batchctl_shuffle_service::ServerOptions;
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
 
-use crate::args;
+use crate::args::{self, Capacity, Server, Venue};
+use crate::dry_run::dry_run;
 use crate::network::{Network, on_new_thread};
 use crate::nodes::{self, identity};
 use crate::problem::Problem;
-use crate::submit::Session;
+use crate::submit::{Link, Session};
 use crate::terminal::Interrupts;
+
+/// The nodes of a cluster in this process, and their folder.
+pub struct LocalNodes {
+    ended: tokio::sync::Mutex<Option<JoinHandle<Result<(), Problem>>>>,
+    _scratch: TempDir,
+}
+
+impl LocalNodes {
+    /// Waits for ever, unless a node stops.
+    pub async fn failure(&self) -> Problem {
+        let mut ended = self.ended.lock().await;
+        let outcome = match ended.as_mut() {
+            Some(nodes) => nodes.await.ok(),
+            None => None,
+        };
+        *ended = None;
+        outcome.and_then(Result::err).unwrap_or_else(|| Problem::failed("the nodes have stopped"))
+    }
+}
 
 pub async fn run(args: args::Run) -> Result<(), Problem> {
     let spec = args.job.spec()?;
+    if args.dry_run {
+        let venue = Venue { server: Server { url: String::new() }, local: true };
+        return dry_run(&spec, &venue, args.job.json).await;
+    }
+    let mut session = in_process(&spec, &args.capacity).await?;
+    session.run(spec.request(None)?, args.job.format(), args.job.json).await.map(drop)
+}
+
+pub async fn in_process(spec: &JobSpec, capacity: &Capacity) -> Result<Session, Problem> {
     // The one worker stands for every kind.
     let labels = spec.operators().flat_map(|step| step.requires.clone()).collect();
-    let (request, offer) = (spec.request(None)?, (labels, Some(Shelf::InProcess(spec.bundles()))));
+    let offer = (labels, Some(Shelf::InProcess(spec.bundles())));
     let (interrupts, scratch) = (Interrupts::catch()?, nodes::scratch()?);
     let network = Network::InProcess(Arc::default());
-    let (dir, capacity) = (scratch.path().to_owned(), args.capacity.of_each(1));
-    let cluster = start(network.clone(), dir, capacity, offer).await?;
-    let session = Session { client: network.client().await?, network, interrupts };
-    tokio::select! {
-        ended = session.run(request, &args.job) => ended,
-        Ok(Err(problem)) = cluster => Err(problem),
-    }
+    let ended =
+        start(network.clone(), scratch.path().to_owned(), capacity.of_each(1), offer).await?;
+    let nodes = Some(LocalNodes { ended: Some(ended).into(), _scratch: scratch });
+    Ok(Session { link: Link { client: network.client().await?, network, nodes }, interrupts })
 }
 
 /// The nodes get a thread apart from the client's, which is busy while it formats a result.
@@ -35,7 +64,7 @@ async fn start(
     dir: std::path::PathBuf,
     capacity: (u32, u64),
     offer: (Vec<String>, Option<Shelf>),
-) -> Result<tokio::task::JoinHandle<Result<(), Problem>>, Problem> {
+) -> Result<JoinHandle<Result<(), Problem>>, Problem> {
     on_new_thread(async move || {
         let named = |role: Role| identity(role, role.to_string().parse().ok());
         let (bus, options) = (network.connect("coordinator").await?, nodes::coordinator_options(named(Role::Coordinator)));

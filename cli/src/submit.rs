@@ -3,13 +3,18 @@
 use std::time::Duration;
 
 use batchctl_bus::{BusError, JobId, Shelf};
+use batchctl_job::JobSpec;
 use batchctl_runtime::{Client, ClientError, Failure, JobRequest, JobResult, JobStatus, persist};
 
-use crate::args::{self, Format};
+use tokio_util::sync::CancellationToken;
+
+use crate::args::{self, Capacity, Format, Venue};
+use crate::dry_run::dry_run;
 use crate::network::Network;
 use crate::problem::Problem;
 use crate::progress::{Progress, summary};
 use crate::result::Spool;
+use crate::run::{LocalNodes, in_process};
 use crate::terminal::{Interrupts, count, print, print_json, tell};
 
 /// Well within the time after which the coordinator takes a client for gone.
@@ -27,20 +32,39 @@ pub async fn submit(args: args::Submit) -> Result<(), Problem> {
             "--detach and --id need an --output, as no one may be there to print",
         ));
     }
-    let network = Network::Nats(args.server.url.clone());
-    let client = network.client().await?;
-    // If this fails, it is certain that nothing was submitted.
-    client.nodes().await.map_err(|error| network.unreachable(error))?;
-    match Shelf::stock(&args.server.url, &spec.bundles()).await {
-        Ok(0) => {}
-        Ok(uploaded) => tell(format_args!("uploaded {}", count(uploaded as u64, "bundle"))),
-        Err(error) => return Err(Problem::unreachable(format!("cannot upload a bundle: {error}"))),
+    let venue = Venue { server: args.server, local: false };
+    if args.dry_run {
+        return dry_run(&spec, &venue, args.job.json).await;
     }
-    let mut session = Session { network, client, interrupts: Interrupts::catch()? };
+    let mut session = venue.open(&spec).await?;
     match (args.detach, args.job.json) {
-        (false, _) => session.run(request, &args.job).await,
+        (false, json) => session.run(request, args.job.format(), json).await.map(drop),
         (true, false) => print(session.send(request).await?.id),
         (true, true) => print_json(&session.send(request).await?),
+    }
+}
+
+impl Venue {
+    /// Reaches the cluster, and gives it the job's bundles.
+    pub async fn open(&self, spec: &JobSpec) -> Result<Session, Problem> {
+        if self.local {
+            return in_process(spec, &Capacity::default()).await;
+        }
+        let network = Network::Nats(self.server.url.clone());
+        let client = network.client().await?;
+        // If this fails, it is certain that nothing was submitted.
+        client.nodes().await.map_err(|error| network.unreachable(error))?;
+        match Shelf::stock(&self.server.url, &spec.bundles()).await {
+            Ok(0) => {}
+            Ok(uploaded) => tell(format_args!("uploaded {}", count(uploaded as u64, "bundle"))),
+            Err(error) => {
+                return Err(Problem::unreachable(format!("cannot upload a bundle: {error}")));
+            }
+        }
+        Ok(Session {
+            link: Link { network, client, nodes: None },
+            interrupts: Interrupts::catch()?,
+        })
     }
 }
 
@@ -55,46 +79,102 @@ async fn ask<T>(
     })
 }
 
-pub struct Session {
+/// A way to a cluster.
+pub struct Link {
     pub network: Network,
     pub client: Client,
+    pub nodes: Option<LocalNodes>,
+}
+
+impl Link {
+    async fn submit(&self, request: &JobRequest) -> Result<JobStatus, Problem> {
+        let submit = async || self.client.submit(request.clone()).await;
+        self.while_alive(ask(request.id, request.node_wait, submit)).await
+    }
+
+    async fn while_alive<T>(
+        &self,
+        work: impl Future<Output = Result<T, Problem>>,
+    ) -> Result<T, Problem> {
+        let Some(nodes) = &self.nodes else { return work.await };
+        tokio::select! { done = work => done, problem = nodes.failure() => Err(problem) }
+    }
+
+    /// Shows no progress. Gives the job's last status, whether or not it succeeded.
+    pub async fn run_quietly(
+        &self,
+        request: JobRequest,
+        cancel: &CancellationToken,
+    ) -> Result<JobStatus, Problem> {
+        let (job, patience) = (self.submit(&request).await?.id, request.node_wait);
+        let (watch, mut progress) =
+            (Watch { link: self, job, patience, format: Format::Table }, Progress::hidden(job));
+        let ended = tokio::select! {
+            ended = watch.follow(&mut progress) => ended,
+            () = cancel.cancelled() => watch.cancel(&mut progress).await,
+        };
+        Ok(ended?.0)
+    }
+}
+
+pub struct Session {
+    pub link: Link,
     pub interrupts: Interrupts,
 }
 
 impl Session {
     async fn send(&mut self, request: JobRequest) -> Result<JobStatus, Problem> {
-        let Self { client, interrupts, .. } = self;
-        let submit = async || client.submit(request.clone()).await;
         let interrupted = async {
             tokio::time::sleep(UNINTERRUPTED).await;
-            interrupts.next().await;
+            self.interrupts.next().await;
         };
         tokio::select! {
-            sent = ask(request.id, request.node_wait, submit) => sent,
+            sent = self.link.submit(&request) => sent,
             () = interrupted => Err(Problem::unknown_outcome(request.id, "interrupted")),
         }
     }
 
-    pub async fn run(mut self, request: JobRequest, args: &args::Job) -> Result<(), Problem> {
+    async fn see_through(
+        &mut self,
+        request: JobRequest,
+        format: Format,
+    ) -> Result<(JobStatus, Option<Spool>), Problem> {
         let (own_id, patience) = (request.id, request.node_wait);
-        let prints = request.destinations.is_empty();
         let job = self.send(request).await?.id;
-        let Self { network, client, mut interrupts } = self;
         if job != own_id {
             tell(format_args!("attached to job {job}"));
         }
-        let watch =
-            Watch { network: &network, client: &client, job, patience, format: args.format() };
-        let mut progress = Progress::new(job);
-        let (status, spool) = tokio::select! {
-            ended = watch.follow(&mut progress) => ended?,
-            () = interrupts.next() => tokio::select! {
-                ended = watch.cancel(&mut progress) => ended?,
-                () = interrupts.next() => return Err(Problem::unknown_outcome(job, "interrupted twice")),
+        let (watch, mut progress) =
+            (Watch { link: &self.link, job, patience, format }, Progress::new(job));
+        tokio::select! {
+            ended = watch.follow(&mut progress) => ended,
+            () = self.interrupts.next() => tokio::select! {
+                ended = watch.cancel(&mut progress) => ended,
+                () = self.interrupts.next() => Err(Problem::unknown_outcome(job, "interrupted twice")),
             },
-        };
-        drop(progress);
-        if args.json && !prints {
+        }
+    }
+
+    /// The job's result as JSON Lines.
+    pub async fn ask_rows(&mut self, request: JobRequest) -> Result<String, Problem> {
+        match self.see_through(request, Format::Json).await? {
+            (JobStatus { error: Some(failure), .. }, _) => Err(failure.into()),
+            (_, spool) => {
+                spool.ok_or_else(|| Problem::cancelled("there was no result"))?.into_text()
+            }
+        }
+    }
+
+    /// Prints the job's result in `format`, or if it has none and `json` is set, its status.
+    pub async fn run(
+        &mut self,
+        request: JobRequest,
+        format: Format,
+        json: bool,
+    ) -> Result<JobStatus, Problem> {
+        let prints = request.destinations.is_empty();
+        let (status, spool) = self.see_through(request, format).await?;
+        if json && !prints {
             print_json(&status)?;
         }
         if let Some(failure) = status.error {
@@ -103,19 +183,18 @@ impl Session {
         match spool {
             Some(spool) => tokio::select! {
                 printed = spool.print() => printed?,
-                () = interrupts.next() => return Err(Problem::cancelled("printing was cut short")),
+                () = self.interrupts.next() => return Err(Problem::cancelled("printing was cut short")),
             },
             None if prints => return Err(Problem::cancelled("the result was not printed")),
             None => {}
         }
         tell(summary(&status));
-        Ok(())
+        Ok(status)
     }
 }
 
 struct Watch<'a> {
-    network: &'a Network,
-    client: &'a Client,
+    link: &'a Link,
     job: JobId,
     /// How long the coordinator may be silent.
     patience: Duration,
@@ -126,8 +205,9 @@ impl Watch<'_> {
     async fn follow(&self, progress: &mut Progress) -> Result<(JobStatus, Option<Spool>), Problem> {
         let mut spool = None;
         loop {
+            let watch = async || self.link.client.watch(self.job).await;
             let (status, result) =
-                ask(self.job, self.patience, async || self.client.watch(self.job).await).await?;
+                self.link.while_alive(ask(self.job, self.patience, watch)).await?;
             progress.show(&status);
             if status.state.has_ended() {
                 return Ok((status, spool));
@@ -135,7 +215,8 @@ impl Watch<'_> {
             if let Some(result) = result {
                 let read = self.read(&result).await?;
                 let outcome = read.as_ref().map(drop).map_err(Clone::clone);
-                let delivered = async || self.client.delivered(self.job, outcome.clone()).await;
+                let delivered =
+                    async || self.link.client.delivered(self.job, outcome.clone()).await;
                 ask(self.job, self.patience, delivered).await?;
                 spool = read.ok();
             }
@@ -143,13 +224,13 @@ impl Watch<'_> {
     }
 
     async fn read(&self, result: &JobResult) -> Result<Result<Spool, Failure>, Problem> {
-        let data = self.network.data_plane().await;
+        let data = self.link.network.data_plane().await;
         let data = data
             .map_err(|_| Problem::unknown_outcome(self.job, "cannot connect to read its result"))?;
         let stay_known = async {
             loop {
                 tokio::time::sleep(KEEP_ALIVE).await;
-                self.client.watch(self.job).await.ok();
+                self.link.client.watch(self.job).await.ok();
             }
         };
         tokio::select! {
@@ -159,7 +240,7 @@ impl Watch<'_> {
     }
 
     async fn cancel(&self, progress: &mut Progress) -> Result<(JobStatus, Option<Spool>), Problem> {
-        match self.client.cancel(self.job).await {
+        match self.link.client.cancel(self.job).await {
             Ok(_) => progress.say(&format!("cancelling job {}", self.job)),
             Err(ClientError::Refused(reason)) => {
                 progress.say(&format!("too late to cancel: {reason}"))
@@ -175,7 +256,7 @@ impl Watch<'_> {
         let repeat = async {
             loop {
                 tokio::time::sleep(RETRY_PAUSE).await;
-                self.client.cancel(self.job).await.ok();
+                self.link.client.cancel(self.job).await.ok();
             }
         };
         tokio::select! {

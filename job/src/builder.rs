@@ -1,16 +1,16 @@
 //! A job as its author gives it. A job file is read into the same types.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use batchctl_runtime::Failure;
 use indexmap::IndexMap;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::invalid;
 use crate::params::Param;
-use crate::spec::{SinkSpec, Work, absolute, destination, fold_case};
-use crate::{Error, JobSpec, Source, Step};
+use crate::paths::{absolute, destination};
+use crate::spec::{Work, fold_case};
+use crate::{Error, JobSpec, Sink, Source, Step};
 
 /// Builds a [`JobSpec`]. Its methods are named as the tables of a job file.
 #[derive(Debug, Clone, Default)]
@@ -21,38 +21,8 @@ pub struct Job {
     pub(crate) sources: Vec<(String, Source)>,
     pub(crate) steps: Vec<(String, Step)>,
     pub(crate) sinks: Vec<(String, Sink)>,
+    pub(crate) checks: Vec<(String, String)>,
     pub(crate) settings: Vec<(String, String)>,
-}
-
-/// Where a job publishes the rows of a step.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with `input` and `path`")]
-pub struct Sink {
-    input: String,
-    path: PathBuf,
-    #[serde(rename = "format")]
-    _format: Option<SinkFormat>,
-    #[serde(rename = "mode")]
-    _mode: Option<SinkMode>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum SinkFormat {
-    Parquet,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum SinkMode {
-    ErrorIfExists,
-}
-
-impl Sink {
-    /// Publishes the source or step `input` as a new Parquet folder.
-    pub fn new(input: impl Into<String>, path: impl Into<PathBuf>) -> Self {
-        Self { input: input.into(), path: path.into(), _format: None, _mode: None }
-    }
 }
 
 impl Job {
@@ -85,6 +55,12 @@ impl Job {
         self
     }
 
+    /// Adds a query that must return no rows, or nothing is published.
+    pub fn check(mut self, name: &str, query: impl Into<String>) -> Self {
+        self.checks.push((name.into(), query.into()));
+        self
+    }
+
     /// Changes an engine setting, as `--set` does.
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
         self.settings.push((key.into(), value.to_string()));
@@ -108,12 +84,21 @@ impl Job {
             text if text.is_empty() || text.contains("://") => relative.to_owned(),
             _ => folder.join(relative),
         };
-        let steps = folded("steps", self.steps, |step| step.spec(beside))?;
+        let both = folded("steps", self.steps, |step| Ok((step.respread()?, step.spec(beside)?)))?;
+        let respread = both.iter().filter_map(|(name, step)| Some((name.clone(), step.0.clone()?)));
+        let (respread, checks) = (respread.collect(), folded("checks", self.checks, Ok)?);
+        let steps = both.into_iter().map(|(name, (_, step))| (name, step)).collect();
         let sinks = folded("sinks", self.sinks, |sink| {
-            Ok(SinkSpec { input: fold_case(&sink.input), path: destination(&beside(&sink.path))? })
+            Ok(Sink {
+                input: fold_case(&sink.input),
+                path: destination(&beside(&sink.path))?,
+                ..sink
+            })
         })?;
-        let mut spec = JobSpec::new(&self.name, Work::Steps { steps, sinks });
-        spec.sources.extend(folded("sources", self.sources, |source| {
+        let mut spec = JobSpec::new(&self.name, Work::Steps { steps, sinks, checks, respread });
+        spec.sources.extend(folded("sources", self.sources, |mut source| {
+            let quarantine = source.options.quarantine.as_deref().map(beside);
+            source.options.quarantine = quarantine.as_deref().map(destination).transpose()?;
             Ok(Source { path: absolute(&beside(&source.path))?, ..source })
         })?);
         spec.params.extend(folded("params", self.params, Ok)?);

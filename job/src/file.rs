@@ -27,6 +27,14 @@ struct JobFile {
     steps: IndexMap<String, Step>,
     #[serde(default)]
     sinks: IndexMap<String, Sink>,
+    #[serde(default)]
+    checks: IndexMap<String, Check>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `sql`")]
+struct Check {
+    sql: String,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +71,7 @@ pub(crate) fn parse(path: &Path, text: &str) -> Result<JobSpec, Failure> {
         sources: file.sources.into_iter().collect(),
         steps: file.steps.into_iter().collect(),
         sinks: file.sinks.into_iter().collect(),
+        checks: file.checks.into_iter().map(|(name, check)| (name, check.sql)).collect(),
         settings: Vec::new(),
     };
     job.spec(path.parent().unwrap_or(path))

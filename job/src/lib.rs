@@ -20,8 +20,8 @@
 //! Job files, scripts and this builder all make one [`JobSpec`]. The crate imports the runtime's
 //! client, and never DataFusion, so it leaves the SQL for the cluster to check.
 //!
-//! - `builder`, `step`, `source`: a job as its author gives it. `file`: the same from TOML.
-//! - `spec`, `params`, `settings`, `bundle`: a job as the cluster is told it.
+//! - `builder`, `step`, `source`, `sink`: a job as its author gives it. `file`: the same from TOML.
+//! - `spec`, `params`, `paths`, `settings`, `bundle`: a job as the cluster is told it.
 //! - `cluster`: submitting. `error`: what can go wrong.
 
 mod builder;
@@ -30,15 +30,18 @@ mod cluster;
 mod error;
 mod file;
 mod params;
+mod paths;
 mod settings;
+mod sink;
 mod source;
 mod spec;
 mod step;
 
 pub use batchctl_runtime::JobStatus;
-pub use builder::{Job, Sink};
+pub use builder::Job;
 pub use cluster::{Cluster, Submitted};
 pub use error::Error;
+pub use sink::{Mode, Sink};
 pub use source::{Format, Source, TextOptions};
 pub use spec::JobSpec;
 pub use step::Step;
@@ -49,7 +52,9 @@ pub mod engine {
     pub use crate::bundle::Bundle;
     pub use crate::error::{invalid, unknown};
     pub use crate::params::Param;
+    pub use crate::paths::{absolute, bucket_and_key, destination};
     pub use crate::settings::Settings;
-    pub use crate::spec::{SinkSpec, Work, fold_case};
-    pub use crate::step::{LoopStep, OperatorStep, StepSpec};
+    pub use crate::sink::Mark;
+    pub use crate::spec::{Work, fold_case};
+    pub use crate::step::{LoopStep, OperatorStep, Respread, StepSpec};
 }

@@ -7,9 +7,9 @@ use bytesize::ByteSize;
 
 use crate::error::unknown;
 
-const MAX_PARTITIONS: u32 = 20_000;
+pub(crate) const MAX_PARTITIONS: u32 = 20_000;
 
-const KEYS: [&str; 7] = [
+const KEYS: [&str; 9] = [
     "cluster.wait",
     "join.broadcast_bytes",
     "operator.timeout",
@@ -17,6 +17,8 @@ const KEYS: [&str; 7] = [
     "shuffle.partitions",
     "sql.null_order",
     "task.speculate",
+    "write.nanoseconds",
+    "write.pack_files",
 ];
 
 /// A job's engine settings.
@@ -33,6 +35,10 @@ pub struct Settings {
     /// With this, every partition that has rows gets a task of its own.
     pub partitions: Option<u32>,
     pub nulls_are_smallest: bool,
+    /// Whether new Parquet tables keep nanoseconds, which Spark cannot read.
+    pub write_nanoseconds: bool,
+    /// Whether rows may be shuffled once more, so that they make fewer files.
+    pub pack_files: bool,
 }
 
 impl Settings {
@@ -45,11 +51,14 @@ impl Settings {
             split_bytes: 128 << 20,
             partitions: None,
             nulls_are_smallest: false,
+            write_nanoseconds: false,
+            pack_files: true,
         };
         for (key, value) in given {
             let wrong = |wanted: &str| format!("{key} must be {wanted}, not {value:?}");
             let size = || value.parse::<ByteSize>().map_err(|_| wrong("a size such as 64MiB"));
             let time = || humantime::parse_duration(value).map_err(|_| wrong("a time such as 90s"));
+            let flag = || value.to_lowercase().parse().map_err(|_| wrong("true or false"));
             match key.as_str() {
                 "cluster.wait" => settings.cluster_wait = time()?,
                 "operator.timeout" => settings.operator_timeout = time()?,
@@ -67,10 +76,9 @@ impl Settings {
                         _ => return Err(wrong("largest or smallest")),
                     }
                 }
-                "task.speculate" => {
-                    settings.speculate =
-                        value.to_lowercase().parse().map_err(|_| wrong("true or false"))?;
-                }
+                "task.speculate" => settings.speculate = flag()?,
+                "write.nanoseconds" => settings.write_nanoseconds = flag()?,
+                "write.pack_files" => settings.pack_files = flag()?,
                 _ => return Err(unknown("setting", key, &KEYS)),
             }
         }

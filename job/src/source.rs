@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Source {
-    /// A file, a folder or a glob.
+    /// A file, a folder or a glob, here or on S3.
     pub path: PathBuf,
     /// Without it, the files' extension decides.
     pub format: Option<Format>,
-    /// SQL types for some columns of a text file, in place of the inferred ones.
+    /// SQL types for partition columns, and for columns of a text file.
     #[serde(default)]
     pub schema: BTreeMap<String, String>,
     /// How to read a text file.
@@ -40,12 +40,23 @@ pub enum Format {
     Csv,
     /// JSON Lines.
     Json,
+    /// A Delta Lake table.
+    Delta,
+}
+
+impl std::fmt::Display for Format {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
 }
 
 impl Format {
-    /// The format that a file's extension stands for.
+    /// The format that a file's extension stands for. Text may have `.gz` or `.zst` after it.
     pub fn of(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "gz" | "gzip" | "zst" | "zstd" => {
+                Self::of(Path::new(path.file_stem()?)).filter(|inner| *inner != Self::Parquet)
+            }
             "parquet" | "pq" => Some(Self::Parquet),
             "csv" | "tsv" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
@@ -54,7 +65,7 @@ impl Format {
     }
 }
 
-/// Settles what a CSV file leaves open.
+/// Settles what a text file leaves open.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
@@ -69,4 +80,6 @@ pub struct TextOptions {
     pub date_format: Option<String>,
     /// The mark between a number's whole part and its fraction.
     pub decimal: Option<char>,
+    /// The folder to which bad rows are appended, where they would otherwise fail the job.
+    pub quarantine: Option<PathBuf>,
 }

@@ -1,19 +1,22 @@
 //! A job as the cluster is told it. Job files, scripts and the builder all make one [`JobSpec`].
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component, Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use batchctl_bus::JobId;
 use batchctl_runtime::{Failure, JobRequest};
 use bytes::Bytes;
+use chrono::NaiveDate;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{invalid, unknown};
 use crate::params::Param;
+use crate::paths::{absolute, destination};
 use crate::settings::Settings;
-use crate::step::{OperatorStep, StepSpec};
-use crate::{Source, file};
+use crate::sink::Mark;
+use crate::step::{OperatorStep, Respread, StepSpec};
+use crate::{Sink, Source, file};
 
 const SPEC_VERSION: u32 = 1;
 
@@ -36,6 +39,13 @@ pub struct JobSpec {
     #[doc(hidden)]
     pub work: Work,
     settings: BTreeMap<String, String>,
+    #[doc(hidden)]
+    #[serde(default)]
+    pub mark: Option<Mark>,
+    /// Publishes nothing, and gives the client the partitions that this sink would write to.
+    #[doc(hidden)]
+    #[serde(default)]
+    pub preview: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,20 +53,24 @@ pub enum Work {
     /// Views, then one query. With no `output`, the client prints its result.
     Script { sql: String, output: Option<String> },
     /// Named steps, and the sinks that publish some of them.
-    Steps { steps: IndexMap<String, StepSpec>, sinks: IndexMap<String, SinkSpec> },
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct SinkSpec {
-    pub input: String,
-    pub path: String,
+    Steps {
+        steps: IndexMap<String, StepSpec>,
+        sinks: IndexMap<String, Sink>,
+        #[serde(default)]
+        checks: IndexMap<String, String>,
+        /// By step.
+        #[serde(default)]
+        respread: BTreeMap<String, Respread>,
+    },
+    /// Rewrites the small files of the sink's table, in the partitions for which `filter` holds.
+    Compact { sink: Box<Sink>, filter: Option<String> },
 }
 
 #[doc(hidden)]
 impl JobSpec {
     /// A script whose result goes to the folder `output`, or else to the client.
     pub fn from_sql(name: &str, sql: &str, output: Option<&Path>) -> Result<Self, Failure> {
-        let output = output.map(destination).transpose()?;
+        let output = output.map(destination).transpose()?.map(|it| it.display().to_string());
         Ok(Self::new(name, Work::Script { sql: sql.to_owned(), output }))
     }
 
@@ -65,9 +79,39 @@ impl JobSpec {
         file::parse(path, text).map_err(|failure| failure.context(path.display()))
     }
 
+    /// `sink` names the table, and says how its new files are to be written.
+    pub fn compaction(sink: Sink, filter: Option<String>) -> Result<Self, Failure> {
+        let sink = Box::new(Sink { path: destination(&sink.path)?, ..sink });
+        Ok(Self::new(&format!("compact {}", sink.path.display()), Work::Compact { sink, filter }))
+    }
+
     pub(crate) fn new(name: &str, work: Work) -> Self {
-        let (sources, params, settings) = Default::default();
-        Self { version: SPEC_VERSION, name: name.to_owned(), sources, params, work, settings }
+        let (sources, params, settings, mark, preview) = Default::default();
+        let name = name.to_owned();
+        Self { version: SPEC_VERSION, name, sources, params, work, settings, mark, preview }
+    }
+
+    /// A backfill's run for one day, which is the value of `param`.
+    pub fn for_day(&self, param: &str, day: NaiveDate) -> Result<Self, Failure> {
+        let mut spec = self.clone();
+        spec.set_param(param, "")?;
+        let essence = serde_json::to_vec(&(&spec.sources, &spec.params, &spec.work));
+        let job_checksum = crc32fast::hash(&essence.map_err(invalid)?);
+        spec.set_param(param, &day.to_string())?;
+        spec.mark = Some(Mark { series: self.name.clone(), day, job_checksum });
+        spec.name = format!("{} {day}", self.name);
+        Ok(spec)
+    }
+
+    /// By name. A script's output is the sink `output`.
+    pub fn sinks(&self) -> Vec<(String, Sink)> {
+        match &self.work {
+            Work::Script { output, .. } => {
+                output.iter().map(|path| ("output".into(), Sink::new("", path))).collect()
+            }
+            Work::Steps { sinks, .. } => sinks.clone().into_iter().collect(),
+            Work::Compact { sink, .. } => vec![("compact".into(), Sink::clone(sink))],
+        }
     }
 
     pub fn steps(&self) -> impl Iterator<Item = (&String, &StepSpec)> {
@@ -103,7 +147,7 @@ impl JobSpec {
         let known: Vec<_> = self.params.keys().cloned().collect();
         let param = match self.work {
             Work::Script { .. } => Some(self.params.entry(fold_case(name)).or_default()),
-            Work::Steps { .. } => self.params.get_mut(&fold_case(name)),
+            _ => self.params.get_mut(&fold_case(name)),
         };
         param.ok_or_else(|| invalid(unknown("parameter", name, &known)))?.value =
             Some(value.into());
@@ -120,10 +164,9 @@ impl JobSpec {
 
     /// The folders that the job publishes.
     pub fn destinations(&self) -> Vec<String> {
-        match &self.work {
-            Work::Script { output, .. } => output.iter().cloned().collect(),
-            Work::Steps { sinks, .. } => sinks.values().map(|sink| sink.path.clone()).collect(),
-        }
+        let quarantines = self.sources.values().filter_map(|it| it.options.quarantine.clone());
+        let paths = self.sinks().into_iter().map(|(_, sink)| sink.path).chain(quarantines);
+        paths.filter(|_| self.preview.is_none()).map(|path| path.display().to_string()).collect()
     }
 
     /// Checks all but the SQL and the tables.
@@ -132,7 +175,10 @@ impl JobSpec {
         for (name, param) in &self.params {
             param.check(name).map_err(invalid)?;
         }
-        let Work::Steps { steps, sinks } = &self.work else { return Ok(()) };
+        for (name, sink) in self.sinks() {
+            sink.check().map_err(|problem| invalid(problem).context(format!("sink {name}")))?;
+        }
+        let Work::Steps { steps, sinks, .. } = &self.work else { return Ok(()) };
         let inputs: Vec<_> = steps.keys().chain(self.sources.keys()).collect();
         for (name, step) in steps {
             if self.sources.contains_key(name) {
@@ -141,16 +187,19 @@ impl JobSpec {
                 return Err(invalid(format!("step {name}: {}", unknown("input", input, &inputs))));
             }
         }
-        let mut paths = BTreeSet::<&Path>::new();
-        for (name, SinkSpec { input, path }) in sinks {
-            let overlaps =
-                |other: &&Path| other.starts_with(path) || Path::new(path).starts_with(other);
+        for (name, Sink { input, .. }) in sinks {
             if !inputs.contains(&input) {
                 return Err(invalid(format!("sink {name}: {}", unknown("input", input, &inputs))));
-            } else if paths.iter().any(overlaps) {
-                return Err(invalid(format!("sink {name}: {path} overlaps another sink's path")));
             }
-            paths.insert(Path::new(path));
+        }
+        let paths = self.destinations();
+        for (index, path) in paths.iter().enumerate() {
+            let within = |inner: &String, outer| Path::new(inner).starts_with(outer);
+            if let Some(other) =
+                paths[..index].iter().find(|it| within(it, path) || within(path, it))
+            {
+                return Err(invalid(format!("the output {path} overlaps the output {other}")));
+            }
         }
         Ok(())
     }
@@ -176,21 +225,4 @@ impl JobSpec {
             )
         })
     }
-}
-
-pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Failure> {
-    let text = path.to_str().ok_or_else(|| invalid(format!("{path:?} is not UTF-8")))?;
-    if text.contains("://") {
-        return Err(invalid(format!("{text} is a URL, and batchctl takes only file paths")));
-    }
-    std::path::absolute(path).map_err(|error| invalid(format!("path {text:?}: {error}")))
-}
-
-/// With no trailing slash, so that two spellings of one folder compare equal.
-pub(crate) fn destination(path: &Path) -> Result<String, Failure> {
-    let path = absolute(path)?;
-    if !matches!(path.components().next_back(), Some(Component::Normal(_))) {
-        return Err(invalid(format!("the output {} must end in a folder's name", path.display())));
-    }
-    Ok(path.components().collect::<PathBuf>().to_string_lossy().into_owned())
 }

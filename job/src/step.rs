@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::bundle::Bundle;
 use crate::error::invalid;
+use crate::settings::MAX_PARTITIONS;
 use crate::spec::fold_case;
 
 const MAX_ROUNDS: u32 = 1000;
@@ -30,6 +31,26 @@ pub struct Step {
     side_inputs: Option<Vec<String>>,
     requires: Option<Vec<String>>,
     speculate: Option<bool>,
+    repartition: Option<Repartition>,
+    coalesce: Option<u32>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "`repartition` is a number, or such as { tasks = 8, by = [\"id\"] }")]
+enum Repartition {
+    Evenly(u32),
+    ByColumns { tasks: u32, by: Vec<String> },
+}
+
+/// How many tasks hold a step's rows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Respread {
+    /// Dealt out in turn, or by a hash of the columns if there are any.
+    Repartition(u32, Vec<String>),
+    /// At most this many, with the rows in the same order.
+    Coalesce(u32),
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -100,6 +121,31 @@ impl Step {
     /// With `false`, a slow task of this operator gets no second attempt beside it.
     pub fn speculate(self, speculate: bool) -> Self {
         Self { speculate: Some(speculate), ..self }
+    }
+
+    /// Spreads its rows over this many tasks: evenly, or by a hash of the columns in `by`.
+    pub fn repartition(self, tasks: u32, by: &[&str]) -> Self {
+        let by = by.iter().map(ToString::to_string).collect();
+        Self { repartition: Some(Repartition::ByColumns { tasks, by }), ..self }
+    }
+
+    /// Brings its rows into at most this many tasks, in order.
+    pub fn coalesce(self, tasks: u32) -> Self {
+        Self { coalesce: Some(tasks), ..self }
+    }
+
+    pub(crate) fn respread(&self) -> Result<Option<Respread>, Failure> {
+        let (tasks, respread) = match (&self.repartition, self.coalesce) {
+            (None, None) => return Ok(None),
+            (Some(_), Some(_)) => return Err(invalid("choose `repartition` or `coalesce`")),
+            (None, Some(tasks)) => (tasks, Respread::Coalesce(tasks)),
+            (&Some(Repartition::Evenly(tasks)), _) => (tasks, Respread::Repartition(tasks, vec![])),
+            (Some(Repartition::ByColumns { tasks, by }), _) => {
+                (*tasks, Respread::Repartition(*tasks, by.iter().map(|it| fold_case(it)).collect()))
+            }
+        };
+        let out_of_range = || invalid(format!("a step has from 1 to {MAX_PARTITIONS} tasks"));
+        (1..=MAX_PARTITIONS).contains(&tasks).then_some(Some(respread)).ok_or_else(out_of_range)
     }
 
     /// `place` makes the bundle's path absolute.

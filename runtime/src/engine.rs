@@ -100,8 +100,12 @@ pub(crate) fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
 pub enum StageOutput {
     /// A `small` shuffle keeps to one home, which saves each reader its round trips.
     Shuffle { partitions: u32, small: bool },
-    /// Files staged for one of the job's destinations.
-    Files { destination: String },
+    /// Files staged for one of the job's destinations. Only the committer reads the `terms`.
+    Files {
+        destination: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        terms: String,
+    },
     /// One task tells the planner something. If its inputs are rolled back it is asked again,
     /// and the job fails unless it says the same.
     Answer,
@@ -179,6 +183,9 @@ pub struct TaskOutput {
     pub rows: u64,
     pub shuffle_bytes: u64,
     pub spill_bytes: u64,
+    /// Read from tables.
+    #[serde(default)]
+    pub scan_bytes: u64,
     pub files: Vec<StagedFile>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,
@@ -193,18 +200,23 @@ pub struct StagedFile {
     pub name: String,
     pub rows: u64,
     pub bytes: u64,
+    /// What the writer tells the committer.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
 }
 
 /// The accepted attempts' files for one destination, in task order.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Staged {
     pub destination: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub terms: String,
     pub files: Vec<StagedFile>,
 }
 
 /// Publishes a job's files. Its methods may block, and must be harmless to repeat.
 pub trait Committer: Send + Sync + 'static {
-    /// Checks that the destinations may be written, and makes room to stage files.
+    /// Makes room to stage files.
     fn begin(&self, job: JobId, destinations: &[String]) -> Result<(), Failure>;
 
     fn commit(&self, job: JobId, staged: &[Staged]) -> Result<(), Failure>;

@@ -137,6 +137,9 @@ pub struct StageStatus {
     pub rows: u64,
     pub shuffle_write_bytes: u64,
     pub spill_bytes: u64,
+    /// Read from tables, not counting Parquet footers.
+    #[serde(default)]
+    pub scan_bytes: u64,
     /// From its first launch to its first barrier.
     pub elapsed_ms: u64,
 }

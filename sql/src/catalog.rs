@@ -7,15 +7,17 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use batchctl_tables::Table;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::Plan;
 use crate::errors::wrap;
 use crate::leaf::{Leaf, column};
 
-/// Scans to a leaf that names no file. Filters stay above it, and sink into it on the worker.
+/// Scans to a leaf, with the files that filters on partition columns leave. Every filter also
+/// stays above it, and sinks into it on the worker.
 #[derive(Debug)]
 pub(crate) struct PinnedTable(pub Arc<Table>);
 
@@ -29,17 +31,36 @@ impl TableProvider for PinnedTable {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let keys = self.0.partition_schema();
+        let support = |filter: &&Expr| {
+            let is_on_keys = filter.column_refs().iter().all(|it| keys.index_of(it.name()).is_ok());
+            match is_on_keys && filter.any_column_refs() && !filter.is_volatile() {
+                true => TableProviderFilterPushDown::Inexact,
+                false => TableProviderFilterPushDown::Unsupported,
+            }
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
     async fn scan(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         projection: Option<&[usize]>,
-        _: &[Expr],
+        filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
+        let keys = DFSchema::try_from(self.0.partition_schema())?;
+        let filters =
+            filters.iter().filter_map(|it| session.create_physical_expr(it.clone(), &keys).ok());
+        let files = Arc::new(self.0.select(&filters.collect::<Vec<_>>()));
         let every: Vec<_> = (0..self.schema().fields().len()).collect();
         let projection = projection.unwrap_or(&every);
         let scan = self.0.scan(projection).map_err(wrap)?;
-        Ok(Leaf::table(self.0.clone(), scan, Arc::new(self.schema().project(projection)?)))
+        Ok(Leaf::table(files, scan, Arc::new(self.schema().project(projection)?)))
     }
 }
 

@@ -19,7 +19,9 @@ pub(crate) fn unwrap(error: &DataFusionError, otherwise: ErrorClass) -> Failure 
         DataFusionError::ResourcesExhausted(message) => ErrorClass::OutOfMemory.because(format!(
             "out of memory; give workers more --memory or fewer --slots: {message}"
         )),
-        root if cause::<std::io::Error>(error).is_some() => {
+        root if cause::<std::io::Error>(error).is_some()
+            || cause::<datafusion::object_store::Error>(error).is_some() =>
+        {
             ErrorClass::Transient.because(root.strip_backtrace())
         }
         DataFusionError::Plan(message) | DataFusionError::Execution(message) => {

@@ -51,8 +51,7 @@ impl Launcher for OnPaper {
         let StageSpec { label, tasks, inputs, output, .. } = stage;
         let (partitions, output) = match output {
             StageOutput::Shuffle { partitions, .. } => (partitions, draft.exchange.clone()),
-            StageOutput::Answer => (0, draft.exchange.clone()),
-            StageOutput::Files { destination } => (0, format!("Parquet files in {destination}")),
+            StageOutput::Answer | StageOutput::Files { .. } => (0, draft.exchange.clone()),
         };
         let as_text = |plan: &Plan| displayable(plan.as_ref()).indent(false).to_string();
         let plan = draft.plans.iter().map(as_text).collect();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use batchctl_bus::StageId;
 use batchctl_shuffle_service::SortKey;
-use batchctl_tables::{Scan, Table};
+use batchctl_tables::{Scan, Selection};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -54,11 +54,10 @@ pub(crate) struct Leaf {
 
 #[derive(Debug)]
 pub(crate) enum Input {
-    /// Unless `whole`, each task reads its own splits.
     Table {
-        table: Arc<Table>,
+        files: Arc<Selection>,
         scan: Scan,
-        whole: bool,
+        portion: Portion,
     },
     Shuffle(ShuffleRead),
     /// Becomes a shuffle before any stage reads it.
@@ -74,6 +73,16 @@ pub(crate) struct ShuffleRead {
     pub order: Vec<SortKey>,
 }
 
+/// How much of a table each task reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Portion {
+    Whole,
+    /// Its own splits.
+    Splits,
+    /// The buckets that have the numbers of its partitions.
+    Buckets,
+}
+
 /// How much of a shuffle each task reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Share {
@@ -85,8 +94,8 @@ pub(crate) enum Share {
 }
 
 impl Leaf {
-    pub(crate) fn table(table: Arc<Table>, scan: Scan, schema: SchemaRef) -> Plan {
-        Self::plan(Input::Table { table, scan, whole: true }, schema, None)
+    pub(crate) fn table(files: Arc<Selection>, scan: Scan, schema: SchemaRef) -> Plan {
+        Self::plan(Input::Table { files, scan, portion: Portion::Whole }, schema, None)
     }
 
     pub(crate) fn plan(
@@ -101,10 +110,14 @@ impl Leaf {
 impl DisplayAs for Leaf {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.input {
-            Input::Table { table, .. } => {
+            Input::Table { files, .. } => {
                 let schema = self.schema();
                 let columns: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
-                let (name, files, rows) = (table.name(), table.files(), table.rows());
+                let (name, rows) = (files.table.name(), files.rows());
+                let files = match files.files() {
+                    (read, all) if read < all => format!("{read} of {all}"),
+                    (_, all) => all.to_string(),
+                };
                 write!(
                     f,
                     "Scan: {name}, files={files}, rows={rows}, columns=[{}]",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use batchctl_runtime::{ErrorClass, Failure};
 use batchctl_shuffle_service::SortKey;
-use batchctl_tables::Split;
+use batchctl_tables::{Layout, Split};
 use bytes::Bytes;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion_proto::protobuf;
@@ -20,8 +20,13 @@ use crate::leaf::ShuffleRead;
 /// What becomes of the rows that a stage's plan gives.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Routing {
-    /// To one partition, or to files.
+    /// To one partition.
     Together,
+    /// To each partition in turn.
+    InTurn,
+    Files(Layout),
+    /// The check of this name: the task fails if it has a row.
+    Forbidden(String),
     /// By a hash of these columns. Those beyond the stage's schema are then dropped.
     Hash(Vec<usize>),
     /// By the stage's order, between bounds drawn from this sample.
@@ -41,6 +46,15 @@ pub(crate) struct Outlet {
     pub order: Vec<SortKey>,
 }
 
+/// What a scan reads.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Splits {
+    OfTask,
+    These(Vec<Split>),
+    /// Those for the task's partitions.
+    ByPartition(Vec<Vec<Split>>),
+}
+
 /// What sets a task apart from the others of its stage.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TaskPlan {
@@ -48,6 +62,8 @@ pub(crate) struct TaskPlan {
     pub branch: usize,
     pub splits: Vec<Split>,
     pub partitions: Option<Range<u32>>,
+    /// Of those partitions, it reads only what these tasks wrote.
+    pub maps: Option<Range<u32>>,
     /// The split that a source is to make, if any. It may be JSON's null.
     pub source_splits: Vec<serde_json::Value>,
 }

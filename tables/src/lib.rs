@@ -1,25 +1,39 @@
-//! Reading users' tables, and publishing a job's files.
+//! Reading users' tables, publishing a job's files, and keeping tables in shape.
 //!
-//! Imports the runtime for its errors and its committer trait, and DataFusion to scan.
+//! Imports the runtime for its errors and its committer trait, and DataFusion to scan. All but
+//! [`Scan`] blocks while it waits for storage.
 //!
-//! - `listing`: finding its files and pinning them.
-//! - `table`: a pinned table, and its splits.
-//! - `footers`, `text`: what Parquet, CSV and JSON Lines files hold.
-//! - `scan`: reading splits on a worker.
-//! - `staging`: where a job's files wait. `writer`: one attempt's file. `commit`: publishing.
+//! - `storage`: files, here or on S3. `hive`: the names of partition folders.
+//! - `listing`: finding a table's files and pinning them. `delta`: the same from a Delta log.
+//! - `table`: its columns. `footers`, `text`: what Parquet, CSV and JSON Lines files hold.
+//! - `selection`: the files that one scan reads, and their splits. `scan`: reading those.
+//! - `write`: what a sink's files are to be like, and writing them.
+//! - `commit`: publishing them.
+//! - `upkeep`: `inspect`, `vacuum`, and choosing what to compact.
 
 mod commit;
+mod delta;
 mod footers;
+mod hive;
 mod listing;
 mod scan;
-mod staging;
+mod selection;
+mod storage;
 mod table;
 mod text;
-mod writer;
+mod upkeep;
+mod write;
 
 use batchctl_job::{Format, Source, TextOptions};
-pub use commit::FolderCommitter;
-pub use listing::{Listing, PinnedFile, tables_in};
+pub use commit::{TableCommitter, marks};
+pub use hive::{Values, partition_texts};
+pub use listing::{Listing, tables_in};
 pub use scan::{Scan, Split};
-pub use table::Table;
-pub use writer::StagedWriter;
+pub use selection::Selection;
+pub use storage::PinnedFile;
+pub use table::{Recipe, Table};
+pub use upkeep::{Compaction, Inspection, Replaced, Vacuumed, inspect, replaced_by, vacuum};
+pub use write::{Buckets, Circumstances, Layout, StagedWriter, Target, bucket_numbers};
+
+/// Its error is a message for users, which is given a class where it leaves the crate.
+type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -1,148 +1,213 @@
 //! Finding a table's files, and pinning each so that a later change is noticed.
 
-use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use batchctl_runtime::{ErrorClass, Failure};
-use percent_encoding::percent_decode_str;
+use delta_kernel::scan::state::DvInfo;
+use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
-use crate::Format;
+use crate::delta::{self, Log};
+use crate::hive::{self, Folders, is_hidden};
+use crate::{Buckets, Format, Outcome, PinnedFile, Source, commit, storage};
 
-/// Deeper than any real layout. A loop of symbolic links ends here.
-const MAX_DEPTH: usize = 32;
+const WILDCARDS: [char; 3] = ['*', '?', '['];
 
-const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
-
-/// A file as it was when its job was planned.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PinnedFile {
-    pub path: PathBuf,
-    pub(crate) size: u64,
-    modified: (i64, i64),
+/// A table's files as they were when its job was planned.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Listing {
+    /// The folder that partition folders are in.
+    pub(crate) root: PathBuf,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) buckets: Option<Buckets>,
+    #[serde(skip)]
+    pub(crate) log: Option<Arc<Log>>,
 }
 
-impl PinnedFile {
-    fn new(path: PathBuf, metadata: &Metadata) -> Self {
-        Self { path, size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
-    }
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub file: PinnedFile,
+    pub folders: Folders,
+    /// The rows that a Delta table has deleted from the file.
+    #[serde(skip)]
+    pub deletions: Option<DvInfo>,
+}
 
-    /// Fails if this machine sees no such file, or another one.
-    pub fn check_unchanged(&self) -> Result<(), Failure> {
-        let path = self.path.display();
-        match fs::metadata(&self.path) {
-            Ok(now) if Self::new(self.path.clone(), &now) == *self => Ok(()),
-            Ok(_) => Err(format!("{path} has changed since the job was submitted")),
-            Err(error) => Err(format!(
-                "cannot see {path}: {error}; every node needs the same files at the same paths"
-            )),
-        }
-        .map_err(|message| ErrorClass::User.because(message))
+impl Entry {
+    pub(crate) fn deleted_rows(&self) -> u64 {
+        self.deletions.as_ref().and_then(|it| it.cardinality().ok()?).unwrap_or(0)
     }
 }
 
-/// The `key=value` folders above a file.
-pub(crate) type Folders = Vec<(String, Option<String>)>;
-
-/// A table's files as they were when its job was planned. Job journals store it.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Listing(pub(crate) Vec<(PinnedFile, Folders)>);
+/// What a job's journal stores of a listing.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Pin {
+    Files(Listing),
+    DeltaVersion(u64),
+}
 
 impl Listing {
-    /// Blocks while it walks the folders.
-    pub fn of(path: &Path) -> Result<Self, Failure> {
-        list(path).map(Self).map_err(|problem| ErrorClass::Invalid.because(problem))
-    }
-
-    pub fn check_unchanged(&self) -> Result<(), Failure> {
-        self.0.iter().try_for_each(|(file, _)| file.check_unchanged())
-    }
-}
-
-/// The files at `path`, in order of name. Like Spark, skips names that start with `_` or `.`.
-fn list(path: &Path) -> Result<Vec<(PinnedFile, Folders)>, String> {
-    let pattern = path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists());
-    let mut files = Vec::new();
-    match pattern {
-        None => walk(path, path, &mut files)?,
-        Some(pattern) => {
-            // Only what lies below the pattern's fixed start can be hidden, or be a partition.
-            let is_fixed = |part: &&Path| !part.to_string_lossy().contains(['*', '?', '[']);
-            let root = path.ancestors().find(|part| part.is_dir() || is_fixed(part));
-            let root = root.unwrap_or(path);
-            let rest = path.strip_prefix(root).unwrap_or(path);
-            let escaped = Path::new(&glob::Pattern::escape(&root.to_string_lossy())).join(rest);
-            let found = glob::glob(&escaped.to_string_lossy());
-            for found in found.map_err(|error| format!("{pattern}: {}", error.msg))? {
-                let found = found.map_err(|error| error.to_string())?;
-                if !found.ancestors().take_while(|part| *part != root).any(is_hidden) {
-                    walk(root, &found, &mut files)?;
-                }
+    /// Lists the source, or else gives what [`pin`](Self::pin) saw.
+    pub fn of(source: &Source, pin: Option<&str>) -> Result<Self, Failure> {
+        let invalid = |problem| ErrorClass::Invalid.because(problem);
+        match pin.map(serde_json::from_str).transpose().map_err(|it| invalid(it.into()))? {
+            None => Self::find(source).map_err(invalid),
+            Some(Pin::DeltaVersion(version)) => {
+                Log::open(&source.path, Some(version)).and_then(Log::listing).map_err(invalid)
+            }
+            Some(Pin::Files(listing)) => {
+                let files: Vec<_> = listing.entries.iter().map(|it| it.file.clone()).collect();
+                PinnedFile::check_unchanged(&files).map(|()| listing)
             }
         }
     }
-    files.sort_by(|a, b| a.0.path.cmp(&b.0.path));
-    // A pattern with `**` finds a file both by itself and through its folders.
-    files.dedup_by(|a, b| a.0.path == b.0.path);
-    if files.is_empty() {
-        return Err(format!("there are no files at {}", path.display()));
-    }
-    Ok(files)
-}
 
-fn walk(root: &Path, path: &Path, files: &mut Vec<(PinnedFile, Folders)>) -> Result<(), String> {
-    let unreadable = |error| format!("cannot read {}: {error}", path.display());
-    let metadata = fs::metadata(path).map_err(unreadable)?;
-    let below_root = path.strip_prefix(root).unwrap_or(path);
-    if metadata.is_file() {
-        let folders = below_root.parent().into_iter().flatten();
-        let folders = folders.filter_map(|name| partition_folder(name.to_str()?)).collect();
-        files.push((PinnedFile::new(path.to_owned(), &metadata), folders));
-        return Ok(());
+    pub fn pin(&self) -> Result<String, Failure> {
+        let pin = match &self.log {
+            Some(log) => Pin::DeltaVersion(log.version()),
+            None => Pin::Files(self.clone()),
+        };
+        serde_json::to_string(&pin).map_err(|error| ErrorClass::Invalid.because(error))
     }
-    if !metadata.is_dir() {
-        return Err(format!("{} is neither a file nor a folder", path.display()));
-    }
-    if below_root.iter().count() > MAX_DEPTH {
-        return Err(format!("{} is more than {MAX_DEPTH} folders deep", path.display()));
-    }
-    // Its folder also holds deleted and replaced rows, which only its log tells apart.
-    if path.join("_delta_log").exists() {
-        return Err(format!("{} is a Delta table, which batchctl cannot read", path.display()));
-    }
-    for entry in fs::read_dir(path).map_err(unreadable)? {
-        let entry = entry.map_err(unreadable)?.path();
-        if !is_hidden(&entry) {
-            walk(root, &entry, files)?;
+
+    fn find(Source { path, format, .. }: &Source) -> Outcome<Self> {
+        let (shown, is_pattern) = (path.display(), has_wildcard(path) && !path.exists());
+        let listing = if is_pattern {
+            Self::matching(path)?
+        } else if delta::is_table(path)? {
+            if format.is_some_and(|format| format != Format::Delta) {
+                return Err(
+                    format!("{shown} is a Delta table; leave out the source's `format`").into()
+                );
+            }
+            return Log::open(path, None)?.listing();
+        } else if *format == Some(Format::Delta) {
+            return Err(format!("{shown} is no Delta table: it has no {}", delta::LOG).into());
+        } else if path.is_file() {
+            Self::new(storage::parent(path), vec![storage::stat(path)?], None)
+        } else {
+            let (files, buckets) = commit::settled_files(path)?;
+            if files.is_empty() {
+                // S3 tells an object from a folder only by having nothing below it.
+                let object = storage::stat(path).ok().filter(|_| storage::is_remote(path));
+                Self::new(storage::parent(path), object.into_iter().collect(), None)
+            } else {
+                refuse_part_of_delta(path)?;
+                Self::new(path, files, buckets)
+            }
+        };
+        match listing.entries[..] {
+            [] => Err(format!("there are no files at {shown}").into()),
+            _ => Ok(listing),
         }
     }
-    Ok(())
+
+    pub(crate) fn new(root: &Path, files: Vec<PinnedFile>, buckets: Option<Buckets>) -> Self {
+        let entry = |file: PinnedFile| {
+            let folders = file.path.strip_prefix(root).map(hive::folders_of).unwrap_or_default();
+            Entry { file, folders, deletions: None }
+        };
+        Self {
+            root: root.into(),
+            entries: files.into_iter().map(entry).collect(),
+            buckets,
+            log: None,
+        }
+    }
+
+    /// Only what lies below the pattern's fixed start can be hidden, or be a partition.
+    fn matching(pattern: &Path) -> Outcome<Self> {
+        let root = pattern.ancestors().find(|part| part.is_dir() || !has_wildcard(part));
+        let root = root.unwrap_or(pattern);
+        refuse_part_of_delta(root)?;
+        let rest = pattern.strip_prefix(root)?;
+        let escaped = Path::new(&Pattern::escape(&root.to_string_lossy())).join(rest);
+        let escaped = escaped.to_string_lossy();
+        let malformed = |error: glob::PatternError| format!("{}: {}", pattern.display(), error.msg);
+        let mut files = Vec::new();
+        if storage::is_remote(root) {
+            let pattern = Pattern::new(&escaped).map_err(malformed)?;
+            let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+            files = storage::files(root, false)?;
+            files.retain(|it| it.path.ancestors().any(|it| pattern.matches_path_with(it, options)));
+        } else {
+            for found in glob::glob(&escaped).map_err(malformed)? {
+                let found = found?;
+                if !found.strip_prefix(root).into_iter().flatten().any(is_hidden) {
+                    files.extend(storage::files(&found, false)?);
+                }
+            }
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        // A pattern with `**` finds a file both by itself and through its folders.
+        files.dedup();
+        let mut folders: Vec<_> = files.iter().map(|it| storage::parent(&it.path)).collect();
+        folders.dedup();
+        folders
+            .into_iter()
+            .filter(|it| !storage::is_remote(it))
+            .try_for_each(refuse_part_of_delta)?;
+        Ok(Self::new(root, files, None))
+    }
+
+    /// A file's path within the table.
+    pub(crate) fn name(&self, entry: &Entry) -> String {
+        let path = &entry.file.path;
+        path.strip_prefix(&self.root).unwrap_or(path).to_string_lossy().into_owned()
+    }
+
+    /// The partition columns, as the table spells them.
+    pub(crate) fn keys(&self) -> Outcome<Vec<String>> {
+        if let Some(log) = &self.log {
+            return Ok(log.partition_columns());
+        }
+        let keys = |entry: &Entry| entry.folders.iter().map(|it| it.0.clone()).collect::<Vec<_>>();
+        let Some((first, rest)) = self.entries.split_first() else { return Ok(Vec::new()) };
+        let own = keys(first);
+        match rest.iter().find(|other| !other.folders.iter().map(|it| &it.0).eq(&own)) {
+            None => Ok(own),
+            Some(other) => {
+                let (first, other) = (first.file.path.display(), other.file.path.display());
+                Err(format!("{first} and {other} are in different kinds of partition folder")
+                    .into())
+            }
+        }
+    }
 }
 
-fn is_hidden(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+fn has_wildcard(path: &Path) -> bool {
+    path.to_string_lossy().contains(WILDCARDS)
 }
 
-fn partition_folder(name: &str) -> Option<(String, Option<String>)> {
-    let (key, value) = name.split_once('=').filter(|(key, _)| !key.is_empty())?;
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    Some((decode(key), (value != HIVE_NULL).then(|| decode(value))))
+/// The table that a partition folder belongs to, or else `folder` itself.
+pub(crate) fn table_around(folder: &Path) -> &Path {
+    let is_partition = |it: &Path| it.file_name().and_then(hive::parse).is_some();
+    folder.ancestors().find(|it| !is_partition(it)).unwrap_or(folder)
+}
+
+/// Read without the log, its files would give rows that have been deleted or replaced.
+pub(crate) fn refuse_part_of_delta(folder: &Path) -> Outcome<()> {
+    match table_around(folder) {
+        table if delta::is_table(table)? => Err(format!(
+            "{} is a Delta table, which must be named by itself, with format delta",
+            table.display()
+        )
+        .into()),
+        _ => Ok(()),
+    }
 }
 
 /// Each folder and data file in `dir`, with the name that it has as a table.
 pub fn tables_in(dir: &Path) -> std::io::Result<Vec<(String, PathBuf)>> {
-    let mut tables = Vec::new();
-    for entry in fs::read_dir(dir)? {
-        let path = entry?.path();
-        let name = match Format::of(&path) {
-            _ if is_hidden(&path) => None,
-            Some(_) => path.file_stem(),
-            None => path.file_name().filter(|_| path.is_dir()),
-        };
-        tables.extend(name.map(|name| (name.to_string_lossy().into_owned(), path.clone())));
-    }
-    tables.sort();
-    Ok(tables)
+    let table = |(name, is_folder): (String, bool)| {
+        let mut stem = Path::new(&name);
+        while Format::of(stem).is_some() {
+            stem = Path::new(stem.file_stem()?);
+        }
+        let is_table = !is_hidden(name.as_ref()) && (is_folder || stem != Path::new(&name));
+        is_table.then(|| (stem.to_string_lossy().into_owned(), dir.join(&name)))
+    };
+    Ok(storage::entries(dir)?.into_iter().filter_map(table).collect())
 }

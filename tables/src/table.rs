@@ -1,18 +1,21 @@
-//! A table whose files are pinned, and its division into splits.
+//! A table whose files are pinned, and the columns of those that have been opened.
+//!
+//! A query's filters say which partitions it needs, but it cannot be planned before the columns
+//! are known. So a partitioned table starts with one file open, notes which files its scans ask
+//! for, and is then [reopened](Table::reopen) with those, for the query to be planned again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use batchctl_job::engine::fold_case;
 use batchctl_runtime::{ErrorClass, Failure};
-use datafusion::execution::runtime_env::RuntimeEnv;
+use parking_lot::Mutex;
 
-use crate::listing::{Folders, Listing, PinnedFile};
 use crate::scan::{Column, Origin};
-use crate::text::{CsvLayout, Reading};
-use crate::{Format, Scan, Source, Split, TextOptions, footers, text};
+use crate::text::{BadRow, CsvLayout, Reading};
+use crate::{Format, Listing, Outcome, PinnedFile, Scan, Source, TextOptions, footers, text};
 
 /// The least of a file that a task can read: a row group, or a run of whole records.
 #[derive(Debug, Clone)]
@@ -29,6 +32,9 @@ pub(crate) struct Outline {
     /// In order, with no gap between them.
     pub pieces: Vec<Piece>,
     pub csv: Option<Arc<CsvLayout>>,
+    pub bad_rows: Vec<BadRow>,
+    /// The numbers of the rows that a Delta table has deleted.
+    pub deleted: Vec<Range<u64>>,
 }
 
 /// A column that the files hold.
@@ -39,79 +45,129 @@ pub(crate) struct Stored {
     pub reading: Result<Option<Reading>, String>,
 }
 
+/// All that it takes to open a table.
+#[derive(Debug, Clone)]
+pub struct Recipe {
+    pub name: String,
+    pub source: Source,
+    pub listing: Listing,
+    /// In place of inferred ones, by folded name.
+    pub types: BTreeMap<String, DataType>,
+    /// Text files can be split about this often.
+    pub piece_bytes: u64,
+}
+
 /// A table as it was when its job was planned.
 #[derive(Debug)]
 pub struct Table {
-    name: String,
-    format: Format,
+    pub(crate) recipe: Arc<Recipe>,
+    pub(crate) format: Format,
     schema: SchemaRef,
-    stored: Vec<Stored>,
-    folder_columns: Vec<String>,
-    files: Vec<(PinnedFile, Folders, Outline)>,
+    /// As the table spells it, and how to read it or why that is not clear.
+    pub(crate) columns: Vec<(String, Result<Column, String>)>,
+    /// By place in the listing.
+    pub(crate) outlines: BTreeMap<usize, Outline>,
+    /// The files that scans have asked for.
+    pub(crate) wanted: Mutex<BTreeSet<usize>>,
 }
 
 impl Table {
-    /// Learns the files' columns. `types` replace inferred ones, by folded name.
-    /// Text files can be split about every `piece_bytes`.
-    pub async fn pin(
-        name: &str,
-        source: &Source,
-        listing: Listing,
-        types: BTreeMap<String, DataType>,
-        piece_bytes: u64,
-        runtime: &RuntimeEnv,
-    ) -> Result<Self, Failure> {
-        let invalid = |message: String| ErrorClass::Invalid.because(message);
-        let pin = async {
-            let (files, folders): (Vec<_>, Vec<_>) = listing.0.into_iter().unzip();
-            let format =
-                source.format.map_or_else(|| common_format(&files), Ok).map_err(invalid)?;
-            check_options(source, format).map_err(invalid)?;
-            let outlined = if format == Format::Parquet {
-                footers::outline(&files, runtime).await
-            } else {
-                let (files, options) = (files.clone(), source.options.clone());
-                blocking(move || text::outline(format, &files, &options, piece_bytes)).await
-            };
-            let (mut stored, outlines) = outlined.map_err(|bad| ErrorClass::User.because(bad))?;
-            declare(&mut stored, types).map_err(invalid)?;
-            let files = files.into_iter().zip(folders).zip(outlines);
-            let files = files.map(|((file, folders), outline)| (file, folders, outline)).collect();
-            Self::new(name, format, stored, files).map_err(|bad| ErrorClass::User.because(bad))
-        };
-        pin.await.map_err(|failure| failure.context(format!("table {name}")))
+    /// Opens as few files as it takes to have columns.
+    pub fn open(recipe: Recipe) -> Result<Self, Failure> {
+        let (entries, recipe) = (recipe.listing.entries.len(), Arc::new(recipe));
+        if recipe.listing.log.is_some() {
+            return Self::with_files(recipe, BTreeSet::new());
+        }
+        if recipe.listing.entries.iter().any(|entry| !entry.folders.is_empty()) {
+            // The last is most often the newest, and so has the most columns.
+            for sample in [entries - 1, 0, entries / 2] {
+                if let Ok(table) = Self::with_files(recipe.clone(), [sample].into()) {
+                    return Ok(table);
+                }
+            }
+        }
+        Self::with_files(recipe, (0..entries).collect())
     }
 
-    fn new(
-        name: &str,
-        format: Format,
-        mut stored: Vec<Stored>,
-        files: Vec<(PinnedFile, Folders, Outline)>,
-    ) -> Result<Self, String> {
-        let keys = |folders: &Folders| folders.iter().map(|(key, _)| key.clone()).collect();
-        let folder_columns: Vec<String> = keys(&files[0].1);
-        if let Some((other, ..)) = files.iter().find(|file| keys(&file.1) != folder_columns) {
-            let (first, other) = (files[0].0.path.display(), other.path.display());
-            return Err(format!("{first} and {other} are in different kinds of partition folder"));
-        }
-        // As in Spark, the folder's value stands where a file holds the column too.
-        let folded: Vec<_> = folder_columns.iter().map(|key| fold_case(key)).collect();
-        stored.retain(|column| !folded.contains(&fold_case(column.field.name())));
-        let from_folders = folder_columns.iter().map(|key| Field::new(key, DataType::Utf8, true));
-        let (mut fields, mut spellings) = (Vec::new(), HashMap::new());
-        for field in stored.iter().map(|column| column.field.clone()).chain(from_folders) {
+    /// Whether a scan has asked for a file that is not open.
+    pub fn lacks_files(&self) -> bool {
+        self.wanted.lock().iter().any(|file| !self.outlines.contains_key(file))
+    }
+
+    /// Whether a file that is not open might have another column.
+    pub fn may_have_more_columns(&self) -> bool {
+        let Listing { log, entries, .. } = &self.recipe.listing;
+        log.is_none() && self.outlines.len() < entries.len()
+    }
+
+    /// Has [`reopen`](Self::reopen) open every file.
+    pub fn want_all(&self) {
+        self.wanted.lock().extend(0..self.recipe.listing.entries.len());
+    }
+
+    /// The same table, with the files that scans have asked for open too.
+    pub fn reopen(&self) -> Result<Self, Failure> {
+        let files = self.wanted.lock().iter().chain(self.outlines.keys()).copied().collect();
+        Self::with_files(self.recipe.clone(), files)
+    }
+
+    fn with_files(recipe: Arc<Recipe>, files: BTreeSet<usize>) -> Result<Self, Failure> {
+        let place = format!("table {}", recipe.name);
+        let invalid = |problem| ErrorClass::Invalid.because(problem).context(&place);
+        let bad_data = |problem| ErrorClass::User.because(problem).context(&place);
+        let format = recipe.format().map_err(invalid)?;
+        let keys = recipe.listing.keys().map_err(bad_data)?;
+        let pinned: Vec<_> =
+            files.iter().map(|it| recipe.listing.entries[*it].file.clone()).collect();
+        let (stored, outlines) = recipe.outline(format, &pinned).map_err(bad_data)?;
+        let columns = match &recipe.listing.log {
+            Some(log) => log.columns(),
+            None => recipe.columns(stored, &keys, format),
+        };
+        let (mut fields, mut spellings, mut readings) = (Vec::new(), HashMap::new(), Vec::new());
+        for (field, column) in columns.map_err(invalid)? {
             let (spelling, folded) = (field.name().clone(), fold_case(field.name()));
             if let Some(other) = spellings.insert(folded.clone(), spelling.clone()) {
-                return Err(format!("columns {other} and {spelling} have the same name in SQL"));
+                let clash = format!("columns {other} and {spelling} have the same name in SQL");
+                return Err(bad_data(clash.into()));
             }
             fields.push(field.with_name(folded));
+            readings.push((spelling, column));
         }
-        let (name, schema) = (name.to_owned(), Arc::new(Schema::new(fields)));
-        Ok(Self { name, format, schema, stored, folder_columns, files })
+        let (schema, outlines) =
+            (Schema::new(fields).into(), files.into_iter().zip(outlines).collect());
+        let mut table =
+            Self { recipe, format, schema, columns: readings, outlines, wanted: Mutex::default() };
+        table.find_left_out_rows().map_err(bad_data)?;
+        Ok(table)
+    }
+
+    /// Those that a Delta table has deleted, and those that go to quarantine for their types.
+    fn find_left_out_rows(&mut self) -> Outcome<()> {
+        let Recipe { listing, types, source, .. } = &*self.recipe.clone();
+        let declared = types.keys().filter_map(|name| self.schema.index_of(name).ok());
+        let declared: Vec<_> = declared.filter(|_| source.options.quarantine.is_some()).collect();
+        let (scan, schema) = (self.scan(&declared)?, Arc::new(self.schema.project(&declared)?));
+        for (file, outline) in &mut self.outlines {
+            let entry = &listing.entries[*file];
+            if let (Some(log), Some(deletions)) = (&listing.log, &entry.deletions) {
+                outline.deleted = log.deleted_rows(deletions)?;
+            }
+            if !declared.is_empty() {
+                text::set_aside_misfits(&scan, &schema, entry, outline)?;
+            }
+        }
+        text::check_bad_rows(
+            self.outlines.iter().map(|(file, it)| (&listing.entries[*file].file, it)),
+        )
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        &self.recipe.name
+    }
+
+    pub fn recipe(&self) -> &Recipe {
+        &self.recipe
     }
 
     /// Its names are folded.
@@ -119,77 +175,112 @@ impl Table {
         self.schema.clone()
     }
 
-    /// The columns' names as the files spell them.
+    /// The columns' names as the table spells them.
     pub fn spellings(&self) -> impl Iterator<Item = &String> {
-        self.stored.iter().map(|column| column.field.name()).chain(&self.folder_columns)
-    }
-
-    pub fn files(&self) -> usize {
-        self.files.len()
-    }
-
-    pub fn rows(&self) -> u64 {
-        self.files.iter().flat_map(|file| &file.2.pieces).map(|piece| piece.rows).sum()
-    }
-
-    /// On storage.
-    pub fn bytes(&self) -> u64 {
-        self.files.iter().map(|file| file.0.size).sum()
+        self.columns.iter().map(|(spelling, _)| spelling)
     }
 
     /// How to read these columns. Fails if the text of one can be read in two ways.
     pub fn scan(&self, projection: &[usize]) -> Result<Scan, Failure> {
-        let column = |index: &usize| match self.stored.get(*index) {
-            Some(Stored { field, reading }) => {
-                let reading = reading.clone().map_err(|doubt| {
-                    let place = format!("table {}, column {}", self.name, field.name());
-                    ErrorClass::User.because(doubt).context(place)
-                })?;
-                Ok(Column { name: field.name().clone(), origin: Origin::File(reading) })
-            }
-            None => {
-                let level = index - self.stored.len();
-                let name = self.folder_columns[level].clone();
-                Ok(Column { name, origin: Origin::Folder(level) })
-            }
+        let column = |index: &usize| {
+            let (spelling, column) = &self.columns[*index];
+            let place = format!("table {}, column {spelling}", self.name());
+            column.clone().map_err(|doubt| ErrorClass::User.because(doubt).context(place))
         };
         let columns = projection.iter().map(column).collect::<Result<_, Failure>>()?;
         Ok(Scan { format: self.format, columns })
     }
+}
 
-    /// Shares the table out, in order, among at least one and at most `tasks` tasks.
-    pub fn splits(&self, tasks: u64) -> Vec<Vec<Split>> {
-        let pieces =
-            || self.files.iter().flat_map(|file| file.2.pieces.iter().map(move |p| (file, p)));
-        let size = |piece: &Piece| u128::from(piece.bytes.end - piece.bytes.start);
-        let total: u128 = pieces().map(|(_, piece)| size(piece)).sum();
-        let (mut shares, mut before) = (BTreeMap::<u128, Vec<Split>>::new(), 0);
-        for ((file, folders, outline), piece) in pieces() {
-            let middle = before + size(piece) / 2;
-            before += size(piece);
-            let share = shares.entry(middle * u128::from(tasks) / (total + 1)).or_default();
-            match share.last_mut().filter(|split| split.file == *file) {
-                Some(split) => split.bytes.end = piece.bytes.end,
-                None => share.push(Split {
-                    file: file.clone(),
-                    bytes: piece.bytes.clone(),
-                    line: piece.line,
-                    folders: folders.iter().map(|(_, value)| value.clone()).collect(),
-                    csv: outline.csv.clone(),
-                }),
-            }
+impl Recipe {
+    /// With the types that the files suggest.
+    pub fn plain(name: &str, source: Source, listing: Listing) -> Self {
+        Self { name: name.into(), source, listing, types: BTreeMap::new(), piece_bytes: u64::MAX }
+    }
+
+    fn format(&self) -> Outcome<Format> {
+        let format = match (self.source.format, &self.listing.log) {
+            (_, Some(_)) => Format::Delta,
+            (Some(format), _) => format,
+            (None, _) => common_format(&self.listing)?,
+        };
+        let TextOptions { delimiter, decimal, quarantine, .. } = &self.source.options;
+        let mut for_csv = self.source.options.clone();
+        for_csv.quarantine = None;
+        let problem = if format != Format::Csv && for_csv != TextOptions::default() {
+            "those `options` are only for CSV"
+        } else if quarantine.is_some() && !matches!(format, Format::Csv | Format::Json) {
+            "`quarantine` is only for CSV and JSON Lines"
+        } else if format == Format::Delta && !self.types.is_empty() {
+            "a Delta table has its own `schema`; cast its columns in SQL"
+        } else if delimiter.is_some_and(|mark| !mark.is_ascii() || "\"\r\n\0".contains(mark)) {
+            "`delimiter` must be one ASCII character, and no quote or line break"
+        } else if decimal.is_some_and(|mark| !".,".contains(mark)) {
+            "`decimal` must be \".\" or \",\""
+        } else {
+            return Ok(format);
+        };
+        Err(problem.into())
+    }
+
+    fn outline(
+        &self,
+        format: Format,
+        files: &[PinnedFile],
+    ) -> Outcome<(Vec<Stored>, Vec<Outline>)> {
+        if matches!(format, Format::Csv | Format::Json) {
+            return text::outline(format, files, &self.source.options, self.piece_bytes);
         }
-        if shares.is_empty() { vec![Vec::new()] } else { shares.into_values().collect() }
+        let (schemas, outlines): (Vec<_>, _) = footers::outline(files, None)?.into_iter().unzip();
+        let fields =
+            footers::merge(files.iter().zip(&schemas).filter(|_| format != Format::Delta))?;
+        Ok((
+            fields.into_iter().map(|field| Stored { field, reading: Ok(None) }).collect(),
+            outlines,
+        ))
+    }
+
+    /// The files' columns and then the folders', with the declared types.
+    fn columns(
+        &self,
+        stored: Vec<Stored>,
+        keys: &[String],
+        format: Format,
+    ) -> Outcome<Vec<(Field, Result<Column, String>)>> {
+        let (mut types, mut columns) = (self.types.clone(), Vec::new());
+        for Stored { mut field, mut reading } in stored {
+            let name = field.name().clone();
+            // As in Spark, the folder's value stands where a file holds the column too.
+            if keys.iter().any(|key| fold_case(key) == fold_case(&name)) {
+                continue;
+            }
+            if let Some(declared) = types.remove(&fold_case(&name)) {
+                if format == Format::Parquet {
+                    return Err(format!(
+                        "for Parquet, `schema` is only for partition columns; cast {name} in SQL"
+                    )
+                    .into());
+                }
+                reading = text::reading_as(&reading, &declared, &self.source.options).map(Some);
+                field.set_data_type(declared);
+            }
+            columns.push((field, reading.map(|it| Column { name, origin: Origin::File(it) })));
+        }
+        for (level, key) in keys.iter().enumerate() {
+            let data_type = types.remove(&fold_case(key)).unwrap_or(DataType::Utf8);
+            let column = Column { name: key.clone(), origin: Origin::Folder(level) };
+            columns.push((Field::new(key, data_type, true), Ok(column)));
+        }
+        match types.pop_first() {
+            Some((name, _)) => {
+                Err(format!("`schema` names column {name}, which no file has").into())
+            }
+            None => Ok(columns),
+        }
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, String> + Send + 'static,
-) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?
-}
-
-fn common_format(files: &[PinnedFile]) -> Result<Format, String> {
+fn common_format(listing: &Listing) -> Outcome<Format> {
     let format = |file: &PinnedFile| {
         Format::of(&file.path).ok_or_else(|| {
             format!(
@@ -198,38 +289,15 @@ fn common_format(files: &[PinnedFile]) -> Result<Format, String> {
             )
         })
     };
-    let first = format(&files[0])?;
-    for file in files {
-        if format(file)? != first {
-            let (one, other) = (files[0].path.display(), file.path.display());
-            return Err(format!("{one} and {other} differ in format; choose one with a glob"));
+    let first = &listing.entries.first().ok_or("there are no files")?.file;
+    let common = format(first)?;
+    for entry in &listing.entries {
+        if format(&entry.file)? != common {
+            let (one, other) = (first.path.display(), entry.file.path.display());
+            return Err(
+                format!("{one} and {other} differ in format; choose one with a glob").into()
+            );
         }
     }
-    Ok(first)
-}
-
-fn check_options(source: &Source, format: Format) -> Result<(), String> {
-    let TextOptions { delimiter, decimal, .. } = source.options;
-    let problem = if format != Format::Csv && source.options != TextOptions::default() {
-        "`options` are only for CSV"
-    } else if format == Format::Parquet && !source.schema.is_empty() {
-        "`schema` is only for CSV and JSON Lines; cast Parquet columns in SQL"
-    } else if delimiter.is_some_and(|mark| !mark.is_ascii() || "\"\r\n\0".contains(mark)) {
-        "`delimiter` must be one ASCII character, and no quote or line break"
-    } else if decimal.is_some_and(|mark| !".,".contains(mark)) {
-        "`decimal` must be \".\" or \",\""
-    } else {
-        return Ok(());
-    };
-    Err(problem.into())
-}
-
-fn declare(stored: &mut [Stored], types: BTreeMap<String, DataType>) -> Result<(), String> {
-    for (name, data_type) in types {
-        let column = stored.iter_mut().find(|column| fold_case(column.field.name()) == name);
-        let column = column.ok_or(format!("`schema` names column {name}, which no file has"))?;
-        column.reading = text::reading_as(&column.reading, &data_type).map(Some);
-        column.field.set_data_type(data_type);
-    }
-    Ok(())
+    Ok(common)
 }

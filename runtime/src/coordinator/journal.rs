@@ -164,7 +164,8 @@ mod tests {
     #[test]
     fn a_page_of_version_1_opens_whole() {
         let stored = include_str!("journal-v1.json");
-        let page = serde_json::to_value(decode(stored.as_bytes()).unwrap()).unwrap();
+        let page = serde_json::to_string(&decode(stored.as_bytes()).unwrap()).unwrap();
+        let page = page.replace(r#""scan_bytes":0,"#, "").parse::<serde_json::Value>().unwrap();
         assert_eq!(page, serde_json::from_str::<serde_json::Value>(stored).unwrap());
     }
 

@@ -174,12 +174,18 @@ impl Job {
     /// The files for each destination, if every task that writes files is done.
     pub(super) fn staged(&self) -> Option<Vec<Staged>> {
         let sinks = self.stages.iter().filter_map(|stage| match &stage.spec.output {
-            StageOutput::Files { destination } if stage.claimed => Some((stage, destination)),
+            StageOutput::Files { destination, terms } if stage.claimed => {
+                Some((stage, destination.clone(), terms))
+            }
             _ => None,
         });
-        let staged = |(stage, destination): (&Stage, &String)| {
+        let staged = |(stage, destination, terms): (&Stage, String, &String)| {
             let files = || stage.outputs().flat_map(|(_, output)| output.files.clone()).collect();
-            stage.is_complete().then(|| Staged { destination: destination.clone(), files: files() })
+            stage.is_complete().then(|| Staged {
+                destination,
+                terms: terms.clone(),
+                files: files(),
+            })
         };
         sinks.map(staged).collect::<Option<_>>().filter(|_| self.answers_stand())
     }

@@ -193,11 +193,14 @@ impl Scheduler {
             stage.tasks_done =
                 if stage.state == StageState::Succeeded { stage.tasks } else { stage.tasks_done };
         }
-        let output = |Staged { destination, files }: &Staged| OutputStatus {
-            path: destination.clone(),
-            files: files.len() as u64,
-            rows: files.iter().map(|file| file.rows).sum(),
-            bytes: files.iter().map(|file| file.bytes).sum(),
+        let output = |Staged { destination, files, .. }: &Staged| {
+            let with_rows = || files.iter().filter(|file| file.rows > 0);
+            OutputStatus {
+                path: destination.clone(),
+                files: with_rows().count() as u64,
+                rows: with_rows().map(|file| file.rows).sum(),
+                bytes: with_rows().map(|file| file.bytes).sum(),
+            }
         };
         status.outputs = job.committed.iter().filter(|_| outcome.is_ok()).map(output).collect();
         status
@@ -228,6 +231,7 @@ impl Scheduler {
             rows: stage.tally.rows,
             shuffle_write_bytes: stage.tally.shuffle_bytes,
             spill_bytes: stage.tally.spill_bytes,
+            scan_bytes: stage.tally.scan_bytes,
             elapsed_ms: elapsed.unwrap_or_default().as_millis() as u64,
         }
     }

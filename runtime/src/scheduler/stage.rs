@@ -75,6 +75,7 @@ pub(super) struct Tally {
     pub rows: u64,
     pub shuffle_bytes: u64,
     pub spill_bytes: u64,
+    pub scan_bytes: u64,
     pub counters: BTreeMap<String, u64>,
 }
 
@@ -144,6 +145,7 @@ impl Stage {
             self.tally.rows += made.rows;
             self.tally.shuffle_bytes += made.shuffle_bytes;
             self.tally.spill_bytes += made.spill_bytes;
+            self.tally.scan_bytes += made.scan_bytes;
             add_counters(&mut self.tally.counters, &made.counters);
         }
         self.answer = made.answer;

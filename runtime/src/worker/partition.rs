@@ -91,7 +91,7 @@ async fn run(
     };
     let StageDescription { plan, inputs, output } = stage.get_or_try_init(describe).await?.clone();
     let target = match (output, home) {
-        (StageOutput::Files { destination }, _) => {
+        (StageOutput::Files { destination, .. }, _) => {
             TaskTarget::Files { destination, first: task == 0 }
         }
         (StageOutput::Answer, _) => TaskTarget::Answer,

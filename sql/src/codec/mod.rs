@@ -6,7 +6,7 @@ mod windows;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use batchctl_tables::{Scan, Split};
+use batchctl_tables::Scan;
 use bytes::Bytes;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, internal_err, not_impl_err};
@@ -27,21 +27,17 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::windows::clause_function;
 use crate::catalog::PinnedTable;
-use crate::leaf::{Input, Leaf, ShuffleRead};
+use crate::leaf::{Input, Leaf, Portion, ShuffleRead};
 use crate::operators::{Call, OperatorExec};
-use crate::stage::Parcel;
+use crate::stage::{Parcel, Splits};
 use crate::task::Inputs;
 use crate::{Expression, Plan};
 
 #[derive(Serialize, Deserialize)]
 enum Node {
-    /// With no splits of its own, it reads those of its task.
-    Scan(Scan, Option<Vec<Split>>),
+    Scan(Scan, Splits),
     Shuffle(ShuffleRead),
-    Recursive {
-        name: String,
-        distinct: bool,
-    },
+    Recursive { name: String, distinct: bool },
     WorkTable(String),
     Operator(Box<Call>),
 }
@@ -137,8 +133,14 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<()> {
         let node = if let Some(leaf) = plan.downcast_ref::<Leaf>() {
             match &leaf.input {
-                Input::Table { table, scan, whole } => {
-                    Node::Scan(scan.clone(), whole.then(|| table.splits(1).concat()))
+                Input::Table { files, scan, portion } => {
+                    let splits = match (portion, files.buckets()) {
+                        (Portion::Splits, _) => Splits::OfTask,
+                        (Portion::Whole, _) => Splits::These(files.splits(1).concat()),
+                        (Portion::Buckets, Some((_, splits))) => Splits::ByPartition(splits),
+                        (Portion::Buckets, None) => return internal_err!("there are no buckets"),
+                    };
+                    Node::Scan(scan.clone(), splits)
                 }
                 Input::Shuffle(read) => Node::Shuffle(read.clone()),
                 Input::Deferred(_) => return internal_err!("a stage reads what has not run"),

@@ -2,10 +2,12 @@
 //!
 //! - `parse`: scripts, parameters and the case of names.
 //! - `fields`: the case of struct fields.
+//! - `layout`: the functions that sinks use.
 //! - `materialized`: CTEs that are computed once.
 //! - `overflow`: integers that fail, and never wrap.
 
 mod fields;
+pub(crate) mod layout;
 mod materialized;
 mod overflow;
 mod parse;
@@ -16,7 +18,7 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder}
 use datafusion::prelude::SessionConfig;
 
 pub(crate) use self::overflow::widen_sums;
-pub(crate) use self::parse::{Parsed, parse_query, parse_script, parse_type};
+pub(crate) use self::parse::{Parsed, parse_expression, parse_query, parse_script, parse_type};
 
 static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let mut config = SessionConfig::new()
@@ -36,7 +38,9 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     // Of two functions with one name the later stands, and that is to be DataFusion's.
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.splice(0..0, datafusion_spark::all_default_scalar_functions());
-    scalars.extend(overflow::functions().chain([crate::codec::clause_function()]));
+    scalars.extend(
+        overflow::functions().chain([crate::codec::clause_function()]).chain(layout::functions()),
+    );
     let mut state = builder.build();
     for function in datafusion_spark::all_default_aggregate_functions() {
         if state.udaf(function.name()).is_err() {

@@ -80,6 +80,18 @@ pub(crate) fn parse_type(name: &str) -> Result<Statement, Failure> {
     Ok(parse_query(&format!("select cast(null as {parsed})"), &BTreeMap::new())?.query)
 }
 
+pub(crate) fn parse_expression(sql: &str) -> Result<ast::ExprWithAlias, Failure> {
+    let mut tokens = tokenize(sql)?;
+    for token in &mut tokens {
+        if let Token::Word(word) = &mut token.token {
+            word.value = fold_case(&word.value);
+        }
+    }
+    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
+    let expr = parser.parse_expr().and_then(|expr| parser.expect_token(&Token::EOF).map(|_| expr));
+    Ok(ast::ExprWithAlias { expr: expr.map_err(invalid)?, alias: None })
+}
+
 fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, Failure> {
     let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
     tokens.map_err(|error| invalid(format!("sql parser error: {error}")))

@@ -13,6 +13,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 use super::Distributor;
 use super::estimate::Estimate;
 use super::fragment::{Fragment, Spread};
+use super::sizing::Slice;
 use crate::leaf::{Input, Leaf, Share, ShuffleRead, column};
 use crate::stage::{Outlet, Routing};
 use crate::{Expression, Plan};
@@ -21,7 +22,7 @@ use crate::{Expression, Plan};
 pub(super) struct Shuffled {
     pub read: ShuffleRead,
     schema: SchemaRef,
-    sizes: Vec<Size>,
+    pub sizes: Vec<Size>,
     hashed_by: Option<Vec<Expression>>,
     pub estimate: Estimate,
 }
@@ -43,6 +44,10 @@ impl Shuffled {
         let sizes = self.sizes.iter().map(|size| size.raw_bytes.max(size.rows)).collect();
         let plan = self.leaf(Share::Own, self.hashed_by.clone());
         Fragment::new(plan, Spread::Partitions(sizes), self.estimate)
+    }
+
+    pub(super) fn in_slices(&self, slices: Vec<Slice>) -> Fragment {
+        Fragment::new(self.leaf(Share::Own, None), Spread::Chosen(slices), self.estimate)
     }
 
     /// One task reads all of it.
@@ -72,7 +77,7 @@ impl Distributor<'_> {
             columns.map(|column| all.field(column).name().as_str()).collect::<Vec<_>>().join(", ")
         };
         let mut exchange = match &outlet.routing {
-            Routing::Together | Routing::Verdict | Routing::Check => "one partition".to_owned(),
+            Routing::InTurn => format!("{partitions} partitions in turn"),
             Routing::Sample(..) => "a sample of the sort keys".to_owned(),
             Routing::Range(_) => format!("{partitions} partitions by range"),
             Routing::Hash(columns) => {
@@ -81,6 +86,7 @@ impl Distributor<'_> {
                     names(&mut columns.iter().copied())
                 )
             }
+            _ => "one partition".to_owned(),
         };
         if !order.is_empty() {
             exchange += &format!(", sorted by {}", names(&mut order.iter().map(|key| key.column)));

@@ -12,6 +12,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
 use super::estimate::{Estimate, row_bytes};
+use super::sizing::Slice;
 use crate::leaf::column;
 use crate::{Expression, Plan};
 
@@ -45,6 +46,10 @@ pub(super) enum Spread {
     /// One or more shuffles: the bytes in each partition. Tasks are formed at launch, so that
     /// a join can still add a shuffle that is partitioned alike.
     Partitions(Vec<u64>),
+    /// One or more tables with the same buckets: the stored bytes in each.
+    Buckets(Vec<u64>),
+    /// One shuffle: the part of each task.
+    Chosen(Vec<Slice>),
 }
 
 /// How a fragment's rows are hashed, in terms of some list of keys.
@@ -53,6 +58,8 @@ pub(super) struct Layout {
     /// Indexes into that list, in the order of hashing.
     pub keys: Vec<usize>,
     pub partitions: u32,
+    /// By the hash of stored buckets, which no shuffle uses.
+    pub is_stored: bool,
 }
 
 pub(super) fn with_children(plan: &Plan, children: Vec<Plan>) -> Result<Plan> {
@@ -159,7 +166,10 @@ impl Fragment {
 
     /// If the rows were hashed by some of `keys`, then rows with equal `keys` share a task.
     pub(super) fn layout(&self, keys: &[Expression]) -> Option<Layout> {
-        let [Branch { plan, spread: Spread::Partitions(sizes) }] = &self.branches[..] else {
+        let [
+            Branch { plan, spread: spread @ (Spread::Partitions(sizes) | Spread::Buckets(sizes)) },
+        ] = &self.branches[..]
+        else {
             return None;
         };
         let Partitioning::Hash(hashed, _) = plan.output_partitioning() else { return None };
@@ -172,6 +182,10 @@ impl Fragment {
             keys.iter().position(|key| equal.exprs_equal(hashed, key) && same_type(key))
         };
         let keys = hashed.iter().map(find).collect::<Option<_>>()?;
-        Some(Layout { keys, partitions: sizes.len() as u32 })
+        Some(Layout {
+            keys,
+            partitions: sizes.len() as u32,
+            is_stored: matches!(spread, Spread::Buckets(_)),
+        })
     }
 }

@@ -90,6 +90,25 @@ impl Join {
         Estimate::joined(left, right, self.kind, self.plan.is::<HashJoinExec>())
     }
 
+    /// `None` unless both sides are stored in the same buckets, by keys of the join.
+    fn by_buckets(&self, sides: &[Fragment; 2]) -> Result<Option<Fragment>> {
+        let (Some(left), Some(right)) = (sides[LEFT].by_bucket()?, sides[RIGHT].by_bucket()?)
+        else {
+            return Ok(None);
+        };
+        let layout = left.layout(&self.keys[LEFT]);
+        match (&left.branches[0].spread, &right.branches[0].spread) {
+            (Spread::Buckets(these), Spread::Buckets(those))
+                if layout.is_some() && layout == right.layout(&self.keys[RIGHT]) =>
+            {
+                let spread = Spread::Buckets(these.iter().zip(those).map(|(a, b)| a + b).collect());
+                self.side_by_side([left, right], spread, "bucket by bucket, with no exchange")
+                    .map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// Joins sides whose tasks already hold the rows that match.
     fn side_by_side(&self, sides: [Fragment; 2], spread: Spread, how: &str) -> Result<Fragment> {
         let inputs = [sides[LEFT].only_plan()?, sides[RIGHT].only_plan()?];
@@ -115,7 +134,9 @@ impl Distributor<'_> {
             return internal_err!("a join has two inputs");
         };
         let small = smaller(&sides);
-        if sides.iter().all(Fragment::is_one_task) {
+        if let Some(joined) = join.by_buckets(&sides)? {
+            Ok(joined)
+        } else if sides.iter().all(Fragment::is_one_task) {
             join.side_by_side(sides, Spread::One, "within the task")
         } else if !join.keys[LEFT].is_empty() {
             self.join_on_keys(join, sides).await
@@ -131,11 +152,17 @@ impl Distributor<'_> {
 
     async fn join_on_keys(&self, join: Join, mut sides: [Fragment; 2]) -> Result<Fragment> {
         let (small, large) = (smaller(&sides), 1 - smaller(&sides));
-        let layout_of = |side: usize, sides: &[Fragment; 2]| sides[side].layout(&join.keys[side]);
+        let layout_of = |side: usize, sides: &[Fragment; 2]| {
+            sides[side].layout(&join.keys[side]).filter(|it| !it.is_stored)
+        };
         let partitions = self.sizing.partitions(sides[small].bytes() + sides[large].bytes());
         let layout = layout_of(large, &sides)
             .or(layout_of(small, &sides).filter(|layout| layout.partitions >= partitions))
-            .unwrap_or(Layout { keys: (0..join.keys[LEFT].len()).collect(), partitions });
+            .unwrap_or(Layout {
+                keys: (0..join.keys[LEFT].len()).collect(),
+                partitions,
+                is_stored: false,
+            });
         let mut in_place =
             [LEFT, RIGHT].map(|side| layout_of(side, &sides).as_ref() == Some(&layout));
         let hashed = |side: usize, fragment| {

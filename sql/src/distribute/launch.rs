@@ -13,6 +13,7 @@ use indexmap::IndexSet;
 use super::Distributor;
 use super::estimate::Estimate;
 use super::fragment::{Fragment, Spread};
+use super::sizing::Slice;
 use crate::errors::{invalid, unwrap, wrap};
 use crate::leaf::{Input, Leaf};
 use crate::operators::{Description, OperatorExec};
@@ -69,6 +70,18 @@ impl Distributor<'_> {
         let (stage, draft) = draft(fragment, outlet, schema, output, exchange, coalesce)?;
         self.launcher.launch(stage, &draft).await.map_err(wrap)
     }
+
+    /// How many it would be launched as.
+    pub(super) fn tasks(&self, fragment: &Fragment) -> u32 {
+        let tasks = fragment.branches.iter().map(|branch| match &branch.spread {
+            Spread::One => 1,
+            Spread::Splits(all) => all.len(),
+            Spread::Source(all) => all.len(),
+            Spread::Chosen(all) => all.len(),
+            Spread::Partitions(sizes) | Spread::Buckets(sizes) => self.sizing.coalesce(sizes).len(),
+        });
+        tasks.sum::<usize>() as u32
+    }
 }
 
 /// `coalesce` makes tasks of partitions.
@@ -94,7 +107,14 @@ fn draft(
             Spread::Source(all) => tasks.extend(
                 all.iter().map(|own| TaskPlan { source_splits: vec![own.clone()], ..task() }),
             ),
-            Spread::Partitions(sizes) => {
+            Spread::Chosen(all) => {
+                tasks.extend(all.iter().cloned().map(|Slice { partitions, maps }| TaskPlan {
+                    partitions: Some(partitions),
+                    maps,
+                    ..task()
+                }))
+            }
+            Spread::Partitions(sizes) | Spread::Buckets(sizes) => {
                 let ranges = coalesce(sizes).into_iter();
                 tasks.extend(ranges.map(|own| TaskPlan { partitions: Some(own), ..task() }));
             }
@@ -104,6 +124,7 @@ fn draft(
         (Routing::Range(sample), _) => survey.inputs.extend([sample.stage]),
         (Routing::Sample(..), _) => survey.words.extend(["sample".into()]),
         (Routing::Verdict, _) => survey.words.extend(["until".into()]),
+        (Routing::Forbidden(name), _) => survey.words.extend([format!("check {name}")]),
         (Routing::Check, _) => {
             survey.words = survey.words.iter().map(|it| format!("check {it}")).collect()
         }
@@ -151,7 +172,7 @@ impl Survey {
             self.forbids_rivals |= !call.step.speculate;
         }
         let word = match plan.downcast_ref::<Leaf>().map(|leaf| &leaf.input) {
-            Some(Input::Table { table, .. }) => Some(format!("scan {}", table.name())),
+            Some(Input::Table { files, .. }) => Some(format!("scan {}", files.table.name())),
             Some(Input::Shuffle(read)) => {
                 self.inputs.insert(read.stage);
                 (!read.order.is_empty()).then(|| "merge".into())

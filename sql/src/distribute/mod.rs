@@ -9,9 +9,11 @@
 //! - `sizing`: how many partitions and tasks.
 //! - `exchange`, `launch`: running a fragment as a stage.
 //! - `aggregate`, `join`, `order`, `shared`, `operator`: the operators that need rows to meet.
+//! - `buckets`: a join whose rows have met on storage. `write`: sinks.
 //! - `deferred`, `rounds`: loops.
 
 mod aggregate;
+mod buckets;
 mod deferred;
 mod estimate;
 mod exchange;
@@ -23,6 +25,7 @@ mod order;
 mod rounds;
 mod shared;
 mod sizing;
+mod write;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,11 +33,13 @@ use std::sync::Arc;
 use batchctl_runtime::{Ending, StageOutput};
 use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::materialized_cte::{MaterializedCteExec, MaterializedCteScanExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
@@ -51,11 +56,14 @@ use self::join::Join;
 pub(crate) use self::launch::{Draft, Launcher};
 pub(crate) use self::rounds::Loop;
 use self::sizing::Sizing;
-use crate::leaf::{Input, Leaf};
+use crate::leaf::{Input, Leaf, Portion};
 use crate::operators::OperatorExec;
-use crate::queries::Query;
+use crate::queries::{Purpose, Query};
 use crate::stage::{Outlet, Parcel, Routing};
 use crate::{Plan, Settings};
+
+/// How many rows a failed check shows.
+const CHECK_ROWS: usize = 5;
 
 #[derive(Clone)]
 pub(crate) struct Distributor<'a> {
@@ -82,20 +90,35 @@ impl<'a> Distributor<'a> {
     }
 
     /// Runs every stage of `query`. The last keeps its rows in task order, which is sort order.
-    pub(crate) async fn run(&self, Query { plan, schema, destination }: Query) -> Result<Ending> {
-        let fragment = self.distribute(plan).await?;
-        let printed = StageOutput::Shuffle { partitions: 1, small: fragment.is_small() };
-        let output =
-            destination.clone().map_or(printed, |destination| StageOutput::Files { destination });
-        let outlet = Outlet { routing: Routing::Together, order: Vec::new() };
-        let last =
-            self.launch(fragment, outlet, schema.clone(), output, "the client".into()).await?;
-        Ok(match destination {
-            Some(_) => Ending::Publish,
-            None => {
-                Ending::Deliver { stage: last.stage, schema: Parcel::new((), schema).encode()? }
+    pub(crate) async fn run(&self, Query { plan, schema, purpose }: Query) -> Result<Ending> {
+        let outlet = |routing| Outlet { routing, order: Vec::new() };
+        match purpose {
+            Purpose::Write(write) => self.write(plan, *write).await.map(|()| Ending::Publish),
+            Purpose::Check(name) => {
+                let first = Arc::new(GlobalLimitExec::new(plan, 0, Some(CHECK_ROWS)));
+                let (rows, words) = (self.distribute(first).await?, format!("check {name}"));
+                let (rows, outlet) =
+                    (rows.map(|it| renamed(it, &schema))?, outlet(Routing::Forbidden(name)));
+                self.launch(rows, outlet, schema, StageOutput::Answer, words)
+                    .await
+                    .map(|_| Ending::Publish)
             }
-        })
+            Purpose::Print => {
+                let rows = self.distribute(plan).await?;
+                let output = StageOutput::Shuffle { partitions: 1, small: rows.is_small() };
+                let last = self.launch(
+                    rows,
+                    outlet(Routing::Together),
+                    schema.clone(),
+                    output,
+                    "the client".into(),
+                );
+                Ok(Ending::Deliver {
+                    stage: last.await?.stage,
+                    schema: Parcel::new((), schema).encode()?,
+                })
+            }
+        }
     }
 
     fn distribute(&self, plan: Plan) -> BoxFuture<'_, Result<Fragment>> {
@@ -119,6 +142,10 @@ impl<'a> Distributor<'a> {
             self.with_cte(plan, id).boxed()
         } else if let Some(scan) = plan.downcast_ref::<MaterializedCteScanExec>() {
             std::future::ready(self.read_cte(scan)).boxed()
+        } else if plan.is::<CoalescePartitionsExec>()
+            && let Some(step) = plan.children()[0].downcast_ref::<RepartitionExec>()
+        {
+            self.respread(step.clone()).boxed()
         } else if plan.is::<RecursiveQueryExec>() {
             self.recursive(plan).boxed()
         } else if let Some(operator) = plan.downcast_ref::<OperatorExec>() {
@@ -157,17 +184,18 @@ impl<'a> Distributor<'a> {
     }
 
     fn leaf(&self, plan: Plan) -> Fragment {
-        let Some(Input::Table { table, scan, .. }) =
+        let Some(Input::Table { files, scan, .. }) =
             plan.downcast_ref::<Leaf>().map(|it| &it.input)
         else {
             return Fragment::new(plan, Spread::One, Estimate::UNKNOWN);
         };
-        let estimate = Estimate::of(table.rows());
-        let splits = table.splits(self.sizing.scan_tasks(table.bytes()));
+        let estimate = Estimate::of(files.rows());
+        let splits = files.splits(self.sizing.scan_tasks(files.weight()));
         if splits.len() == 1 {
             return Fragment::new(plan, Spread::One, estimate);
         }
-        let input = Input::Table { table: table.clone(), scan: scan.clone(), whole: false };
+        let input =
+            Input::Table { files: files.clone(), scan: scan.clone(), portion: Portion::Splits };
         let plan = Leaf::plan(input, plan.schema(), None);
         Fragment::new(plan, Spread::Splits(Arc::new(splits)), estimate)
     }

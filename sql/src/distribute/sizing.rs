@@ -14,6 +14,30 @@ const TASK_BYTES: u64 = 128 << 20;
 const PARTITIONS_PER_TASK: u64 = 4;
 const MAX_CHOSEN_PARTITIONS: u64 = 4096;
 
+/// A task's part of a shuffle.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Slice {
+    pub partitions: Range<u32>,
+    /// With this, only what these tasks wrote.
+    pub maps: Option<Range<u32>>,
+}
+
+impl Slice {
+    pub(super) fn of(partitions: Range<u32>) -> Self {
+        Self { partitions, maps: None }
+    }
+}
+
+/// One partition in `count` parts, in order. There are at least as many `maps`.
+pub(super) fn map_slices(partition: u32, maps: u32, count: u32) -> Vec<Slice> {
+    let bound = |part: u32| (u64::from(part) * u64::from(maps) / u64::from(count)) as u32;
+    let slice = |part| Slice {
+        partitions: partition..partition + 1,
+        maps: Some(bound(part)..bound(part + 1)),
+    };
+    (0..count).map(slice).collect()
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Sizing<'a> {
     pub settings: &'a Settings,
@@ -36,6 +60,41 @@ impl Sizing<'_> {
             (expected_bytes as u64).div_ceil(TASK_BYTES).max(1).next_multiple_of(self.slots);
         let chosen = (tasks * PARTITIONS_PER_TASK).min(MAX_CHOSEN_PARTITIONS);
         self.settings.partitions.unwrap_or(chosen as u32)
+    }
+
+    /// Tasks that each have at least a file's worth, in order, and cover every partition. Where
+    /// each partition makes files of its own anyway, they may be smaller.
+    pub(super) fn for_files(
+        self,
+        sizes: &[u64],
+        maps: u32,
+        file_bytes: u64,
+        has_folders: bool,
+    ) -> Vec<Slice> {
+        let share = (sizes.iter().sum::<u64>() / self.slots).clamp(MIN_TASK_BYTES, TASK_BYTES);
+        let piece = file_bytes.max(share);
+        let (least, mut slices, mut start, mut bytes) =
+            (if has_folders { share } else { piece }, Vec::new(), 0, 0);
+        for (partition, size) in (0..).zip(sizes) {
+            if let count @ 2.. = (size / piece).min(maps.into()) {
+                slices.extend((start < partition).then(|| Slice::of(start..partition)));
+                slices.extend(map_slices(partition, maps, count as u32));
+            } else if bytes + size >= least {
+                slices.push(Slice::of(start..partition + 1));
+            } else {
+                bytes += size;
+                continue;
+            }
+            (start, bytes) = (partition + 1, 0);
+        }
+        match (slices.last_mut(), sizes.len() as u32) {
+            (_, end) if start == end => {}
+            (Some(Slice { partitions, maps: None }), end) if bytes < least / 2 => {
+                partitions.end = end
+            }
+            (_, end) => slices.push(Slice::of(start..end)),
+        }
+        slices
     }
 
     /// The partitions of each task. They cover even the empty ones, which a recomputed input

@@ -46,7 +46,7 @@ impl Planning<'_> {
 
     async fn condition(&mut self, sql: &str) -> Result<Plan, Failure> {
         let plan = self.script(dialect::parse_query(sql, &self.spec.params)?).await?;
-        let plan = self.query(plan, None).await?.plan;
+        let plan = self.query(plan).await?.plan;
         match &plan.schema().fields()[..] {
             [only] if only.data_type() == &DataType::Boolean => Ok(plan),
             _ => Err(invalid("it must give one column that is true or false")),

@@ -1,18 +1,20 @@
 //! From a job to DataFusion's plan of each thing that it outputs.
 //!
+//! - `sources`: its tables. `sink`: its outputs.
 //! - `operator`, `iterate`: the steps that are no queries.
 
 mod iterate;
 mod operator;
+mod sink;
+mod sources;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use batchctl_job::Source;
-use batchctl_job::engine::{StepSpec, Work, fold_case};
+use batchctl_job::engine::{Respread, StepSpec, Work};
 use batchctl_runtime::{ErrorClass, Failure};
-use batchctl_tables::{Listing, StagedWriter, Table};
+use batchctl_tables::Table;
 use datafusion::catalog::{MemoryCatalogProviderList, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::config::ConfigOptions;
@@ -21,24 +23,25 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::Partitioning;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser::Statement;
 use parking_lot::Mutex;
 
+pub(crate) use self::sink::Write;
+pub(crate) use self::sources::Pins;
+use self::sources::Tables;
 use crate::catalog::{PinnedTable, PlannedTable, Spellings};
 use crate::dialect::{self, Parsed};
 use crate::distribute::{Launcher, renamed};
 use crate::errors::{invalid, unknown, unwrap};
+use crate::leaf::column;
 use crate::operators::Description;
 use crate::{JobSpec, Plan, Settings, codec};
-
-/// Text files can be split at least this finely.
-const PIECE_BYTES: u64 = 4 << 20;
-
-/// The listing of each table, as JSON. A new leader reads the files that the first one found.
-pub(crate) type Pins = BTreeMap<String, String>;
 
 /// One thing that a job outputs.
 pub(crate) struct Query {
@@ -46,8 +49,14 @@ pub(crate) struct Query {
     pub plan: Plan,
     /// With the names spelt as users wrote them.
     pub schema: SchemaRef,
-    /// `None` for a result that the client prints.
-    pub destination: Option<String>,
+    pub purpose: Purpose,
+}
+
+pub(crate) enum Purpose {
+    Print,
+    Write(Box<Write>),
+    /// The check of this name, which fails the job if there is a row.
+    Check(String),
 }
 
 /// Checks all that can be checked without reading a table or running a bundle.
@@ -65,6 +74,12 @@ pub fn validate(spec: &JobSpec) -> Result<(), Failure> {
         let parsed = sql.map(|sql| dialect::parse_query(sql, &spec.params)).transpose();
         parsed.map_err(|failure| failure.context(format!("step {name}")))?;
     }
+    if let Work::Steps { checks, .. } = &spec.work {
+        for (name, sql) in checks {
+            dialect::parse_query(sql, &spec.params)
+                .map_err(|it| it.context(format!("check {name}")))?;
+        }
+    }
     Ok(())
 }
 
@@ -76,25 +91,29 @@ pub(crate) async fn plan_queries(
     launcher: &dyn Launcher,
 ) -> Result<Vec<Query>, Failure> {
     validate(spec)?;
-    let mut planning = Planning::new(spec, submitted_micros, pins, launcher)?;
-    match &spec.work {
-        Work::Script { sql, output } => {
-            let plan = planning.script(dialect::parse_script(sql, &spec.params)?).await?;
-            Ok(vec![planning.query(plan, output.clone()).await?])
+    let mut memory = Memory::default();
+    // Each pass but the last opens more files.
+    loop {
+        let planned =
+            Planning::new(spec, submitted_micros, pins, &mut memory, launcher)?.job().await;
+        if !memory.tables.lack_files() && memory.may_lack_column && planned.is_err() {
+            memory.tables.want_every_column();
         }
-        Work::Steps { steps, sinks } => {
-            for step in steps.keys() {
-                planning.define(step).await?;
-            }
-            let mut queries = Vec::new();
-            for (name, sink) in sinks {
-                let plan = planning.logical(&sink.input).await?;
-                let query = planning.query(plan, Some(sink.path.clone())).await;
-                queries.push(query.map_err(|failure| failure.context(format!("sink {name}")))?);
-            }
-            Ok(queries)
+        if !memory.tables.lack_files() {
+            return planned;
         }
+        memory.tables.reopen().await?;
     }
+}
+
+/// What one pass at planning a job leaves to the next.
+#[derive(Default)]
+struct Memory {
+    tables: Tables,
+    /// Whether a failure may come from a column that only other files have.
+    may_lack_column: bool,
+    /// What each operator step said of itself, given these inputs.
+    checked: Vec<((String, Vec<SchemaRef>), Description)>,
 }
 
 fn rejected(error: DataFusionError) -> Failure {
@@ -105,8 +124,7 @@ struct Planning<'a> {
     spec: &'a JobSpec,
     pins: &'a mut Pins,
     launcher: &'a dyn Launcher,
-    /// By step.
-    checked: BTreeMap<String, Description>,
+    memory: &'a mut Memory,
     /// The loops that have been planned. Each runs once, however often it is read.
     loops: BTreeMap<String, Plan>,
     settings: Settings,
@@ -125,6 +143,7 @@ impl<'a> Planning<'a> {
         spec: &'a JobSpec,
         submitted_micros: i64,
         pins: &'a mut Pins,
+        memory: &'a mut Memory,
         launcher: &'a dyn Launcher,
     ) -> Result<Self, Failure> {
         let (settings, capture) = (spec.settings()?, Arc::<Capture>::default());
@@ -143,12 +162,12 @@ impl<'a> Planning<'a> {
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time =
             chrono::DateTime::from_timestamp_micros(submitted_micros);
-        let (checked, loops, defined, defining, spellings) = Default::default();
+        let (loops, defined, defining, spellings) = Default::default();
         Ok(Self {
             spec,
             pins,
             launcher,
-            checked,
+            memory,
             loops,
             settings,
             context,
@@ -160,19 +179,77 @@ impl<'a> Planning<'a> {
         })
     }
 
+    async fn job(mut self) -> Result<Vec<Query>, Failure> {
+        let (spec, mut queries, mut rows) = (self.spec, Vec::new(), Vec::new());
+        self.memory.may_lack_column = true;
+        match &spec.work {
+            Work::Compact { sink, filter } => {
+                self.memory.may_lack_column = false;
+                return Ok(Vec::from_iter(self.compaction(sink, filter.as_deref()).await?));
+            }
+            Work::Script { sql, .. } => {
+                rows.push(self.script(dialect::parse_script(sql, &spec.params)?).await?)
+            }
+            Work::Steps { steps, sinks, checks, .. } => {
+                for step in steps.keys() {
+                    self.define(step).await?;
+                }
+                for sink in sinks.values() {
+                    rows.push(self.logical(&sink.input).await?);
+                }
+                for (name, sql) in checks.iter().filter(|_| spec.preview.is_none()) {
+                    let here = |failure: Failure| failure.context(format!("check {name}"));
+                    let plan = self
+                        .script(dialect::parse_query(sql, &spec.params)?)
+                        .await
+                        .map_err(here)?;
+                    queries.push(Query {
+                        purpose: Purpose::Check(name.clone()),
+                        ..self.query(plan).await.map_err(here)?
+                    });
+                }
+            }
+        }
+        if spec.sinks().is_empty() {
+            return Ok(vec![self.query(rows.remove(0)).await?]);
+        }
+        self.memory.may_lack_column = false;
+        for ((name, sink), rows) in spec.sinks().into_iter().zip(rows) {
+            let query = match &spec.preview {
+                Some(previewed) if *previewed != name => continue,
+                Some(_) => self.preview(rows, &sink).await,
+                None => self.sink(rows, &sink, None).await,
+            };
+            let is_named = matches!(spec.work, Work::Steps { .. });
+            queries
+                .push(query.map_err(|it| {
+                    if is_named { it.context(format!("sink {name}")) } else { it }
+                })?);
+        }
+        if spec.preview.is_none() {
+            queries.extend(self.quarantines().await?);
+        }
+        Ok(queries)
+    }
+
     /// Makes a source or a step known, if `name` is one.
     async fn define(&mut self, name: &str) -> Result<(), Failure> {
         let spec = self.spec;
-        let step = match &spec.work {
-            Work::Steps { steps, .. } => steps.get(name),
-            Work::Script { .. } => None,
+        let (step, respread) = match &spec.work {
+            Work::Steps { steps, respread, .. } => (steps.get(name), respread.get(name)),
+            _ => (None, None),
         };
-        let table: Arc<dyn TableProvider> = match (spec.sources.get(name), step) {
+        let mut table: Arc<dyn TableProvider> = match (spec.sources.get(name), step) {
             _ if self.defined.iter().any(|defined| defined == name) => return Ok(()),
-            (Some(source), _) => Arc::new(PinnedTable(Arc::new(self.pin(name, source).await?))),
+            (Some(source), _) => Arc::new(PinnedTable(self.table(name, source).await?)),
             (None, Some(step)) => Box::pin(self.step(name, step)).await?,
             (None, None) => return Ok(()),
         };
+        if let Some(how) = respread {
+            let spread = self.respread(table, how).await;
+            table =
+                Arc::new(PlannedTable(spread.map_err(|it| it.context(format!("step {name}")))?));
+        }
         self.register(name, table)
     }
 
@@ -192,7 +269,7 @@ impl<'a> Planning<'a> {
                 "{name} has two columns named {column}; rename one with AS"
             )));
         }
-        renamed(self.query(logical, None).await?.plan, &schema).map_err(rejected)
+        renamed(self.query(logical).await?.plan, &schema).map_err(rejected)
     }
 
     fn register(&mut self, name: &str, table: Arc<dyn TableProvider>) -> Result<(), Failure> {
@@ -201,39 +278,40 @@ impl<'a> Planning<'a> {
         self.context.register_table(TableReference::bare(name), table).map(drop).map_err(rejected)
     }
 
-    async fn pin(&mut self, name: &str, source: &Source) -> Result<Table, Failure> {
-        let mut types = BTreeMap::new();
-        for (column, sql_type) in &source.schema {
-            let typed = async {
-                self.state.statement_to_plan(dialect::parse_type(sql_type)?).await.map_err(rejected)
-            };
-            let typed =
-                typed.await.map_err(|e| e.context(format!("table {name}, column {column}")))?;
-            types.insert(fold_case(column), typed.schema().field(0).data_type().clone());
+    /// Fails, for the job to be planned again, if a scan so far needs a file that is not open.
+    fn settled_tables(&self) -> Result<Vec<Arc<Table>>, Failure> {
+        match self.memory.tables.lack_files() {
+            true => Err(invalid("a table's columns are not known yet")),
+            false => Ok(self.memory.tables.0.values().cloned().collect()),
         }
-        let piece_bytes = self.settings.split_bytes.min(PIECE_BYTES);
-        let listing =
-            self.list(name, source).await.map_err(|e| e.context(format!("table {name}")))?;
-        let table =
-            Table::pin(name, source, listing, types, piece_bytes, self.state.runtime_env()).await?;
-        for spelling in table.spellings() {
-            self.spellings.columns.entry(fold_case(spelling)).or_insert_with(|| spelling.clone());
-        }
-        Ok(table)
     }
 
-    async fn list(&mut self, name: &str, source: &Source) -> Result<Listing, Failure> {
-        let (pinned, path) = (self.pins.get(name).cloned(), source.path.clone());
-        let list = move || match pinned {
-            None => Listing::of(&path),
-            Some(json) => {
-                let listing: Listing = serde_json::from_str(&json).map_err(invalid)?;
-                listing.check_unchanged().map(|()| listing)
+    /// The marks stand for the step's wish until the plan is cut into stages.
+    async fn respread(
+        &mut self,
+        rows: Arc<dyn TableProvider>,
+        how: &Respread,
+    ) -> Result<Plan, Failure> {
+        let logical = self.context.read_table(rows).map_err(rejected)?.into_unoptimized_plan();
+        let schema = logical.schema().inner().clone();
+        let names: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
+        let key = |name: &String| {
+            let index = schema.index_of(name).map_err(|_| invalid(unknown("column", name, &names)));
+            index.map(|index| column(&schema, index))
+        };
+        let scheme = match how {
+            Respread::Coalesce(tasks) => Partitioning::UnknownPartitioning(*tasks as usize),
+            Respread::Repartition(tasks, by) if by.is_empty() => {
+                Partitioning::RoundRobinBatch(*tasks as usize)
+            }
+            Respread::Repartition(tasks, by) => {
+                Partitioning::Hash(by.iter().map(key).collect::<Result<_, _>>()?, *tasks as usize)
             }
         };
-        let listing = tokio::task::spawn_blocking(list).await.map_err(invalid)??;
-        self.pins.insert(name.to_owned(), serde_json::to_string(&listing).map_err(invalid)?);
-        Ok(listing)
+        let rows = renamed(self.query(logical).await?.plan, &schema);
+        let spread =
+            rows.and_then(|rows| RepartitionExec::try_new(rows, scheme)).map_err(rejected)?;
+        Ok(Arc::new(CoalescePartitionsExec::new(Arc::new(spread))))
     }
 
     async fn step(
@@ -300,11 +378,7 @@ impl<'a> Planning<'a> {
         })
     }
 
-    async fn query(
-        &self,
-        plan: LogicalPlan,
-        destination: Option<String>,
-    ) -> Result<Query, Failure> {
+    async fn query(&self, plan: LogicalPlan) -> Result<Query, Failure> {
         let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
         only_queries.verify_plan(&plan).map_err(rejected)?;
         let optimised = self.state.optimize(&plan).and_then(dialect::widen_sums);
@@ -317,24 +391,13 @@ impl<'a> Planning<'a> {
             Field::clone(field).with_name(self.spellings.of(logical.name())).with_nullable(true)
         });
         let schema = Arc::new(Schema::new(named.collect::<Vec<_>>()));
-        if destination.is_some() {
-            check_storable(&schema).map_err(invalid)?;
-        }
-        Ok(Query { plan: physical, schema, destination })
+        Ok(Query { plan: physical, schema, purpose: Purpose::Print })
     }
 }
 
 fn repeated_name(schema: &Schema) -> Option<&String> {
     let mut seen = HashSet::new();
     schema.fields().iter().map(|field| field.name()).find(|name| !seen.insert(*name))
-}
-
-fn check_storable(schema: &Schema) -> Result<(), String> {
-    match repeated_name(schema) {
-        Some(name) => Err(format!("the result has two columns named {name}; rename one with AS")),
-        None if schema.fields().is_empty() => Err("the result has no columns".into()),
-        None => StagedWriter::check(schema),
-    }
 }
 
 /// Takes the plan from DataFusion before it is optimised, which it offers no other way to do.

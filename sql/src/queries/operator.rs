@@ -93,9 +93,11 @@ impl Planning<'_> {
         })
     }
 
-    /// A step of a loop is planned twice, and checked once.
+    /// A step may be planned several times, and is checked once for the same inputs.
     async fn check(&mut self, call: &Call, children: &[Plan]) -> Result<Description, Failure> {
-        if let Some(known) = self.checked.get(&call.name) {
+        self.settled_tables()?;
+        let question = (call.name.clone(), children.iter().map(|child| child.schema()).collect());
+        if let Some((_, known)) = self.memory.checked.iter().find(|(asked, _)| *asked == question) {
             return Ok(known.clone());
         }
         let empty = children.iter().map(|child| Arc::new(EmptyExec::new(child.schema())) as Plan);
@@ -104,7 +106,8 @@ impl Planning<'_> {
             Some(_) => self.launcher.check(operator).await?,
             None => operator.check(Surroundings::local(None)).await?,
         };
-        Ok(self.checked.entry(call.name.clone()).or_insert(description).clone())
+        self.memory.checked.push((question, description.clone()));
+        Ok(description)
     }
 }
 

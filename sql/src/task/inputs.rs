@@ -26,7 +26,7 @@ use crate::Plan;
 use crate::errors::wrap;
 use crate::leaf::{Share, ShuffleRead, ordering};
 use crate::operators::{Bundles, Surroundings};
-use crate::stage::TaskPlan;
+use crate::stage::{Splits, TaskPlan};
 
 /// Blocks are joined until they have this many rows or bytes, since operators pay by the batch.
 const BATCH_ROWS: usize = 4096;
@@ -42,6 +42,7 @@ pub(crate) struct Inputs {
     broadcasts: Arc<Broadcasts>,
     spill_dir: PathBuf,
     spilled: Arc<AtomicU64>,
+    text_bytes: AtomicU64,
     files: Mutex<Vec<PinnedFile>>,
 }
 
@@ -60,24 +61,43 @@ impl Inputs {
         spill_dir: PathBuf,
     ) -> Arc<Self> {
         let (locations, data) = (task.inputs.clone(), task.data.clone());
-        let (spilled, files, counters) = Default::default();
+        let (spilled, text_bytes, files, counters) = Default::default();
         let (job, partition, splits, log) =
             (task.job, task.index, own.source_splits.clone(), task.log.clone());
         let surroundings =
             Arc::new(Surroundings { bundles, job, partition, splits, log, counters });
-        Arc::new(Self { own, surroundings, locations, data, broadcasts, spill_dir, spilled, files })
+        Arc::new(Self {
+            own,
+            surroundings,
+            locations,
+            data,
+            broadcasts,
+            spill_dir,
+            spilled,
+            text_bytes,
+            files,
+        })
     }
 
     pub(crate) fn scan(
         &self,
         scan: Scan,
-        splits: Option<Vec<Split>>,
+        splits: Splits,
         schema: SchemaRef,
         context: &TaskContext,
     ) -> Result<Plan> {
-        let splits = splits.unwrap_or_else(|| self.own.splits.clone());
+        let splits = match (splits, &self.own.partitions) {
+            (Splits::OfTask, _) => self.own.splits.clone(),
+            (Splits::These(splits), _) => splits,
+            (Splits::ByPartition(all), Some(own)) => {
+                all[own.start as usize..own.end as usize].concat()
+            }
+            (Splits::ByPartition(all), None) => all.concat(),
+        };
+        if scan.is_text() {
+            self.text_bytes.fetch_add(splits.iter().map(Split::size).sum(), Ordering::Relaxed);
+        }
         self.files.lock().extend(splits.iter().map(|split| split.file.clone()));
-        splits.iter().try_for_each(|split| split.file.check_unchanged()).map_err(wrap)?;
         scan.open(schema, splits, &context.runtime_env())
     }
 
@@ -104,9 +124,11 @@ impl Inputs {
         let location =
             location.ok_or_else(|| internal_datafusion_err!("no input {}", read.stage))?;
         let own = self.own.partitions.clone().filter(|_| read.share == Share::Own);
+        let maps =
+            self.own.maps.clone().filter(|_| read.share == Share::Own).unwrap_or(0..u32::MAX);
         let open = async {
             let partitions = own.unwrap_or(0..read.partitions);
-            let reader = self.data.read(location, schema.clone(), partitions, 0..u32::MAX).await;
+            let reader = self.data.read(location, schema.clone(), partitions, maps).await;
             let batches = match (reader.map_err(wrap)?, read.order.clone()) {
                 (reader, order) if order.is_empty() => reader.in_map_order(),
                 (reader, order) => {
@@ -128,8 +150,12 @@ impl Inputs {
         self.spilled.load(Ordering::Relaxed)
     }
 
+    pub(super) fn text_bytes(&self) -> u64 {
+        self.text_bytes.load(Ordering::Relaxed)
+    }
+
     pub(super) fn check_files(&self) -> Result<(), Failure> {
-        self.files.lock().iter().try_for_each(PinnedFile::check_unchanged)
+        PinnedFile::check_unchanged(&self.files.lock())
     }
 
     /// The Parquet reader does not say which file it could not decode.

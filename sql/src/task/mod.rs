@@ -28,6 +28,7 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_planner::DefaultPhysicalPlanner;
 
 use self::broadcasts::Broadcasts;
@@ -94,21 +95,28 @@ impl SqlRunner {
         let (plan, is_sample) =
             (self.optimise(plan)?, matches!(outlet.routing, Routing::Sample(..)));
         let rows = execute_stream(plan.clone(), context.clone())?;
-        let mut output = match task.target {
-            TaskTarget::Shuffle(destination) => {
+        let mut output = match (task.target, &outlet.routing) {
+            (TaskTarget::Shuffle(destination), _) => {
                 outputs::push(rows, schema, outlet, destination, inputs, &context).await?
             }
-            TaskTarget::Files { destination, first } => {
-                let writer = StagedWriter::new(task.job, task.attempt, &destination, &schema);
+            (TaskTarget::Files { destination, first }, Routing::Files(layout)) => {
+                let writer =
+                    StagedWriter::new(task.job, task.attempt, &destination, schema, layout.clone());
                 outputs::stage(rows, writer, first).await?
             }
-            TaskTarget::Answer => outputs::verdict(rows).await?,
+            (TaskTarget::Files { .. }, _) => {
+                return Err(internal_datafusion_err!("files with no layout"));
+            }
+            (TaskTarget::Answer, Routing::Forbidden(check)) => outputs::forbid(rows, check).await?,
+            (TaskTarget::Answer, _) => outputs::verdict(rows).await?,
         };
         // The stage after a sample runs the same operators again, and counts for them.
         if !is_sample {
             output.counters = inputs.surroundings.counters.lock().clone();
         }
-        output.spill_bytes = spilled(&plan) + inputs.spilled();
+        output.spill_bytes = total(&plan, MetricsSet::spilled_bytes) + inputs.spilled();
+        let scanned = |metrics: &MetricsSet| Some(metrics.sum_by_name("bytes_scanned")?.as_usize());
+        output.scan_bytes = total(&plan, scanned) + inputs.text_bytes();
         Ok(output)
     }
 
@@ -154,9 +162,9 @@ impl TaskRunner for SqlRunner {
     }
 }
 
-fn spilled(plan: &Plan) -> u64 {
-    let own = plan.metrics().and_then(|metrics| metrics.spilled_bytes()).unwrap_or(0);
-    own as u64 + plan.children().into_iter().map(spilled).sum::<u64>()
+fn total(plan: &Plan, of: fn(&MetricsSet) -> Option<usize>) -> u64 {
+    let own = plan.metrics().as_ref().and_then(of).unwrap_or(0);
+    own as u64 + plan.children().into_iter().map(|child| total(child, of)).sum::<u64>()
 }
 
 /// The shuffle's share of a task's memory.

@@ -2,6 +2,8 @@
 
 use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
+use arrow::util::display::FormatOptions;
+use arrow::util::pretty::pretty_format_batches_with_options;
 use batchctl_operators::engine::{Digest, KeySampler, RangeRouter};
 use batchctl_runtime::TaskOutput;
 use batchctl_shuffle_service::{Destination, KeyEncoder, ShuffleWriter, SortKey};
@@ -15,7 +17,7 @@ use super::{Inputs, ShuffleMemory, hashing};
 use crate::errors::wrap;
 use crate::stage::{Outlet, Routing};
 
-/// Writes the rows to a file. The first task of a stage leaves one even if it has no rows.
+/// Writes the rows to files. The first task of a stage leaves one even if it has no rows.
 pub(super) async fn stage(
     mut rows: SendableRecordBatchStream,
     mut writer: StagedWriter,
@@ -24,8 +26,19 @@ pub(super) async fn stage(
     while let Some(batch) = rows.try_next().await? {
         writer.write(&batch).map_err(wrap)?;
     }
-    let files: Vec<_> = writer.finish(first).map_err(wrap)?.into_iter().collect();
+    let files = writer.finish(first).map_err(wrap)?;
     Ok(TaskOutput { rows: files.iter().map(|file| file.rows).sum(), files, ..Default::default() })
+}
+
+/// Fails with the first rows, if there are any.
+pub(super) async fn forbid(rows: SendableRecordBatchStream, check: &str) -> Result<TaskOutput> {
+    let batches: Vec<_> = rows.try_collect().await?;
+    if batches.iter().all(|batch| batch.num_rows() == 0) {
+        return Ok(TaskOutput::default());
+    }
+    let rows =
+        pretty_format_batches_with_options(&batches, &FormatOptions::new().with_null("NULL"))?;
+    exec_err!("check {check} returned rows, so nothing was published. The first:\n{rows}")
 }
 
 /// No row, and NULL, count as false.
@@ -40,6 +53,8 @@ pub(super) async fn verdict(rows: SendableRecordBatchStream) -> Result<TaskOutpu
 
 enum Router {
     Together,
+    /// The partition of the next row.
+    InTurn(u32),
     Hash(Vec<usize>),
     Range(KeyEncoder, RangeRouter),
 }
@@ -54,8 +69,8 @@ pub(super) async fn push(
     context: &TaskContext,
 ) -> Result<TaskOutput> {
     let count = destination.partitions;
-    let router = match routing {
-        Routing::Together | Routing::Verdict | Routing::Check => Router::Together,
+    let mut router = match routing {
+        Routing::InTurn => Router::InTurn(destination.map % count),
         Routing::Hash(columns) => Router::Hash(columns),
         Routing::Sample(keys, capacity) => {
             let sample = stream::once(sample(rows, keys, capacity));
@@ -67,6 +82,7 @@ pub(super) async fn push(
             let samples: Vec<_> = samples.try_collect().await?;
             Router::Range(KeyEncoder::new(&schema, &order)?, RangeRouter::new(&samples, count))
         }
+        _ => Router::Together,
     };
     let memory = ShuffleMemory::boxed("shuffle write", context);
     let mut writer =
@@ -87,9 +103,18 @@ pub(super) async fn push(
 }
 
 impl Router {
-    fn route(&self, batch: &RecordBatch, count: u32, hashes: &mut Vec<u64>) -> Result<Vec<u32>> {
+    fn route(
+        &mut self,
+        batch: &RecordBatch,
+        count: u32,
+        hashes: &mut Vec<u64>,
+    ) -> Result<Vec<u32>> {
         Ok(match self {
             Self::Together => vec![0; batch.num_rows()],
+            Self::InTurn(next) => {
+                let turns = std::iter::repeat_with(|| std::mem::replace(next, (*next + 1) % count));
+                turns.take(batch.num_rows()).collect()
+            }
             Self::Hash(columns) => {
                 let keys = columns.iter().map(|column| batch.column(*column));
                 hashing::hash(keys, batch.num_rows(), hashes)?;

@@ -1,6 +1,5 @@
 //! JSON Lines: one object on each line.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
@@ -10,43 +9,58 @@ use arrow::json::ReaderBuilder;
 use arrow::json::reader::infer_json_schema_from_iterator;
 use serde_json::Value;
 
-use super::{BATCH_BYTES, BATCH_ROWS, Batches, MAX_RECORD_BYTES, NOT_UTF8};
+use super::partition::{BATCH_BYTES, BATCH_ROWS, Batches, Rows};
+use super::{BadRow, MAX_RECORD_BYTES, NOT_UTF8, Text};
 use crate::scan::Origin;
 use crate::table::{Outline, Stored};
-use crate::{PinnedFile, Scan};
+use crate::{Outcome, PinnedFile, Scan, Split, TextOptions};
 
 const SHAPE: &str = "JSON Lines has one whole object on each line";
 
-/// The lines that are not blank, and where the latest began.
-struct Lines<R> {
-    reader: BufReader<R>,
-    text: String,
+/// Stands at one line at a time, and passes over blank ones.
+struct Lines {
+    reader: BufReader<Text>,
+    bytes: Vec<u8>,
     byte: u64,
     number: u64,
 }
 
-impl<R: Read> Lines<R> {
-    fn new(bytes: R) -> Self {
-        Self { reader: BufReader::new(bytes), text: String::new(), byte: 0, number: 0 }
+impl Lines {
+    fn new(text: Text, byte: u64, line: u64) -> Self {
+        Self { reader: BufReader::new(text), bytes: Vec::new(), byte, number: line - 1 }
     }
 
-    fn next(&mut self) -> Result<Option<&str>, String> {
-        let content = |text: &str| text.len() - text.trim_start_matches('\u{feff}').len();
+    /// Gives false at the end.
+    fn next(&mut self) -> Outcome<bool> {
         loop {
-            (self.byte, self.number) = (self.byte + self.text.len() as u64, self.number + 1);
-            self.text.clear();
-            match self.reader.by_ref().take(MAX_RECORD_BYTES).read_line(&mut self.text) {
-                Ok(0) => return Ok(None),
-                Ok(read) if read as u64 == MAX_RECORD_BYTES => {
-                    return Err(format!("the line is over {} MiB", MAX_RECORD_BYTES >> 20));
+            (self.byte, self.number) = (self.byte + self.bytes.len() as u64, self.number + 1);
+            self.bytes.clear();
+            let mut reader = self.reader.by_ref().take(MAX_RECORD_BYTES);
+            match reader.read_until(b'\n', &mut self.bytes)? as u64 {
+                0 => return Ok(false),
+                MAX_RECORD_BYTES => {
+                    let (line, limit) = (self.number, MAX_RECORD_BYTES >> 20);
+                    return Err(format!("line {line} is over {limit} MiB").into());
                 }
-                Ok(_) if self.text[content(&self.text)..].trim().is_empty() => {}
-                Ok(_) => return Ok(Some(&self.text[content(&self.text)..])),
-                Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-                    return Err(NOT_UTF8.into());
-                }
-                Err(error) => return Err(error.to_string()),
+                _ if self.content().is_empty() => {}
+                _ => return Ok(true),
             }
+        }
+    }
+
+    fn content(&self) -> &[u8] {
+        self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes).trim_ascii()
+    }
+
+    fn text(&self) -> String {
+        String::from_utf8_lossy(self.content()).into_owned()
+    }
+
+    fn object(&self) -> Result<Value, String> {
+        match serde_json::from_str(str::from_utf8(self.content()).map_err(|_| NOT_UTF8)?) {
+            Ok(object @ Value::Object(_)) => Ok(object),
+            Ok(_) => Err(format!("this is no object; {SHAPE}")),
+            Err(error) => Err(format!("{}; {SHAPE}", error.to_string().replace("line 1 ", ""))),
         }
     }
 }
@@ -54,40 +68,36 @@ impl<R: Read> Lines<R> {
 /// Walks the objects of all files, and notes where each is.
 struct Survey<'a> {
     files: &'a [PinnedFile],
+    options: &'a TextOptions,
     piece_bytes: u64,
-    lines: Option<Lines<File>>,
+    lines: Option<Lines>,
     /// The last is that of the file being read.
     outlines: Vec<Outline>,
 }
 
 impl Survey<'_> {
-    fn next(&mut self) -> Result<Option<Value>, String> {
+    fn next(&mut self) -> Outcome<Option<Value>> {
         loop {
             let (Some(lines), Some(index)) = (&mut self.lines, self.outlines.len().checked_sub(1))
             else {
                 let Some(file) = self.files.get(self.outlines.len()) else { return Ok(None) };
                 self.outlines.push(Outline::default());
-                self.lines = Some(Lines::new(File::open(&file.path).map_err(|e| e.to_string())?));
+                self.lines = Some(Lines::new(super::open(file, 0..u64::MAX)?, 0, 1));
                 continue;
             };
-            match lines.next()?.map(serde_json::from_str) {
-                None => self.lines = None,
-                Some(Ok(mut object @ Value::Object(_))) => {
-                    let file = &self.files[index];
-                    self.outlines[index].add_record(
-                        lines.byte,
-                        lines.number,
-                        file,
-                        self.piece_bytes,
-                    );
+            if !lines.next()? {
+                self.lines = None;
+                continue;
+            }
+            let (outline, byte, line) = (&mut self.outlines[index], lines.byte, lines.number);
+            outline.add_record(byte, line, &self.files[index], self.piece_bytes);
+            match lines.object() {
+                Ok(mut object) => {
                     keep_ids_exact(&mut object);
                     return Ok(Some(object));
                 }
-                Some(Ok(_)) => return Err(format!("this is no object; {SHAPE}")),
-                Some(Err(error)) => {
-                    let error = error.to_string().replace("line 1 ", "");
-                    return Err(format!("{error}; {SHAPE}"));
-                }
+                Err(error) => outline
+                    .set_aside(BadRow { byte, line, error, text: lines.text() }, self.options)?,
             }
         }
     }
@@ -105,14 +115,17 @@ fn keep_ids_exact(value: &mut Value) {
 
 pub(super) fn outline(
     files: &[PinnedFile],
+    options: &TextOptions,
     piece_bytes: u64,
-) -> Result<(Vec<Stored>, Vec<Outline>), String> {
-    let mut survey = Survey { files, piece_bytes, lines: None, outlines: Vec::new() };
-    let objects = std::iter::from_fn(|| survey.next().map_err(ArrowError::JsonError).transpose());
+) -> Outcome<(Vec<Stored>, Vec<Outline>)> {
+    let mut survey = Survey { files, options, piece_bytes, lines: None, outlines: Vec::new() };
+    let objects =
+        std::iter::from_fn(|| survey.next().map_err(ArrowError::ExternalError).transpose());
     let schema = infer_json_schema_from_iterator(objects).map_err(|error| {
         let path = files[survey.outlines.len().saturating_sub(1)].path.display();
         let line = survey.lines.as_ref().map_or(1, |lines| lines.number);
         match error {
+            ArrowError::ExternalError(error) => format!("{path}: {error}"),
             ArrowError::JsonError(error) => format!("{path}: line {line}: {error}"),
             error => format!("{path}: line {line}: {error}"),
         }
@@ -128,10 +141,12 @@ pub(super) fn outline(
 }
 
 pub(super) fn batches(
-    bytes: impl Read + Send + 'static,
+    text: Text,
+    split: &Split,
     scan: &Scan,
     schema: &Schema,
-) -> Result<Batches, String> {
+    with_texts: bool,
+) -> Outcome<Batches> {
     // A declared type is cast from text, because the decoder would read 1.5 as the integer 1.
     let fields = scan.columns.iter().zip(schema.fields()).filter_map(|(column, field)| {
         let Origin::File(reading) = &column.origin else { return None };
@@ -141,19 +156,19 @@ pub(super) fn batches(
     let mut decoder = ReaderBuilder::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
         .with_batch_size(BATCH_ROWS)
         .with_coerce_primitive(true)
-        .build_decoder()
-        .map_err(|error| error.to_string())?;
-    let mut lines = Lines::new(bytes);
+        .build_decoder()?;
+    let (mut lines, bad_rows) =
+        (Lines::new(text, split.bytes.start, split.line), split.bad_rows.clone());
     Ok(Box::new(move || {
-        let (mut rows, mut bytes) = (0, 0);
-        while rows < BATCH_ROWS
-            && bytes < BATCH_BYTES
-            && let Some(line) = lines.next()?
-        {
-            (rows, bytes) = (rows + 1, bytes + line.len());
-            decoder.decode(line.as_bytes()).map_err(|error| error.to_string())?;
+        let (mut rows, mut bytes) = (Rows::default(), 0);
+        while rows.places.len() < BATCH_ROWS && bytes < BATCH_BYTES && lines.next()? {
+            if !bad_rows.contains(&lines.byte) {
+                bytes += decoder.decode(lines.content())?;
+                rows.places.push((lines.byte, lines.number));
+                rows.texts.extend(with_texts.then(|| lines.text()));
+            }
         }
-        let batch = decoder.flush().map_err(|error| error.to_string())?;
-        Ok((batch.map(|batch| batch.columns().to_vec()).unwrap_or_default(), rows))
+        rows.columns = decoder.flush()?.map(|batch| batch.columns().to_vec()).unwrap_or_default();
+        Ok(rows)
     }))
 }

@@ -1,140 +1,94 @@
 //! CSV and JSON Lines.
 //!
-//! Planning reads every file once. So types are inferred from all values and never from a
-//! sample, a malformed row is found before any task runs, and splits never cut a quoted line break.
+//! Planning reads every file that a query needs once. So types are inferred from all values and
+//! never from a sample, a malformed row is found before any task runs, and splits never cut a
+//! quoted line break.
+//!
+//! - `csv_file`, `csv_records`, `json_lines`: the formats. `reading`: the types of CSV's values.
+//! - `partition`: what a task reads. `quarantine`: the rows that it is to leave out.
 
 mod csv_file;
+mod csv_records;
 mod json_lines;
+mod partition;
+mod quarantine;
 mod reading;
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::SchemaRef;
-use batchctl_runtime::ErrorClass;
-use datafusion::common::ScalarValue;
-use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::PartitionStream;
+use std::io::{self, Read};
+use std::ops::Range;
 
 pub(crate) use self::csv_file::CsvLayout;
+pub(crate) use self::partition::TextPartition;
+pub(crate) use self::quarantine::{BadRow, bad_rows_batch, check_bad_rows, set_aside_misfits};
 pub(crate) use self::reading::{Reading, reading_as};
-use crate::scan::Origin;
 use crate::table::{Outline, Piece, Stored};
-use crate::{Format, PinnedFile, Scan, Split, TextOptions};
-
-const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 8 << 20;
+use crate::{Format, Outcome, PinnedFile, TextOptions, storage};
 
 /// The longest record. It also stops a quote that is never closed from filling the memory.
 const MAX_RECORD_BYTES: u64 = 256 << 20;
 
-const NOT_UTF8: &str = "this is not UTF-8 text; save the file as UTF-8, uncompressed";
+const NOT_UTF8: &str = "this is not UTF-8 text; save the file as UTF-8, and end its name in .gz or .zst if it is compressed";
+
+type Text = Box<dyn Read + Send>;
 
 pub(crate) fn outline(
     format: Format,
     files: &[PinnedFile],
     options: &TextOptions,
     piece_bytes: u64,
-) -> Result<(Vec<Stored>, Vec<Outline>), String> {
+) -> Outcome<(Vec<Stored>, Vec<Outline>)> {
     let (stored, outlines) = match format {
         Format::Csv => csv_file::outline(files, options, piece_bytes)?,
-        _ => json_lines::outline(files, piece_bytes)?,
+        _ => json_lines::outline(files, options, piece_bytes)?,
     };
+    check_bad_rows(files.iter().zip(&outlines))?;
     if stored.is_empty() {
-        return Err(format!("{} is empty, so it has no columns", files[0].path.display()));
+        return Err(format!("{} is empty, so it has no columns", files[0].path.display()).into());
     }
     Ok((stored, outlines))
 }
 
+/// The names in the first row of a CSV file that has a header, and its delimiter.
+pub(crate) fn csv_header(file: &PinnedFile) -> Outcome<(Vec<String>, u8)> {
+    let mut records = csv_records::Records::open(file, None)?;
+    records.next()?;
+    let names = records.text()?.iter().map(|name| name.trim().to_owned()).collect();
+    Ok((names, records.delimiter))
+}
+
+type Decoder = fn(Text) -> io::Result<Text>;
+
+fn decoder(file: &PinnedFile) -> Option<Decoder> {
+    match file.path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+        "gz" | "gzip" => Some(|bytes| Ok(Box::new(flate2::read::MultiGzDecoder::new(bytes)))),
+        "zst" | "zstd" => Some(|bytes| Ok(Box::new(zstd::Decoder::new(bytes)?))),
+        _ => None,
+    }
+}
+
+fn open(file: &PinnedFile, bytes: Range<u64>) -> io::Result<Text> {
+    let Some(decode) = decoder(file) else {
+        return storage::open(&file.path, bytes.start..bytes.end.min(file.size));
+    };
+    let mut text = decode(storage::open(&file.path, 0..file.size)?)?;
+    io::copy(&mut text.by_ref().take(bytes.start), &mut io::sink())?;
+    Ok(Box::new(text.take(bytes.end - bytes.start)))
+}
+
 impl Outline {
-    /// Notes a record that starts at `byte`, on `line`.
+    /// Notes a record that starts at `byte`, on `line`. A compressed file is one piece.
     fn add_record(&mut self, byte: u64, line: u64, file: &PinnedFile, piece_bytes: u64) {
         match self.pieces.last_mut() {
-            Some(piece) if byte - piece.bytes.start < piece_bytes => piece.rows += 1,
+            Some(piece)
+                if byte - piece.bytes.start < piece_bytes || piece.bytes.end == u64::MAX =>
+            {
+                piece.rows += 1;
+            }
             last => {
                 last.into_iter().for_each(|piece| piece.bytes.end = byte);
-                self.pieces.push(Piece { bytes: byte..file.size, rows: 1, line });
+                let end = if decoder(file).is_some() { u64::MAX } else { file.size };
+                self.pieces.push(Piece { bytes: byte..end, rows: 1, line });
             }
         }
-    }
-}
-
-/// Gives the columns that come from the file, as text where they have a reading, and the
-/// number of rows, which is zero at the end.
-type Batches = Box<dyn FnMut() -> Result<(Vec<ArrayRef>, usize), String> + Send>;
-
-#[derive(Debug, Clone)]
-pub(crate) struct TextPartition {
-    pub scan: Scan,
-    pub schema: SchemaRef,
-    pub splits: Vec<Split>,
-}
-
-impl TextPartition {
-    fn open(&self, split: &Split) -> Result<Batches, String> {
-        let mut file = File::open(&split.file.path).map_err(|error| error.to_string())?;
-        file.seek(SeekFrom::Start(split.bytes.start)).map_err(|error| error.to_string())?;
-        let bytes = file.take(split.bytes.end - split.bytes.start);
-        match &split.csv {
-            Some(layout) => Ok(csv_file::batches(bytes, layout.clone(), &self.scan)),
-            None => json_lines::batches(bytes, &self.scan, &self.schema),
-        }
-    }
-
-    fn finish(
-        &self,
-        split: &Split,
-        read: Vec<ArrayRef>,
-        rows: usize,
-    ) -> Result<RecordBatch, String> {
-        let strictly = CastOptions { safe: false, ..CastOptions::default() };
-        let (mut read, mut columns) = (read.into_iter(), Vec::new());
-        for (column, field) in self.scan.columns.iter().zip(self.schema.fields()) {
-            let array = match column.origin {
-                Origin::File(_) => read.next().ok_or("a column is missing")?,
-                Origin::Folder(level) => ScalarValue::Utf8(split.folders[level].clone())
-                    .to_array_of_size(rows)
-                    .map_err(|error| error.to_string())?,
-            };
-            let typed = cast_with_options(&array, field.data_type(), &strictly);
-            columns.push(typed.map_err(|error| format!("column {}: {error}", column.name))?);
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
-            .map_err(|error| error.to_string())
-    }
-}
-
-impl PartitionStream for TextPartition {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (partition, mut index, mut open) = (self.clone(), 0, None);
-        let mut next = move || {
-            while let Some(split) = partition.splits.get(index) {
-                let failed = |error| {
-                    let place = format!("{}, from line {}", split.file.path.display(), split.line);
-                    DataFusionError::External(ErrorClass::User.because(error).context(place).into())
-                };
-                let mut batches =
-                    open.take().map_or_else(|| partition.open(split), Ok).map_err(failed)?;
-                let (columns, rows) = batches().map_err(failed)?;
-                if rows > 0 {
-                    open = Some(batches);
-                    return partition.finish(split, columns, rows).map(Some).map_err(failed);
-                }
-                index += 1;
-            }
-            Ok(None)
-        };
-        let batches = futures::stream::iter(std::iter::from_fn(move || next().transpose()));
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 }

@@ -187,10 +187,17 @@ impl Inference {
 pub(crate) fn reading_as(
     inferred: &Result<Option<Reading>, String>,
     declared: &DataType,
+    options: &TextOptions,
 ) -> Result<Reading, String> {
+    // One bad value makes a column text, and the others must still be read as the options say.
+    let by_options = match declared {
+        DataType::Date32 => options.date_format.clone().map(Reading::Date),
+        DataType::Timestamp(..) => options.date_format.clone().map(Reading::Timestamp),
+        _ => options.decimal.filter(|_| declared.is_numeric()).map(Reading::Number),
+    };
     match inferred.clone() {
         _ if declared.is_string() => Ok(Reading::Text),
-        Ok(None | Some(Reading::Text)) => Ok(Reading::Declared),
+        Ok(None | Some(Reading::Text)) => Ok(by_options.unwrap_or(Reading::Declared)),
         Ok(Some(reading)) => Ok(reading),
         Err(doubt) => Err(doubt),
     }

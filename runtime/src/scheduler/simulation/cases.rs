@@ -184,7 +184,11 @@ fn a_decision_is_made_again_from_rows_that_have_changed_and_must_stand() {
         rig.end_attempt(Ok(Some(1)));
         rig.stage_to(StageOutput::Answer, 1, &[0]);
         rig.report(answer("true"));
-        rig.stage_to(StageOutput::Files { destination: "out".into() }, 1, &[0]);
+        rig.stage_to(
+            StageOutput::Files { destination: "out".into(), terms: String::new() },
+            1,
+            &[0],
+        );
         rig.restart("shuffle", 1);
         assert_eq!(rig.end_attempt(Ok(Some(2))), 0);
         rig.restart("worker-2", 0);

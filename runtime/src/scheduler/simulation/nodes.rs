@@ -258,7 +258,7 @@ impl World {
             // replace its file.
             self.job(job).staged.entry(name.clone()).or_insert((assignment.task, rows));
             return Ok(TaskOutput {
-                files: vec![StagedFile { name, rows: 1, bytes: 1 }],
+                files: vec![StagedFile { name, rows: 1, bytes: 1, detail: String::new() }],
                 ..Default::default()
             });
         };

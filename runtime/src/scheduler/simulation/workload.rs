@@ -102,7 +102,7 @@ impl Workload {
 
     pub fn spec(&self, index: usize, inputs: Vec<StageId>) -> StageSpec {
         let output = match index + 1 == self.steps.len() && !self.prints() {
-            true => StageOutput::Files { destination: "out".into() },
+            true => StageOutput::Files { destination: "out".into(), terms: String::new() },
             false => StageOutput::Shuffle { partitions: 1, small: index % 3 == 2 },
         };
         let outline = StageSpec::outline(self.steps[index].tasks, inputs, output);

@@ -1,0 +1,195 @@
+//! `batchctl backfill`: one job for each day. Each commits, with its rows, which day it was for,
+//! so the tables themselves say where to go on.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use batchctl_job::{JobSpec, Mode};
+use batchctl_runtime::JobStatus;
+use chrono::{Days, NaiveDate, Utc};
+use futures::{StreamExt, stream};
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use crate::args;
+use crate::problem::Problem;
+use crate::submit::Session;
+use crate::terminal::{count, plain, print_json, seconds, tell};
+use crate::upkeep::blocking;
+
+const MAX_DAYS: i64 = 40_000;
+
+/// For each sink: the days that it has, and the checksum of the job that wrote each.
+type Committed = Vec<BTreeMap<NaiveDate, u32>>;
+
+/// Its JSON form is a promise.
+#[derive(Serialize)]
+struct Day {
+    day: NaiveDate,
+    /// A job's state, or `skipped`, `pending` or `unknown`.
+    state: String,
+    job: Option<String>,
+    error: Option<String>,
+}
+
+pub async fn backfill(mut args: args::Backfill) -> Result<(), Problem> {
+    let param = take_day_param(&mut args)?;
+    let spec = args.job()?.spec()?;
+    check_sinks(&spec, &args)?;
+    let committed = committed(&spec, &param).await?;
+    let mut runs = Vec::new();
+    let mut days = BTreeMap::new();
+    for (day, again) in days_to_consider(&args, &committed)? {
+        let run = spec.for_day(&param, day)?;
+        let checksum = run.mark.as_ref().map(|mark| mark.job_checksum);
+        // An incremental run goes forward, even if the job has changed.
+        let has_it = |sink: &BTreeMap<_, u32>| {
+            sink.get(&day).is_some_and(|it| args.incremental || Some(*it) == checksum)
+        };
+        let is_due = again || !committed.iter().all(has_it);
+        let state = if is_due { "pending" } else { "skipped" }.into();
+        days.insert(day, Day { day, state, job: None, error: None });
+        runs.extend(is_due.then_some((day, run)));
+    }
+    if let skipped @ 1.. = days.len() - runs.len() {
+        tell(format_args!("skipping {} that the sinks already have", count(skipped as u64, "day")));
+    }
+    let outcome = match args.dry_run || runs.is_empty() {
+        true => Ok(runs.iter().for_each(|(day, _)| tell(format_args!("{day}: would run")))),
+        false => run_all(args.venue.open(&spec).await?, runs, args.parallel, &mut days).await,
+    };
+    if args.json {
+        print_json(&serde_json::json!({ "days": days.values().collect::<Vec<_>>() }))?;
+    }
+    outcome
+}
+
+/// The one `--param` with no value. It is given one, so that the job can be checked.
+fn take_day_param(args: &mut args::Backfill) -> Result<String, Problem> {
+    let mut bare = args.param.iter_mut().filter(|param| !param.contains('='));
+    let (Some(param), None) = (bare.next(), bare.next()) else {
+        return Err(Problem::usage(
+            "name the one parameter that takes the day, as in --param date",
+        ));
+    };
+    Ok(std::mem::replace(param, format!("{param}={}", NaiveDate::default())).trim().into())
+}
+
+fn check_sinks(spec: &JobSpec, args: &args::Backfill) -> Result<(), Problem> {
+    let refuse = |name, why| {
+        Err(Problem::usage(format!("sink {name}: {why}; use mode overwrite-partitions")))
+    };
+    if spec.sinks().is_empty() {
+        return Err(Problem::usage("a backfill needs a .toml job with sinks"));
+    }
+    spec.sinks().into_iter().try_for_each(|(name, sink)| match sink.mode {
+        Mode::OverwritePartitions => Ok(()),
+        Mode::Append if args.force || args.lookback > 0 => {
+            refuse(name, "a day that was appended cannot be run again")
+        }
+        Mode::Append => Ok(()),
+        _ => refuse(name, "each day's run would replace or refuse the others"),
+    })
+}
+
+async fn committed(spec: &JobSpec, param: &str) -> Result<Committed, Problem> {
+    let series = spec.for_day(param, NaiveDate::default())?.mark.map(|mark| mark.series);
+    let mut committed = Vec::new();
+    for (_, sink) in spec.sinks() {
+        let marks = blocking(move || batchctl_tables::marks(&sink.path)).await?.into_iter().rev();
+        let own = marks.filter(|mark| Some(&mark.series) == series.as_ref());
+        committed.push(own.map(|mark| (mark.day, mark.job_checksum)).collect());
+    }
+    Ok(committed)
+}
+
+/// Each with whether it is to run even if the sinks have it.
+fn days_to_consider(
+    args: &args::Backfill,
+    committed: &Committed,
+) -> Result<Vec<(NaiveDate, bool)>, Problem> {
+    let known = || committed.iter().flat_map(|sink| sink.keys().copied());
+    let from = args.from.or(known().min()).ok_or_else(|| {
+        Problem::usage(
+            "the sinks have no watermark of this job yet; give its first day with --from",
+        )
+    })?;
+    let to = args.to.unwrap_or_else(|| Utc::now().date_naive() - Days::new(1));
+    if args.from.is_some() && to < from || (to - from).num_days() >= MAX_DAYS {
+        return Err(Problem::usage(format!("from {from} to {to} is not 1 to {MAX_DAYS} days")));
+    }
+    let watermark = known().max().filter(|_| args.incremental);
+    watermark.iter().for_each(|day| tell(format_args!("the watermark is {day}")));
+    let is_recent =
+        |day| watermark.is_some_and(|it: NaiveDate| (it - day).num_days() < args.lookback.into());
+    Ok(from
+        .iter_days()
+        .take_while(|day| *day <= to)
+        .map(|day| (day, args.force || is_recent(day)))
+        .collect())
+}
+
+/// Starts no more once one has not succeeded, and gives the first such problem.
+async fn run_all(
+    mut session: Session,
+    runs: Vec<(NaiveDate, JobSpec)>,
+    parallel: u16,
+    days: &mut BTreeMap<NaiveDate, Day>,
+) -> Result<(), Problem> {
+    let (interrupted, has_stopped, total) =
+        (CancellationToken::new(), Cell::new(false), runs.len());
+    let Session { link, interrupts, .. } = &mut session;
+    let run = async |(day, spec): (NaiveDate, JobSpec)| {
+        (day, async { link.run_quietly(spec.request(None)?, &interrupted).await }.await)
+    };
+    let due = stream::iter(runs).take_while(|_| std::future::ready(!has_stopped.get()));
+    let mut ended = std::pin::pin!(due.map(run).buffer_unordered(parallel.into()));
+    let (mut first_problem, mut succeeded) = (None, 0);
+    loop {
+        let (day, outcome) = tokio::select! {
+            ended = ended.next() => match ended { Some(ended) => ended, None => break },
+            () = interrupts.next() => {
+                if interrupted.is_cancelled() {
+                    return Err(Problem::cancelled("interrupted twice; some days may still be running"));
+                }
+                tell("cancelling the days that are running");
+                has_stopped.set(true);
+                interrupted.cancel();
+                continue;
+            }
+        };
+        let (report, problem) = report(day, outcome);
+        days.insert(day, report);
+        has_stopped.set(has_stopped.get() || problem.is_some());
+        succeeded += usize::from(problem.is_none());
+        first_problem = first_problem.or(problem);
+    }
+    let progress = format!("{succeeded} of {} done", count(total as u64, "day"));
+    let cut_short = (succeeded < total).then(|| Problem::cancelled("the backfill was cancelled"));
+    match first_problem.or(cut_short) {
+        Some(problem) => {
+            Err(problem.adding(format_args!("{progress}; the same command goes on from there")))
+        }
+        None => Ok(tell(progress)),
+    }
+}
+
+fn report(day: NaiveDate, outcome: Result<JobStatus, Problem>) -> (Day, Option<Problem>) {
+    let (state, job, problem) = match &outcome {
+        Ok(status) => {
+            let rows = count(status.outputs.iter().map(|output| output.rows).sum::<u64>(), "row");
+            tell(format_args!(
+                "{day}: {} after {}, {rows} written",
+                status.state,
+                seconds(status.elapsed_ms)
+            ));
+            let problem = status.error.clone().map(|failure| Problem::from(failure.context(day)));
+            (status.state.to_string(), Some(status.id.to_string()), problem)
+        }
+        Err(problem) => {
+            tell(format_args!("{day}: {}", plain(&problem.message)));
+            ("unknown".into(), None, outcome.err())
+        }
+    };
+    (Day { day, state, job, error: problem.as_ref().map(|it| it.message.clone()) }, problem)
+}

@@ -1,0 +1,58 @@
+//! `--dry-run`: plans a job, and says what it would replace.
+
+use batchctl_job::{JobSpec, Mode, Sink};
+use batchctl_tables::{Replaced, Values, replaced_by};
+use bytesize::ByteSize;
+use serde_json::{Map, Value, json};
+
+use crate::args::Venue;
+use crate::explain::stages;
+use crate::nodes::cores;
+use crate::problem::Problem;
+use crate::terminal::{count, plain, print, print_json, tell};
+use crate::upkeep::blocking;
+
+pub async fn dry_run(spec: &JobSpec, venue: &Venue, as_json: bool) -> Result<(), Problem> {
+    stages(spec, cores()).await?;
+    let mut sinks = Map::new();
+    for (name, sink) in spec.sinks() {
+        let mut replaced = preview(&sink, Vec::new()).await?;
+        // Only the rows can say which partitions they are for.
+        if replaced.exists && sink.mode == Mode::OverwritePartitions {
+            replaced = preview(&sink, partitions(spec, &name, venue).await?).await?;
+        }
+        if !as_json {
+            print(describe(&name, &replaced))?;
+        }
+        sinks.insert(name, json!(replaced));
+    }
+    tell("The job is valid. Nothing was written, and no check was run.");
+    if as_json { print_json(&json!({ "sinks": sinks })) } else { Ok(()) }
+}
+
+async fn preview(sink: &Sink, partitions: Vec<Values>) -> Result<Replaced, Problem> {
+    let sink = sink.clone();
+    blocking(move || replaced_by(&sink, &partitions)).await
+}
+
+async fn partitions(spec: &JobSpec, sink: &str, venue: &Venue) -> Result<Vec<Values>, Problem> {
+    let mut spec = spec.clone();
+    spec.preview = Some(sink.into());
+    let lines = venue.open(&spec).await?.ask_rows(spec.request(None)?).await?;
+    let rows = serde_json::Deserializer::from_str(&lines).into_iter::<Map<String, Value>>();
+    let values =
+        |row: Map<_, Value>| row.values().map(|it| it.as_str().map(String::from)).collect();
+    rows.map(|row| row.map(values).map_err(Problem::failed)).collect()
+}
+
+fn describe(name: &str, replaced: &Replaced) -> String {
+    let Replaced { path, format, exists, files, bytes, partitions, .. } = replaced;
+    let deed = match (exists, files) {
+        (false, _) => format!("would create a {format} table at"),
+        (true, 0) => "would replace nothing in".to_owned(),
+        _ => format!("would replace {} ({}) in", count(*files as u64, "file"), ByteSize(*bytes)),
+    };
+    let lines = [format!("sink {name}: {deed} {}", path.display())].into_iter();
+    let lines = lines.chain(partitions.iter().map(|partition| format!("  {partition}")));
+    lines.map(|line| plain(&line)).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,129 @@
+//! What a job says about an output. These names are keys of the job file.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use chrono::NaiveDate;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::Format;
+use crate::spec::fold_case;
+
+const MAX_BUCKETS: u32 = 10_000;
+
+/// Each gets ten bits of a 64-bit key.
+const MAX_ZORDER_COLUMNS: usize = 6;
+
+/// S3 copies at most 5 GiB in one request, which is how a staged file is published there.
+const MAX_FILE_BYTES: u64 = 4 << 30;
+
+/// Where and how a job publishes the rows of a step.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `input` and `path`")]
+#[non_exhaustive]
+pub struct Sink {
+    /// A source or a step.
+    pub input: String,
+    /// A folder, or `s3://bucket/prefix`.
+    pub path: PathBuf,
+    /// Without it, Parquet.
+    pub format: Option<Format>,
+    /// What becomes of the rows that are there.
+    #[serde(default)]
+    pub mode: Mode,
+    /// The columns that become `key=value` folders.
+    #[serde(default)]
+    pub partition_by: Vec<String>,
+    /// The order within each folder. A column may be followed by ` desc`.
+    #[serde(default)]
+    pub sort_by: Vec<String>,
+    /// Keeps rows together that are near in all of these columns.
+    #[serde(default)]
+    pub zorder_by: Vec<String>,
+    /// The columns that get a Bloom filter.
+    #[serde(default)]
+    pub bloom_filter: Vec<String>,
+    /// The columns whose hash chooses a row's bucket.
+    #[serde(default)]
+    pub bucket_by: Vec<String>,
+    /// How many buckets there are.
+    pub buckets: Option<u32>,
+    /// In bytes. Without it, 128 MiB.
+    #[serde(default, deserialize_with = "size")]
+    pub target_file_size: Option<u64>,
+    /// No file gets more.
+    pub max_rows_per_file: Option<u64>,
+    /// The most partition folders that the job may write to. Without it, 5,000.
+    pub max_folders: Option<usize>,
+    /// Lets an overwrite with no rows empty the table.
+    #[serde(default)]
+    pub allow_empty: bool,
+}
+
+/// What a sink does where there is a table already.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// Fails.
+    #[default]
+    ErrorIfExists,
+    /// Adds to it.
+    Append,
+    /// Replaces all of it.
+    Overwrite,
+    /// Replaces each partition for which there are new rows.
+    OverwritePartitions,
+}
+
+/// Says, in the commit of a backfill's run, which day that run was for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// The job's name.
+    pub series: String,
+    pub day: NaiveDate,
+    /// Changes when the job does.
+    pub job_checksum: u32,
+}
+
+fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    Ok(Option::<ByteSize>::deserialize(from)?.map(|size| size.as_u64()))
+}
+
+impl Sink {
+    /// Publishes the source or step `input` as a new Parquet folder. Set its fields to say more.
+    pub fn new(input: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        Self { input: input.into(), path: path.into(), ..Self::default() }
+    }
+
+    /// Finds the keys that do not go together.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let format = self.format.unwrap_or(Format::Parquet);
+        let mut seen = HashSet::new();
+        let mut keys = self.partition_by.iter().chain(&self.bucket_by).chain(&self.zorder_by);
+        Err(if let Some(twice) = keys.find(|name| !seen.insert(fold_case(name))) {
+            format!("column {twice} is named twice in `partition_by`, `bucket_by` and `zorder_by`")
+        } else if self.mode == Mode::OverwritePartitions && self.partition_by.is_empty() {
+            "overwrite-partitions needs `partition_by`; to replace it all, use overwrite".into()
+        } else if !self.sort_by.is_empty() && !self.zorder_by.is_empty() {
+            "rows have one order: choose `sort_by` or `zorder_by`".into()
+        } else if self.zorder_by.len() > MAX_ZORDER_COLUMNS {
+            format!("`zorder_by` takes at most {MAX_ZORDER_COLUMNS} columns")
+        } else if self.bucket_by.is_empty() != self.buckets.is_none() {
+            "`bucket_by` and `buckets` go together".into()
+        } else if self.buckets.is_some_and(|count| !(1..=MAX_BUCKETS).contains(&count)) {
+            format!("`buckets` must be from 1 to {MAX_BUCKETS}")
+        } else if self.buckets.is_some() && format != Format::Parquet {
+            "`bucket_by` is only for the format parquet".into()
+        } else if !self.bloom_filter.is_empty() && matches!(format, Format::Csv | Format::Json) {
+            "`bloom_filter` is only for the formats parquet and delta".into()
+        } else if self.target_file_size.is_some_and(|it| !(1024..=MAX_FILE_BYTES).contains(&it)) {
+            "`target_file_size` must be from 1KiB to 4GiB".into()
+        } else if self.max_rows_per_file == Some(0) || self.max_folders == Some(0) {
+            "`max_rows_per_file` and `max_folders` must be at least 1".into()
+        } else {
+            return Ok(());
+        })
+    }
+}

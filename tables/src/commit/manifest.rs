@@ -1,0 +1,243 @@
+//! The numbered manifests of a plain folder, and what readers make of one that is unfinished.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use batchctl_bus::JobId;
+use batchctl_job::engine::Mark;
+use serde::{Deserialize, Serialize};
+
+use crate::{Buckets, Outcome, PinnedFile, storage};
+
+pub(super) const MANIFESTS: &str = "_batchctl";
+pub(super) const VERSION: u32 = 1;
+
+const LISTINGS: usize = 100;
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// The record of a commit. It is a stored format: fields may be added, never changed.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub version: u32,
+    pub job: JobId,
+    pub adds: Vec<Add>,
+    pub deletes: Vec<String>,
+    /// Nothing of an earlier commit is left.
+    #[serde(default)]
+    pub replaces_all: bool,
+    #[serde(default)]
+    pub columns: BTreeMap<String, String>,
+    #[serde(default)]
+    pub buckets: Option<Buckets>,
+    #[serde(default)]
+    pub mark: Option<Mark>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Add {
+    pub path: String,
+    pub rows: u64,
+    pub bytes: u64,
+    /// Its name while it waits.
+    #[serde(default)]
+    pub staged: String,
+}
+
+/// The changes that are made in one step.
+#[derive(Default)]
+pub(super) struct Unit<'a> {
+    pub adds: Vec<&'a Add>,
+    pub deletes: BTreeSet<&'a Path>,
+}
+
+impl Manifest {
+    /// By folder within the table. S3 can swap no folder, so there all is one unit.
+    pub(super) fn units(&self, table: &Path) -> BTreeMap<&Path, Unit<'_>> {
+        let mut paths = self.adds.iter().map(|add| &add.path).chain(&self.deletes);
+        let is_one =
+            self.replaces_all || storage::is_remote(table) || paths.any(|it| !it.contains('/'));
+        let folder = |path| if is_one { Path::new("") } else { storage::parent(path) };
+        let mut units = BTreeMap::<_, Unit>::new();
+        for add in &self.adds {
+            units.entry(folder(Path::new(&add.path))).or_default().adds.push(add);
+        }
+        for path in self.deletes.iter().map(Path::new) {
+            units.entry(folder(path)).or_default().deletes.insert(path);
+        }
+        units
+    }
+
+    /// `files` with each unit wholly old or wholly new, if they hold enough for that.
+    fn either_side(&self, table: &Path, mut files: Vec<PinnedFile>) -> Option<Vec<PinnedFile>> {
+        let listed: BTreeSet<_> = files.iter().map(|file| file.path.clone()).collect();
+        let mut hidden = BTreeSet::new();
+        for unit in self.units(table).into_values() {
+            let new: Vec<_> = unit.adds.iter().map(|add| table.join(&add.path)).collect();
+            let is_data = |path: &&Path| !path.iter().any(crate::hive::is_hidden);
+            let old: Vec<_> =
+                unit.deletes.into_iter().filter(is_data).map(|it| table.join(it)).collect();
+            let is_whole = |side: &[PathBuf]| side.iter().all(|path| listed.contains(path));
+            hidden.extend(if is_whole(&new) { old } else { is_whole(&old).then_some(new)? });
+        }
+        files.retain(|file| !hidden.contains(&file.path));
+        Some(files)
+    }
+}
+
+/// How a commit ended. An empty file beside its manifest says so.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    Done,
+    /// Its staged files were lost before any was published.
+    Void,
+}
+
+/// The commits that a folder has had.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct History {
+    table: PathBuf,
+    pub(super) ends: BTreeMap<u64, Option<End>>,
+}
+
+impl History {
+    pub(crate) fn of(table: &Path) -> Outcome<Self> {
+        let (folder, mut ends) = (table.join(MANIFESTS), BTreeMap::new());
+        let entries =
+            if table.is_file() { None } else { storage::found(storage::entries(&folder))? };
+        let entries: BTreeSet<_> = entries.into_iter().flatten().map(|(name, _)| name).collect();
+        for number in entries.iter().filter_map(|name| name.strip_suffix(".json")) {
+            let has = |(end, extension)| {
+                entries.contains(&format!("{number}.{extension}")).then_some(end)
+            };
+            let end = [(End::Done, "done"), (End::Void, "void")].into_iter().find_map(has);
+            ends.extend(number.parse::<u64>().ok().map(|number| (number, end)));
+        }
+        Ok(Self { table: table.into(), ends })
+    }
+
+    pub(super) fn path(table: &Path, number: u64, extension: &str) -> PathBuf {
+        table.join(MANIFESTS).join(format!("{number:010}.{extension}"))
+    }
+
+    pub(crate) fn next_number(&self) -> u64 {
+        self.ends.last_key_value().map_or(0, |(number, _)| number + 1)
+    }
+
+    fn read(&self, number: u64) -> Outcome<Manifest> {
+        let path = Self::path(&self.table, number, "json");
+        let json = storage::read(&path, 0..storage::stat(&path)?.size)?;
+        let unreadable =
+            |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
+        let manifest: Manifest = serde_json::from_slice(&json).map_err(|it| unreadable(&it))?;
+        let is_inside = |it: &String| !it.split('/').any(|part| ["", ".."].contains(&part));
+        if manifest.version != VERSION {
+            Err(unreadable(&format!(
+                "this batchctl reads version {VERSION}, not {}",
+                manifest.version
+            ))
+            .into())
+        } else if !manifest.adds.iter().map(|add| &add.path).chain(&manifest.deletes).all(is_inside)
+        {
+            Err(unreadable(&"it names a file outside its table").into())
+        } else {
+            Ok(manifest)
+        }
+    }
+
+    /// Only the latest can be: whoever makes a manifest first finishes the one before.
+    pub(crate) fn unfinished(&self) -> Outcome<Option<(u64, Manifest)>> {
+        let latest = self.ends.last_key_value().filter(|(_, end)| end.is_none());
+        latest.map(|(number, _)| Ok((*number, self.read(*number)?))).transpose()
+    }
+
+    /// The manifests that count, from number `first` on. The latest comes first.
+    pub(super) fn since(&self, first: u64) -> Outcome<Vec<Manifest>> {
+        // With fewer than the job saw, the table has been removed and made again.
+        let first = if first > self.next_number() { 0 } else { first };
+        let counting = self.ends.range(first..).rev().filter(|(_, end)| **end != Some(End::Void));
+        let numbers: Vec<_> = counting.map(|(number, _)| *number).collect();
+        storage::for_each(&self.table, &numbers, |number| self.read(*number))
+    }
+
+    pub(super) fn has_commit_of(&self, job: JobId, first: u64) -> Outcome<bool> {
+        Ok(self.since(first)?.iter().any(|manifest| manifest.job == job))
+    }
+
+    pub(super) fn marks(&self) -> Outcome<Vec<Mark>> {
+        let manifests = self.since(0)?;
+        let standing = manifests.split_inclusive(|manifest| manifest.replaces_all).next();
+        Ok(standing.into_iter().flatten().filter_map(|manifest| manifest.mark.clone()).collect())
+    }
+
+    fn buckets(&self) -> Outcome<Option<Buckets>> {
+        let latest = self.ends.iter().rfind(|(_, end)| **end == Some(End::Done));
+        latest.map_or(Ok(None), |(number, _)| Ok(self.read(*number)?.buckets))
+    }
+}
+
+/// A folder's files with no commit half seen, and its buckets.
+pub(crate) fn settled_files(table: &Path) -> Outcome<(Vec<PinnedFile>, Option<Buckets>)> {
+    let mut before = History::of(table)?;
+    for _ in 0..LISTINGS {
+        let (files, after) = (storage::files(table, false), History::of(table)?);
+        if before == after {
+            let Some((_, manifest)) = after.unfinished()? else {
+                return Ok((files?, after.buckets()?));
+            };
+            if let Some(files) = files.ok().and_then(|files| manifest.either_side(table, files)) {
+                let old = after.buckets()?;
+                let is_new = |file: &PinnedFile| {
+                    manifest.adds.iter().any(|it| file.path.ends_with(&it.path))
+                };
+                let buckets =
+                    if files.first().is_some_and(is_new) { manifest.buckets } else { old };
+                return Ok((files, buckets));
+            }
+            std::thread::sleep(PAUSE);
+        }
+        before = after;
+    }
+    let shown = table.display();
+    Err(format!(
+        "{shown} is in the middle of a commit; if no job is writing it, run `batchctl vacuum` on it"
+    )
+    .into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As first released. It must always open.
+    const VERSION_1: &str = r#"{"version": 1, "job": "01a2aea3-b73c-72dc-b798-1fbeb647950b",
+        "adds": [{"path": "d=1/b.parquet", "rows": 6, "bytes": 9, "staged": "x"}], "deletes": ["d=1/a.parquet"],
+        "replaces_all": false, "columns": {"k": "Int64"},
+        "buckets": {"columns": ["k"], "count": 4, "hash": "murmur3"},
+        "mark": {"series": "night", "day": "2026-01-31", "job_checksum": 7}}"#;
+
+    #[test]
+    fn a_manifest_of_version_1_opens_whole() {
+        let opened = serde_json::to_value(serde_json::from_str::<Manifest>(VERSION_1).unwrap());
+        assert_eq!(opened.unwrap(), VERSION_1.parse::<serde_json::Value>().unwrap());
+    }
+
+    #[test]
+    fn a_reader_takes_one_side_of_an_unfinished_commit() {
+        let manifest: Manifest = serde_json::from_str(VERSION_1).unwrap();
+        let seen = |names: &str| {
+            let file =
+                |name| PinnedFile::immutable(format!("s3://b/t/d=1/{name}.parquet").into(), 1);
+            let files =
+                manifest.either_side(Path::new("s3://b/t"), names.chars().map(file).collect())?;
+            Some(
+                files
+                    .iter()
+                    .map(|it| it.path.file_stem().unwrap().to_str().unwrap())
+                    .collect::<String>(),
+            )
+        };
+        let sides = ["ac", "abc", "bc", "c"].map(seen);
+        assert_eq!(sides, [Some("ac".into()), Some("bc".into()), Some("bc".into()), None]);
+    }
+}

@@ -1,0 +1,195 @@
+//! What a job's files are to replace, and when they must not be published.
+//!
+//! Planning checks these rules so that a job fails early, and the commit checks them again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use batchctl_job::engine::{Mark, fold_case};
+use delta_kernel::schema::StructType;
+use serde::{Deserialize, Serialize};
+
+use super::{NewFile, settled_files};
+use crate::delta::{self, Log};
+use crate::listing::{Entry, refuse_part_of_delta};
+use crate::{Buckets, Format, Listing, Outcome, Values, hive, storage};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Action {
+    Create,
+    Append,
+    Overwrite,
+    OverwritePartitions,
+    /// The same `rows` take the place of these files, each given with its count of deleted rows.
+    Rewrite {
+        files: BTreeMap<String, u64>,
+        rows: u64,
+    },
+}
+
+/// Job journals store it, so a field may be added with a default, but never changed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    version: u32,
+    pub format: Format,
+    pub action: Action,
+    /// As the folders spell them.
+    pub partition_by: Vec<String>,
+    pub buckets: Option<Buckets>,
+    /// The type of each column of a Parquet folder's new files, by folded name.
+    pub columns: BTreeMap<String, String>,
+    pub delta_schema: Option<StructType>,
+    pub allow_empty: bool,
+    pub max_folders: usize,
+    /// If the job reads this table too: the [`checksum`] of each file that it saw.
+    pub seen: Option<BTreeSet<u32>>,
+    /// How many manifests the folder had when the job was planned.
+    pub manifests: u64,
+    pub mark: Option<Mark>,
+}
+
+/// Stands for a file's path within its table.
+pub(crate) fn checksum(name: &Path) -> u32 {
+    crc32fast::hash(name.as_os_str().as_encoded_bytes())
+}
+
+/// What is at a sink's path. Once `is_committing`, files without a log may be a commit's own.
+pub(crate) fn contents(table: &Path, format: Format, is_committing: bool) -> Outcome<Listing> {
+    let shown = table.display();
+    if table.is_file() {
+        return Err(format!("{shown} already exists, and is a file").into());
+    } else if format != Format::Delta {
+        refuse_part_of_delta(table)?;
+        let (files, buckets) = settled_files(table)?;
+        return Ok(Listing::new(table, files, buckets));
+    } else if let Some(log) = Log::latest(table)? {
+        return log.listing();
+    } else if !is_committing
+        && !delta::is_table(table)?
+        && !storage::files(table, false)?.is_empty()
+    {
+        return Err(format!("{shown} already exists, and is no Delta table").into());
+    }
+    Ok(Listing::new(table, Vec::new(), None))
+}
+
+impl Terms {
+    pub(crate) fn new(format: Format, action: Action) -> Self {
+        Self {
+            version: VERSION,
+            format,
+            action,
+            partition_by: Vec::new(),
+            buckets: None,
+            columns: BTreeMap::new(),
+            delta_schema: None,
+            allow_empty: false,
+            max_folders: usize::MAX,
+            seen: None,
+            manifests: 0,
+            mark: None,
+        }
+    }
+
+    /// With no terms, the files make a new Parquet folder.
+    pub(super) fn decode(json: &str) -> Outcome<Self> {
+        if json.is_empty() {
+            return Ok(Self::new(Format::Parquet, Action::Create));
+        }
+        let terms = serde_json::from_str::<Self>(json).ok().filter(|it| it.version == VERSION);
+        Ok(terms.ok_or("a later batchctl planned this commit")?)
+    }
+
+    /// Fails unless the job may write to a table that holds `present`.
+    pub(crate) fn check(&self, present: &Listing) -> Outcome<()> {
+        let (shown, format) = (present.root.display(), self.format);
+        if present.entries.is_empty() && present.log.is_none() {
+            return Ok(());
+        } else if self.action == Action::Create {
+            return Err(format!(
+                "{shown} already exists; remove it, choose another output, or give a sink another `mode`"
+            ).into());
+        } else if let Some(stranger) = present.entries.iter().find(|it| !self.may_hold(present, it))
+        {
+            return Err(format!(
+                "{} is no part of a {format} table, and batchctl changes only a folder that holds nothing else; move it, or check the sink's `path` and `format`",
+                stranger.file.path.display()
+            ).into());
+        } else if self.action == Action::Overwrite && format != Format::Delta {
+            return Ok(());
+        }
+        let folded = |names: &[String]| names.iter().map(|it| fold_case(it)).collect::<Vec<_>>();
+        let keys = present.keys()?;
+        if folded(&keys) != folded(&self.partition_by) {
+            return Err(format!("{shown} needs a sink with partition_by = {keys:?}").into());
+        }
+        let essence = |it: &Buckets| (folded(&it.columns), it.count, it.hash.clone());
+        Err(match &present.buckets {
+            buckets if buckets.as_ref().map(essence) == self.buckets.as_ref().map(essence) => {
+                return Ok(());
+            }
+            Some(Buckets { columns, count, .. }) => {
+                format!("{shown} needs a sink with bucket_by = {columns:?} and buckets = {count}")
+            }
+            None => format!("{shown} has no buckets; only an overwrite can give it some"),
+        }
+        .into())
+    }
+
+    fn may_hold(&self, present: &Listing, entry: &Entry) -> bool {
+        let depth = Path::new(&present.name(entry)).iter().count();
+        self.format == Format::Delta
+            || (Format::of(&entry.file.path) == Some(self.format)
+                && depth == entry.folders.len() + 1)
+    }
+
+    /// The files that new rows in `partitions` would replace.
+    pub(crate) fn replaced<'a>(
+        &self,
+        present: &'a Listing,
+        partitions: &BTreeSet<&Values>,
+    ) -> Vec<&'a Entry> {
+        let is_replaced = |entry: &&Entry| match &self.action {
+            Action::Create | Action::Append => false,
+            Action::Overwrite => true,
+            Action::OverwritePartitions => partitions.contains(&hive::values(&entry.folders)),
+            Action::Rewrite { files, .. } => {
+                files.get(&present.name(entry)) == Some(&entry.deleted_rows())
+            }
+        };
+        present.entries.iter().filter(is_replaced).collect()
+    }
+
+    /// The names of the files that `new` replace, unless a rule forbids it.
+    pub(super) fn doomed(&self, present: &Listing, new: &[NewFile]) -> Outcome<Vec<String>> {
+        self.check(present)?;
+        let with_rows = new.iter().filter(|file| file.rows > 0);
+        let partitions: BTreeSet<_> = with_rows.map(|file| &file.detail.values).collect();
+        let doomed: Vec<_> =
+            self.replaced(present, &partitions).iter().map(|it| present.name(it)).collect();
+        let (shown, rows) = (present.root.display(), new.iter().map(|file| file.rows).sum::<u64>());
+        let is_unseen = |it: &String| {
+            self.seen.as_ref().is_some_and(|seen| !seen.contains(&checksum(it.as_ref())))
+        };
+        Err(match &self.action {
+            _ if partitions.len() > self.max_folders => crate::write::too_many_folders(self.max_folders),
+            Action::Overwrite if rows == 0 && !doomed.is_empty() && !self.allow_empty => {
+                format!("there are no rows to overwrite {shown} with; to empty it, set the sink's allow_empty = true")
+            }
+            Action::Rewrite { files, .. } if files.len() != doomed.len() => {
+                format!("another job has replaced files of {shown} that were being compacted; nothing was changed")
+            }
+            Action::Rewrite { rows: read, .. } if *read != rows => {
+                format!("the files of {shown} hold {read} rows, but {rows} were written; nothing was changed")
+            }
+            _ if doomed.iter().any(is_unseen) => {
+                format!("another job has written to {shown} since this one read it, and its rows would be lost; run this job again")
+            }
+            _ => return Ok(doomed),
+        }
+        .into())
+    }
+}

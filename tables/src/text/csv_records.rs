@@ -1,0 +1,153 @@
+//! The records of a CSV file, and where each is.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use csv::{ByteRecord, ReaderBuilder, StringRecord, WriterBuilder};
+
+use super::{MAX_RECORD_BYTES, NOT_UTF8, Text};
+use crate::{Outcome, PinnedFile};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const SAMPLE_BYTES: u64 = 256 << 10;
+const SAMPLE_RECORDS: usize = 100;
+
+/// Read after the file. It is a record of its own unless a quote was left open.
+const END_MARK: &str = "\0end";
+
+fn reader<R: Read>(bytes: R, delimiter: u8) -> csv::Reader<R> {
+    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes)
+}
+
+/// The delimiter that gives the most records the same number of fields, above one.
+fn sniff(sample: &[u8]) -> u8 {
+    let score = |delimiter: &u8| {
+        let mut widths = HashMap::<usize, usize>::new();
+        for record in reader(sample, *delimiter).byte_records().flatten().take(SAMPLE_RECORDS) {
+            *widths.entry(record.len()).or_default() += 1;
+        }
+        let commonest = widths.into_iter().map(|(width, records)| (records, width)).max();
+        commonest.filter(|(_, width)| *width > 1)
+    };
+    DELIMITERS.into_iter().rev().max_by_key(score).unwrap_or(b',')
+}
+
+/// Stands at one record at a time, and passes over blank ones.
+pub(super) struct Records {
+    reader: csv::Reader<Text>,
+    /// How many more bytes the current record may take.
+    allowance: Arc<AtomicU64>,
+    /// The byte and the line at which the reader began.
+    origin: (u64, u64),
+    /// As bytes if it is not UTF-8. Empty only while it is being read.
+    record: Option<Result<StringRecord, ByteRecord>>,
+    pub delimiter: u8,
+    pub crlf: bool,
+    pub byte: u64,
+    /// The line that `byte` is on, which may be before the record's own.
+    pub line_at_byte: u64,
+    pub line: u64,
+}
+
+struct Rationed(Text, Arc<AtomicU64>);
+
+impl Read for Rationed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        if self.1.fetch_sub(read as u64, Ordering::Relaxed) < read as u64 {
+            let limit = MAX_RECORD_BYTES >> 20;
+            return Err(io::Error::other(format!(
+                "a record is over {limit} MiB; is a quote open?"
+            )));
+        }
+        Ok(read)
+    }
+}
+
+impl Records {
+    /// From the file's start.
+    pub(super) fn open(file: &PinnedFile, delimiter: Option<char>) -> Outcome<Self> {
+        let (mut text, mut sample) = (super::open(file, 0..u64::MAX)?, Vec::new());
+        text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+        let first_line = sample.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        if first_line.contains(&0) {
+            return Err(NOT_UTF8.into());
+        }
+        let crlf = first_line.ends_with(b"\r");
+        let delimiter = delimiter.map_or_else(|| sniff(&sample), |mark| mark as u8);
+        Ok(Self::new(Box::new(io::Cursor::new(sample).chain(text)), (0, 1), delimiter, crlf))
+    }
+
+    pub(super) fn new(text: Text, origin: (u64, u64), delimiter: u8, crlf: bool) -> Self {
+        let (allowance, end) = (Arc::<AtomicU64>::default(), format!("\n\"{END_MARK}\""));
+        let bytes = Rationed(text, allowance.clone()).chain(io::Cursor::new(end));
+        let (reader, (byte, line)) = (reader(Box::new(bytes) as Text, delimiter), origin);
+        Self {
+            reader,
+            allowance,
+            origin,
+            record: None,
+            delimiter,
+            crlf,
+            byte,
+            line_at_byte: line,
+            line,
+        }
+    }
+
+    /// Gives false at the end.
+    pub(super) fn next(&mut self) -> Outcome<bool> {
+        loop {
+            self.allowance.store(MAX_RECORD_BYTES, Ordering::Relaxed);
+            let before = self.reader.position();
+            (self.byte, self.line_at_byte) =
+                (self.origin.0 + before.byte(), self.origin.1 + before.line() - 1);
+            let used = self.record.take().and_then(Result::ok);
+            let mut bytes = used.map(StringRecord::into_byte_record).unwrap_or_default();
+            let more = self.reader.read_byte_record(&mut bytes).map_err(|error| {
+                io::Error::other(format!("line {}: {error}", self.line_at_byte))
+            })?;
+            match bytes.as_slice() {
+                all if all == END_MARK.as_bytes() => return Ok(false),
+                all if !more || all.ends_with(b"\0end\"") => {
+                    return Err(
+                        format!("a quote on line {} is never closed", self.line_at_byte).into()
+                    );
+                }
+                all => self.line = self.first_line(all),
+            }
+            let record = StringRecord::from_byte_record(bytes).map_err(|it| it.into_byte_record());
+            // Spreadsheets save an empty row as delimiters alone.
+            let is_blank = |record: &StringRecord| record.iter().all(|it| it.trim().is_empty());
+            if !self.record.insert(record).as_ref().is_ok_and(is_blank) {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// The parser counts a line when it takes the `\n`: after a record that ends in `\r\n`,
+    /// that is when it starts the next. It also skips empty lines without saying so.
+    fn first_line(&self, record: &[u8]) -> u64 {
+        let inside = record.iter().filter(|byte| **byte == b'\n').count() as u64;
+        let counted = (self.origin.1 + self.reader.position().line() - 1).saturating_sub(inside);
+        counted.saturating_sub(u64::from(!self.crlf)).max(self.line_at_byte)
+    }
+
+    /// The current record's fields.
+    pub(super) fn text(&self) -> Result<&StringRecord, &'static str> {
+        self.record.as_ref().ok_or("there is no row")?.as_ref().map_err(|_| NOT_UTF8)
+    }
+
+    /// The current record, written out again.
+    pub(super) fn as_line(&self) -> Outcome<String> {
+        let mut writer = WriterBuilder::new().delimiter(self.delimiter).from_writer(Vec::new());
+        if let Some(record) = &self.record {
+            writer
+                .write_record(record.as_ref().map_or_else(|it| it, StringRecord::as_byte_record))?;
+        }
+        writer.flush()?;
+        Ok(String::from_utf8_lossy(writer.get_ref()).trim_end_matches('\n').into())
+    }
+}

@@ -1,0 +1,147 @@
+//! What a table is like, and what would make it quicker to read.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use batchctl_runtime::{ErrorClass, Failure};
+use bytesize::ByteSize;
+use chrono::NaiveDate;
+use serde::Serialize;
+
+use super::compaction::is_small;
+use crate::commit::{History, Staging};
+use crate::write::TARGET_FILE_BYTES;
+use crate::{Buckets, Format, Listing, Outcome, Recipe, Source, Table, hive, marks, storage};
+
+/// Below this, a table's partitions cost more to find than to read.
+const TINY_PARTITION_BYTES: u64 = 1 << 20;
+const MANY_PARTITIONS: usize = 1000;
+const LARGE_TEXT_BYTES: u64 = 256 << 20;
+
+/// Its JSON form is a promise. The wording of the advice is not.
+#[derive(Debug, Serialize)]
+pub struct Inspection {
+    pub path: PathBuf,
+    pub format: Format,
+    /// Of a Delta table.
+    pub version: Option<u64>,
+    pub columns: Vec<ColumnSummary>,
+    pub partition_by: Vec<String>,
+    pub buckets: Option<Buckets>,
+    #[serde(flatten)]
+    pub total: Amount,
+    /// The least, the median and the greatest.
+    pub file_bytes: [u64; 3],
+    pub partitions: BTreeMap<String, Amount>,
+    /// For each job that has been backfilled into it, the latest day.
+    pub watermarks: BTreeMap<String, NaiveDate>,
+    pub advice: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ColumnSummary {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub data_type: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Amount {
+    pub files: u64,
+    pub bytes: u64,
+    pub rows: u64,
+}
+
+/// Opens every file.
+pub fn inspect(path: &Path) -> Result<Inspection, Failure> {
+    let source = Source::new(path);
+    let (listing, name) = (Listing::of(&source, None)?, path.display().to_string());
+    let mut table = Table::open(Recipe::plain(&name, source, listing))?;
+    table.want_all();
+    if table.lacks_files() {
+        table = table.reopen()?;
+    }
+    describe(path, &table).map_err(|problem| ErrorClass::User.because(problem))
+}
+
+fn describe(path: &Path, table: &Table) -> Outcome<Inspection> {
+    let (listing, schema) = (&table.recipe.listing, table.schema());
+    let (mut total, mut partitions) = (Amount::default(), BTreeMap::<_, Amount>::new());
+    for (entry, outline) in listing.entries.iter().zip(table.outlines.values()) {
+        let own = (!entry.folders.is_empty())
+            .then(|| partitions.entry(hive::label(&entry.folders)).or_default());
+        for amount in own.into_iter().chain([&mut total]) {
+            amount.files += 1;
+            amount.bytes += entry.file.size;
+            amount.rows += outline.rows();
+        }
+    }
+    let mut sizes: Vec<_> = listing.entries.iter().map(|entry| entry.file.size).collect();
+    sizes.sort_unstable();
+    let column =
+        |(name, field): (&String, &std::sync::Arc<arrow::datatypes::Field>)| ColumnSummary {
+            name: name.clone(),
+            data_type: field.data_type().to_string().replace("Utf8View", "Utf8"),
+        };
+    let mut days: Vec<_> = marks(path)?.into_iter().map(|mark| (mark.series, mark.day)).collect();
+    days.sort();
+    let mut inspection = Inspection {
+        path: path.into(),
+        format: table.format,
+        version: listing.log.as_ref().map(|log| log.version()),
+        columns: table.spellings().zip(schema.fields()).map(column).collect(),
+        partition_by: listing.keys()?,
+        buckets: listing.buckets.clone(),
+        total,
+        file_bytes: [sizes.first(), sizes.get(sizes.len() / 2), sizes.last()]
+            .map(|it| it.copied().unwrap_or(0)),
+        partitions,
+        watermarks: days.into_iter().collect(),
+        advice: Vec::new(),
+    };
+    inspection.advice = advise(&inspection, listing)?;
+    Ok(inspection)
+}
+
+fn advise(table: &Inspection, listing: &Listing) -> Outcome<Vec<String>> {
+    let Inspection { path, format, total, partitions, .. } = table;
+    let (mut advice, is_text) = (Vec::new(), matches!(format, Format::Csv | Format::Json));
+    let mut small = BTreeMap::<_, u64>::new();
+    for entry in listing.entries.iter().filter(|entry| is_small(entry, TARGET_FILE_BYTES)) {
+        *small.entry((&entry.folders, Buckets::number_in(&entry.file.path))).or_default() += 1;
+    }
+    let mergeable: u64 = small.into_values().filter(|files| *files > 1).sum();
+    if mergeable > 0 && !is_text {
+        advice.push(format!(
+            "{mergeable} small files could be merged: run `batchctl compact` on the table"
+        ));
+    }
+    if is_text && total.bytes > LARGE_TEXT_BYTES {
+        advice.push(
+            "text is read twice by every query, and in full: write it once as Parquet".into(),
+        );
+    }
+    if partitions.len() > MANY_PARTITIONS
+        && total.bytes / (partitions.len() as u64) < TINY_PARTITION_BYTES
+    {
+        let each = ByteSize(total.bytes / partitions.len() as u64);
+        advice.push(format!("a partition holds only {each} on average: partition by a coarser column, and use `sort_by` for this one"));
+    }
+    let deleted: u64 = listing.entries.iter().map(|entry| entry.deleted_rows()).sum();
+    if deleted > 0 {
+        advice.push(format!(
+            "{deleted} deleted rows are still stored: `batchctl compact` drops them"
+        ));
+    }
+    if listing.root == storage::resolved(path) || listing.root == *path {
+        if History::of(path)?.unfinished()?.is_some() {
+            advice.push("a commit is unfinished: if no job is writing the table, `batchctl vacuum` finishes it".into());
+        } else if !Staging::all(path)?.is_empty() {
+            advice.push(
+                "a job has staged files for it: if none is running, `batchctl vacuum` removes them"
+                    .into(),
+            );
+        }
+    }
+    Ok(advice)
+}

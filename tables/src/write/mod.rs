@@ -1,0 +1,18 @@
+//! Writing a sink's rows to staged files.
+//!
+//! - `target`: what the files are to be like, given the table that is there.
+//! - `types`: the types that they hold. `buckets`: the hash of bucketed tables.
+//! - `writer`: one attempt's files. `file`: one of those.
+
+mod buckets;
+mod file;
+mod target;
+mod types;
+mod writer;
+
+pub use self::buckets::{Buckets, bucket_numbers};
+pub(crate) use self::target::TARGET_FILE_BYTES;
+pub use self::target::{Circumstances, Target};
+pub(crate) use self::types::map_leaves;
+pub(crate) use self::writer::too_many_folders;
+pub use self::writer::{Layout, StagedWriter};

@@ -1,0 +1,198 @@
+//! The files of one attempt.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::compute::partition;
+use arrow::datatypes::SchemaRef;
+use batchctl_bus::{AttemptId, FailurePoint, JobId};
+use batchctl_runtime::{ErrorClass, Failure, StagedFile};
+use serde::{Deserialize, Serialize};
+
+use super::file::DataFile;
+use super::types::cast_exactly;
+use crate::commit::{Detail, Staging};
+use crate::{Format, Outcome, Values, bucket_numbers, hive};
+
+/// How a task's rows become files. Columns are given by their place in the table's schema.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Layout {
+    pub format: Format,
+    /// For each column, its place in the task's rows. One that has none is NULL.
+    pub sources: Vec<Option<usize>>,
+    pub partition_by: Vec<usize>,
+    pub bucket_by: Vec<usize>,
+    pub buckets: Option<u32>,
+    pub(super) bloom_filter: Vec<usize>,
+    /// Queries are expected to skip most of it, which smaller row groups help.
+    pub(super) is_for_lookups: bool,
+    pub file_bytes: u64,
+    pub(super) file_rows: u64,
+    pub(super) max_folders: usize,
+    pub(super) delimiter: u8,
+}
+
+pub(crate) fn too_many_folders(limit: usize) -> String {
+    format!(
+        "`partition_by` would make more than {limit} folders; partition by a coarser column, such as a day, and use `sort_by` or `bucket_by` for this one, or raise the sink's `max_folders`"
+    )
+}
+
+/// Writes one attempt's rows where no reader finds them. It has one file open at a time, so the
+/// rows of each partition and bucket should come together.
+pub struct StagedWriter {
+    attempt: AttemptId,
+    folder: PathBuf,
+    layout: Layout,
+    schema: SchemaRef,
+    /// The columns that are not folders.
+    stored: Vec<usize>,
+    open: Option<(Detail, DataFile)>,
+    closed: Vec<StagedFile>,
+    partitions: HashSet<Values>,
+}
+
+impl StagedWriter {
+    pub fn new(
+        job: JobId,
+        attempt: AttemptId,
+        destination: &str,
+        schema: SchemaRef,
+        layout: Layout,
+    ) -> Self {
+        let folder = Staging::new(job, Path::new(destination)).attempts();
+        let stored =
+            (0..schema.fields().len()).filter(|it| !layout.partition_by.contains(it)).collect();
+        let (open, closed, partitions) = Default::default();
+        Self { attempt, folder, layout, schema, stored, open, closed, partitions }
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        if batch.num_rows() == 0 {
+            Ok(())
+        } else {
+            self.try_write(batch).map_err(|it| self.failure(it))
+        }
+    }
+
+    /// Closes the last file. With no rows there is none, unless `even_if_empty`.
+    pub fn finish(mut self, even_if_empty: bool) -> Result<Vec<StagedFile>, Failure> {
+        self.try_finish(even_if_empty).map_err(|error| self.failure(error))?;
+        if !self.closed.is_empty() {
+            FailurePoint::pass("staged", 0).block();
+        }
+        Ok(self.closed)
+    }
+
+    fn try_finish(&mut self, even_if_empty: bool) -> Outcome<()> {
+        if even_if_empty && self.open.is_none() {
+            let values = vec![None; self.layout.partition_by.len()];
+            self.begin(Detail { values, bucket: self.layout.buckets.map(|_| 0), stats: None })?;
+        }
+        self.close()
+    }
+
+    fn try_write(&mut self, batch: &RecordBatch) -> Outcome<()> {
+        let columns = self.layout.sources.iter().zip(self.schema.fields()).map(
+            |(source, field)| match source {
+                Some(source) => cast_exactly(batch.column(*source), field),
+                None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+            },
+        );
+        let batch = RecordBatch::try_new(self.schema.clone(), columns.collect::<Outcome<_>>()?)?;
+        let rows = batch.project(&self.stored)?;
+        for (run, values, bucket) in self.runs(&batch)? {
+            let mut left = rows.slice(run.start, run.len());
+            while left.num_rows() > 0 {
+                let fits =
+                    |(own, _): &&mut (Detail, _)| own.values == values && own.bucket == bucket;
+                let taken = match self.open.as_mut().filter(fits) {
+                    Some((_, file)) => file.take(&left, &self.layout)?,
+                    None => 0,
+                };
+                if taken == 0 {
+                    self.begin(Detail { values: values.clone(), bucket, stats: None })?;
+                }
+                left = left.slice(taken, left.num_rows() - taken);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each run of rows with one partition and bucket.
+    fn runs(&mut self, batch: &RecordBatch) -> Outcome<Vec<(Range<usize>, Values, Option<u32>)>> {
+        let pick = |columns: &[usize]| {
+            columns.iter().map(|it| batch.column(*it).clone()).collect::<Vec<_>>()
+        };
+        let (folders, hashed) = (pick(&self.layout.partition_by), pick(&self.layout.bucket_by));
+        let buckets =
+            self.layout.buckets.map(|count| bucket_numbers(&hashed, count)).transpose()?;
+        let keys: Vec<_> = folders
+            .iter()
+            .cloned()
+            .chain(buckets.clone().map(|it| Arc::new(it) as ArrayRef))
+            .collect();
+        if keys.is_empty() {
+            return Ok(vec![(0..batch.num_rows(), Vec::new(), None)]);
+        }
+        let names: Vec<_> = self
+            .layout
+            .partition_by
+            .iter()
+            .map(|it| self.schema.field(*it).name().clone())
+            .collect();
+        let mut runs = Vec::new();
+        for run in partition(&keys)?.ranges() {
+            let texts =
+                folders.iter().map(|column| hive::partition_texts(&column.slice(run.start, 1)));
+            let values = texts.collect::<Result<Vec<_>, _>>()?.concat();
+            if self.partitions.insert(values.clone()) {
+                hive::folder(&names, &values)?;
+            }
+            runs.push((run.clone(), values, buckets.as_ref().map(|it| it.value(run.start))));
+        }
+        if self.partitions.len() > self.layout.max_folders {
+            return Err(too_many_folders(self.layout.max_folders).into());
+        }
+        Ok(runs)
+    }
+
+    fn name(&self) -> String {
+        format!("{}-{}.staged", self.attempt, self.closed.len())
+    }
+
+    fn begin(&mut self, detail: Detail) -> Outcome<()> {
+        self.close()?;
+        let filtered = self.layout.bloom_filter.iter().map(|it| self.schema.field(*it).name());
+        let schema = Arc::new(self.schema.project(&self.stored)?);
+        let file =
+            DataFile::create(&self.folder.join(self.name()), schema, &self.layout, filtered)?;
+        self.open = Some((detail, file));
+        Ok(())
+    }
+
+    fn close(&mut self) -> Outcome<()> {
+        if let Some((detail, file)) = self.open.take() {
+            let (rows, bytes, stats) = file.finish()?;
+            let detail = serde_json::to_string(&Detail { stats, ..detail })?;
+            self.closed.push(StagedFile { name: self.name(), rows, bytes, detail });
+        }
+        Ok(())
+    }
+
+    fn failure(&self, error: Box<dyn std::error::Error + Send + Sync>) -> Failure {
+        let mut causes =
+            std::iter::successors(Some(error.as_ref() as &dyn std::error::Error), |it| it.source());
+        let folder = self.folder.display();
+        match causes.find_map(|cause| cause.downcast_ref::<std::io::Error>()).map(|it| it.kind()) {
+            Some(std::io::ErrorKind::NotFound) => ErrorClass::Transient.because(format!(
+                "cannot write in {folder}: {error}; every node needs the same output folder"
+            )),
+            Some(_) => ErrorClass::Transient.because(format!("cannot write in {folder}: {error}")),
+            None => ErrorClass::User.because(error),
+        }
+    }
+}
