@@ -132,12 +132,15 @@ impl Drop for Running {
 pub struct Desk {
     dir: TempDir,
     pub server: String,
+    /// For every command.
+    pub env: Vec<(&'static str, String)>,
 }
 
 impl Desk {
     pub fn new() -> Self {
-        // Port 0 cannot be listened on, so a test never reaches someone's real cluster.
-        Self { dir: TempDir::new().unwrap(), server: "nats://127.0.0.1:0".into() }
+        // Port 0 cannot be listened on, so a test never reaches someone's real cluster or cloud.
+        let env = ["AWS_ENDPOINT", "AWS_METADATA_ENDPOINT"].map(|name| (name, "http://127.0.0.1:0".into()));
+        Self { dir: TempDir::new().unwrap(), server: "nats://127.0.0.1:0".into(), env: env.into() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -168,17 +171,51 @@ impl Desk {
         names
     }
 
+    /// All that end in `ending` at any depth, as a glob that skips nothing would find them.
+    pub fn find(&self, folder: &str, ending: &str) -> Vec<String> {
+        let below = |name: String| match self.path(folder).join(&name).is_dir() {
+            true => {
+                let inner = self.find(&format!("{folder}/{name}"), ending);
+                inner.iter().map(|inner| format!("{name}/{inner}")).collect()
+            }
+            false => Vec::from_iter(name.ends_with(ending).then_some(name)),
+        };
+        self.list(folder).into_iter().flat_map(below).collect()
+    }
+
     /// The rows of a published folder, by file name.
     pub fn read_parquet(&self, folder: &str) -> Vec<RecordBatch> {
-        let files = self.list(folder).into_iter().filter(|name| name.ends_with(".parquet"));
+        let files = self.find(folder, ".parquet").into_iter();
         files.flat_map(|name| read_file(&self.path(folder).join(name))).collect()
     }
 
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.dir.path()).env("NATS_URL", &self.server);
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"AWS_") {
+                command.env_remove(name);
+            }
+        }
+        command.env_remove("BATCHCTL_INSTANCE_CREDENTIALS").envs(self.env.clone());
         command.env("BATCHCTL_FAILURE_POINTS", self.path("points"));
         command
+    }
+
+    pub fn arm(&self, point: &str) {
+        self.write(&format!("points/{point}.armed"), "");
+    }
+
+    pub fn holder(&self, point: &str) -> Option<u32> {
+        fs::read_to_string(self.path(&format!("points/{point}.reached"))).ok()?.parse().ok()
+    }
+
+    pub fn held_at(&self, point: &str) -> u32 {
+        wait_until(point, || self.holder(point))
+    }
+
+    pub fn release(&self, point: &str) {
+        fs::remove_file(self.path(&format!("points/{point}.reached"))).unwrap();
     }
 
     pub fn start(&self, args: &[&str]) -> Running {
@@ -216,14 +253,14 @@ impl Cluster {
     }
 
     pub fn with(workers: u32, shuffle_nodes: u32) -> Self {
-        Self::with_coordinators(1, workers, shuffle_nodes)
+        Self::on(Desk::new(), 1, workers, shuffle_nodes)
     }
 
-    pub fn with_coordinators(coordinators: u32, workers: u32, shuffle_nodes: u32) -> Self {
+    pub fn on(desk: Desk, coordinators: u32, workers: u32, shuffle_nodes: u32) -> Self {
         let coordinators = format!("--coordinators={coordinators}");
         let (workers, shuffle) =
             (format!("--workers={workers}"), format!("--shuffle-nodes={shuffle_nodes}"));
-        let mut cluster = Self(Desk::new());
+        let mut cluster = Self(desk);
         let up = [
             "cluster",
             "up",

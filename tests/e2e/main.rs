@@ -14,4 +14,5 @@ mod output;
 mod reference;
 mod reported_faults;
 mod sources;
+mod tables;
 mod tpch;

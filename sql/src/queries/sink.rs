@@ -98,7 +98,7 @@ impl Planning<'_> {
                 let (columns, smallest) = (columns(keyed.plan()), self.settings.nulls_are_smallest);
                 let keys = keys
                     .map(|(column, down)| columns[column].clone().sort(!down, down != smallest));
-                keyed = keyed.sort(keys).map_err(rejected)?;
+                keyed = keyed.sort(keys.collect::<Vec<_>>()).map_err(rejected)?;
             }
             query = self.query(keyed.build().map_err(rejected)?).await?;
         }

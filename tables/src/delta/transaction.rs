@@ -104,7 +104,7 @@ pub(crate) fn publish(job: &Publication, present: &Listing, doomed: &[String]) -
     storage::for_each(table, &files, place)?;
     let folders = files.iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1));
     folders.collect::<BTreeSet<_>>().iter().try_for_each(|it| storage::sync(&table.join(it)))?;
-    FailurePoint::pass("commit-step", "files").block();
+    FailurePoint::pass("commit-step", "placed").block();
     let Some(log) = &present.log else {
         let (engine, url) = engine(&storage::resolved(table))?;
         let mut builder = create_table(url, Arc::new(schema), ENGINE, true);

@@ -35,6 +35,9 @@ pub struct Layout {
     pub(super) delimiter: u8,
 }
 
+/// Rows that have one partition and one bucket.
+type Run = (Range<usize>, Values, Option<u32>);
+
 pub(crate) fn too_many_folders(limit: usize) -> String {
     format!(
         "`partition_by` would make more than {limit} folders; partition by a coarser column, such as a day, and use `sort_by` or `bucket_by` for this one, or raise the sink's `max_folders`"
@@ -122,8 +125,7 @@ impl StagedWriter {
         Ok(())
     }
 
-    /// Each run of rows with one partition and bucket.
-    fn runs(&mut self, batch: &RecordBatch) -> Outcome<Vec<(Range<usize>, Values, Option<u32>)>> {
+    fn runs(&mut self, batch: &RecordBatch) -> Outcome<Vec<Run>> {
         let pick = |columns: &[usize]| {
             columns.iter().map(|it| batch.column(*it).clone()).collect::<Vec<_>>()
         };

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Cluster, Running, nats_server, signal, wait_until};
+use crate::harness::{Cluster, Desk, Running, nats_server, signal, wait_until};
 use crate::output::{first_column, shuffled_ids};
 
 const ROWS: i64 = 20_000;
@@ -42,7 +42,10 @@ impl Deref for Arena {
 
 impl Arena {
     pub fn new(coordinators: u32, workers: u32, shuffle_nodes: u32) -> Self {
-        let cluster = Cluster::with_coordinators(coordinators, workers, shuffle_nodes);
+        Self::on(Cluster::on(Desk::new(), coordinators, workers, shuffle_nodes))
+}
+
+pub fn on(cluster: Cluster) -> Self {
         Self { cluster, rows: 0, extras: RefCell::default() }.with_rows(ROWS)
     }
 
@@ -95,22 +98,6 @@ impl Arena {
     pub fn assert_each_once(&self, mut ids: Vec<i64>) {
         ids.sort_unstable();
         assert!(ids.iter().copied().eq(0..self.rows), "{} rows are not each id once", ids.len());
-    }
-
-    pub fn arm(&self, point: &str) {
-        self.write(&format!("points/{point}.armed"), "");
-    }
-
-    pub fn holder(&self, point: &str) -> Option<u32> {
-        std::fs::read_to_string(self.path(&format!("points/{point}.reached"))).ok()?.parse().ok()
-    }
-
-    pub fn held_at(&self, point: &str) -> u32 {
-        wait_until(point, || self.holder(point))
-    }
-
-    pub fn release(&self, point: &str) {
-        std::fs::remove_file(self.path(&format!("points/{point}.reached"))).unwrap();
     }
 
     /// Starts a node, and gives its process id.

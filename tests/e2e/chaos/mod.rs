@@ -5,9 +5,11 @@
 //!
 //! - `arena`, `proxy`: the job, its right answer, and the ways to hurt its cluster.
 //! - `kills`, `freezes`, `failover`, `leaving`, `storage`: one fault or two at a chosen point.
+//! - `commits`: a fault at each step of publishing a table.
 //! - `random`: any number at random. `measure`: a benchmark of what faults cost.
 
 mod arena;
+mod commits;
 mod failover;
 mod freezes;
 mod kills;

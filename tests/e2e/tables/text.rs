@@ -1,0 +1,66 @@
+//! Text files: compressed, split, written, and with bad rows.
+
+use super::peers::peer;
+use super::{Table, by_p};
+use crate::harness::Desk;
+
+#[test]
+fn quoted_line_breaks_survive_small_splits() {
+    let desk = Desk::new();
+    let records: String = (0..1000).map(|n| format!("{n},\"first\n{n},second\"\n")).collect();
+    desk.write("t/x.csv", format!("n,text\n{records}"));
+    let sql = "select count(distinct n), count(*) from x where text = 'first' || chr(10) || n || ',second'";
+    let status = desk.run(sql, &["--set=scan.split_bytes=1KB", "--output", "t/out", "--json"]).json();
+    assert!(status["stages"][0]["tasks"].as_u64() > Some(15), "{status}");
+    assert_eq!(desk.run("select * from out", &[]).rows(), ["1000,1000"]);
+}
+
+#[test]
+fn compressed_text_reads_whole_or_not_at_all() {
+    let desk = Desk::new();
+    for (name, codec) in [("a.csv.gz", "gzip"), ("b.tsv.zst", "zstd"), ("c.jsonl.gz", "gzip")] {
+        let line = |n| if name.contains("json") { format!("{{\"n\": {n}}}\n") } else { format!("{n}\n") };
+        let header = if name.contains("json") { "" } else { "n\n" };
+        let path = format!("t/{name}");
+        desk.write(&path, header.to_owned() + &(0..5000).map(line).collect::<String>());
+        peer(&desk, &["compress_in_two_parts", &path, codec]);
+        let sql = format!("select count(*), sum(n) from {}", &name[..1]);
+        assert_eq!(desk.run(&sql, &["--set=scan.split_bytes=1KB"]).rows(), ["5000,12497500"]);
+        let whole = std::fs::read(desk.path(&path)).unwrap();
+        desk.write(&path, &whole[..whole.len() - 9]);
+        desk.run(&sql, &[]).fails(1, &[name]);
+    }
+}
+
+#[test]
+fn written_text_reads_back() {
+    let rows = "select * from (values (1, 'a,\\\"b\\\"' || chr(10) || 'c', date '2026-01-31', 1.5::double, 'p'), (2, null, null, null, 'p')) v(n, s, d, f, p)";
+    for format in ["csv", "json"] {
+        let desk = Desk::new();
+        let table = Table::new(&desk, "x", format);
+        table.write(rows, &by_p("append")).ok();
+        assert_eq!(table.ask("select * from x").ok(), "n,s,d,f,p\n1,\"a,\"\"b\"\"\nc\",2026-01-31,1.5,p\n2,,,,p\n");
+    }
+}
+
+#[test]
+fn bad_rows_fail_the_job_or_go_to_quarantine() {
+    for (name, content, bad_lines) in [
+        ("x.csv", "n,s\n1,a\n2\n3,c\nfour,d\n5,e,f\n6,g\n", "3 5 6"),
+        ("x.jsonl", "{\"n\":1}\n{\"n\":\n{\"n\":3}\n{\"n\":\"four\"}\n[5]\n{\"n\":6}\n", "2 4 5"),
+    ] {
+        let desk = Desk::new();
+        desk.write(name, content);
+        let table = Table::new(&desk, "out", "parquet");
+        let source = format!("[sources.raw]\npath = '{name}'\nschema = {{ n = 'int' }}\n");
+        let first = format!("line {}", &bad_lines[..1]);
+        table.write("select n from raw", &source).fails(1, &[name, &first, "quarantine"]);
+        let keys = source + "options = { quarantine = 'bad' }";
+        table.start(&["run", "--set=scan.split_bytes=1"], "select n from raw", &keys).wait().ok();
+        assert_eq!(table.rows("n"), "1 3 6");
+        let bad = Table::new(&desk, "bad", "json");
+        assert_eq!(bad.rows("line"), bad_lines);
+        let four = bad.ask("select file, error from x where text like '%four%'").rows();
+        assert!(four.len() == 1 && four[0].contains(name) && four[0].contains("four"), "{four:?}");
+    }
+}
