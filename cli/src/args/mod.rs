@@ -1,0 +1,195 @@
+//! What users type. Every name here is a promise, and the doc comments are the `--help` text.
+
+mod nodes;
+mod tables;
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, ValueEnum, value_parser};
+
+pub use self::nodes::*;
+pub use self::tables::*;
+
+const MAX_SLOTS: i64 = 1024;
+const MIN_WORKER_MEMORY: ByteSize = ByteSize::mib(32);
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 job failed, 2 bad usage or job, 3 cluster unreachable and nothing submitted, 4 submitted but outcome unknown, 130 cancelled.";
+
+/// A cluster batch engine for nightly SQL jobs
+#[derive(Parser)]
+#[command(name = "batchctl", version, after_help = EXIT_CODES)]
+pub enum Command {
+    /// Run a job inside this process, with no cluster
+    Run(Run),
+    /// Run a job on a cluster, and wait for it
+    Submit(Submit),
+    /// Show a job's stages without running it
+    Explain(Explain),
+    /// Run a job once for each day that its sinks do not have yet
+    Backfill(Backfill),
+    /// Show a table's columns, files and partitions, with advice
+    Inspect(Inspect),
+    /// Rewrite a table's small files as large ones, on a cluster
+    Compact(Compact),
+    /// Remove a table's abandoned staging and expired Delta files
+    Vacuum(Vacuum),
+    /// Start, inspect or stop a cluster on this machine
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
+    /// Be a cluster's coordinator, or stand by while another leads
+    Coordinator(Node),
+    /// Be a worker, which runs tasks
+    Worker(Worker),
+    /// Be a shuffle node, which holds rows between stages
+    Shuffle(Shuffle),
+    /// List the cluster's jobs
+    Jobs(Report),
+    /// Show a job and its stages
+    Status(AboutJob),
+    /// Show what a job's operators logged and printed
+    Logs(AboutJob),
+    /// Stop a job, so that it publishes nothing
+    Cancel(AboutJob),
+    /// List the cluster's nodes
+    Nodes(Report),
+    /// Have a worker or a shuffle node finish or hand over its work, and wait until it has left
+    Drain(Drain),
+}
+
+#[derive(Args)]
+pub struct Job {
+    /// A .toml job, or a .sql script: views, then one query
+    #[arg(value_name = "JOB", required_unless_present = "sql", conflicts_with = "sql")]
+    pub file: Option<PathBuf>,
+    /// The SQL itself, in place of a file
+    #[arg(short = 'e', value_name = "SQL", allow_hyphen_values = true)]
+    pub sql: Option<String>,
+    /// A table: a file, a folder or a glob
+    #[arg(long, value_name = "NAME=PATH", value_parser = pair)]
+    pub table: Vec<(String, String)>,
+    /// A folder whose entries are tables
+    #[arg(long, value_name = "DIR")]
+    pub tables: Vec<PathBuf>,
+    /// The value of $NAME in the SQL
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    pub param: Vec<(String, String)>,
+    /// An engine setting, such as shuffle.partitions=200
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub set: Vec<(String, String)>,
+    /// Write the query's result to this new Parquet folder
+    #[arg(long, value_name = "PATH", conflicts_with = "format")]
+    pub output: Option<PathBuf>,
+    /// Print the query's result like this [default: table]
+    #[arg(long, ignore_case = true)]
+    pub format: Option<Format>,
+    /// Report as JSON. For a printed result, the same as --format json
+    #[arg(long, conflicts_with = "format")]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    /// One object on each line
+    Json,
+}
+
+#[derive(Args)]
+pub struct Server {
+    /// The cluster's NATS server
+    #[arg(long = "server", env = "NATS_URL", hide_env_values = true)]
+    #[arg(default_value = "nats://127.0.0.1:4222")]
+    pub url: String,
+}
+
+#[derive(Args)]
+pub struct Venue {
+    #[command(flatten)]
+    pub server: Server,
+    /// Run inside this process, with no cluster
+    #[arg(long)]
+    pub local: bool,
+}
+
+#[derive(Args, Default)]
+pub struct Capacity {
+    /// Tasks that a worker runs at once [default: its share of the cores]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SLOTS))]
+    pub slots: Option<u32>,
+    /// Memory for all of a worker's tasks, such as 4GiB [default: its share of half the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = worker_memory)]
+    pub memory: Option<ByteSize>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub job: Job,
+    #[command(flatten)]
+    pub capacity: Capacity,
+    /// Check the job and say what it would replace. Write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Submit {
+    #[command(flatten)]
+    pub job: Job,
+    #[command(flatten)]
+    pub server: Server,
+    /// Print the job's id and return at once. Needs an output
+    #[arg(long)]
+    pub detach: bool,
+    /// Attach to the job with this key if it is running or has succeeded. Needs an output
+    #[arg(long, value_name = "KEY", value_parser = key)]
+    pub id: Option<String>,
+    /// Check the job and say what it would replace. Write nothing
+    #[arg(long, conflicts_with = "detach")]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    pub job: Job,
+    /// Plan for a cluster with this many slots [default: this machine's cores]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub slots: Option<u32>,
+    /// Taken so that a submit line can be explained as it is. No cluster is asked
+    #[arg(long = "server", value_name = "URL")]
+    pub _server: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    #[command(flatten)]
+    pub server: Server,
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct AboutJob {
+    /// The job's id, or the key that it was submitted with
+    pub id: String,
+    #[command(flatten)]
+    pub report: Report,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
+    parts.map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected a name, then =")
+}
+
+fn key(text: &str) -> Result<String, &'static str> {
+    (1..=256).contains(&text.len()).then(|| text.into()).ok_or("a key has 1 to 256 bytes")
+}
+
+fn worker_memory(text: &str) -> Result<ByteSize, String> {
+    let size = text.parse().ok().filter(|size| *size >= MIN_WORKER_MEMORY);
+    size.ok_or(format!("expected a size such as 4GiB, of at least {MIN_WORKER_MEMORY}"))
+}
