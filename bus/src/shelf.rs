@@ -43,6 +43,9 @@ impl Shelf {
             let stored = store.info(hash).await.ok().filter(|it| !it.deleted);
             let age = stored.and_then(|it| it.modified).map(|at| SystemTime::from(at).elapsed());
             if age.is_none_or(|age| age.unwrap_or_default() > KEPT_FOR / 2) {
+                if Self::hash(content) != *hash {
+                    return Err("the job lacks a bundle's bytes; build the job again".into());
+                }
                 store.put(hash.as_str(), &mut &content[..]).await?;
                 uploaded += 1;
             }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use actix::dev::SendError;
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler};
 use arrow_array::RecordBatch;
-use futures_executor::block_on;
+use pollster::block_on;
 
 use crate::drivers::Driver;
 use crate::protocol::{Frame, FromBundle, Open, ToBundle, VERSION};

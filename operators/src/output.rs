@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::time::{Duration, Instant};
 
-use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
 use arrow_schema::{Schema, SchemaRef};
 use arrow_select::concat::concat_batches;
 use serde::Serialize;
@@ -20,6 +22,12 @@ const BATCH_BYTES: usize = 1 << 20;
 
 /// Of pushed rows, whose width is not known until they are built.
 const FIRST_BATCH_ROWS: usize = 16;
+
+/// Rows that are held back for longer would make a slow operator look hung.
+const LONGEST_HELD: Duration = Duration::from_millis(500);
+
+/// Reading the clock costs as much as pushing a row.
+const ROWS_PER_LOOK: usize = 16;
 
 /// Takes frames, and blocks while the next step is behind.
 pub(crate) type Sink = Box<dyn FnMut(Frame<FromBundle>) -> Result<()>>;
@@ -40,13 +48,27 @@ pub struct Output {
     small_rows: usize,
     small_bytes: usize,
     counters: BTreeMap<String, u64>,
+    last_sent: Instant,
+    /// The decimal columns for which only NULL has been pushed.
+    untried_decimals: Vec<usize>,
 }
 
 impl Output {
     pub(crate) fn new(schema: Schema, sink: Sink) -> Self {
-        let (builder, pushed, small, small_rows, small_bytes, counters) = Default::default();
-        let (schema, push_limit) = (schema.into(), FIRST_BATCH_ROWS);
-        Self { schema, sink, builder, pushed, push_limit, small, small_rows, small_bytes, counters }
+        let is_decimal = |column: &usize| schema.field(*column).data_type().is_decimal();
+        Self {
+            untried_decimals: (0..schema.fields().len()).filter(is_decimal).collect(),
+            schema: schema.into(),
+            sink,
+            builder: None,
+            pushed: 0,
+            push_limit: FIRST_BATCH_ROWS,
+            small: Vec::new(),
+            small_rows: 0,
+            small_bytes: 0,
+            counters: BTreeMap::new(),
+            last_sent: Instant::now(),
+        }
     }
 
     /// The schema that `open` gave, for making batches.
@@ -67,11 +89,12 @@ impl Output {
             let step =
                 rows.div_ceil(bytes.div_ceil(4 * BATCH_BYTES).max(1)).clamp(1, 8 * BATCH_ROWS);
             let mut slices = (0..rows).step_by(step).map(|at| batch.slice(at, step.min(rows - at)));
-            return slices.try_for_each(|slice| (self.sink)(Frame::Rows(slice)));
+            return slices.try_for_each(|slice| self.send(slice));
         }
         self.small.extend((rows > 0).then_some(batch));
         (self.small_rows, self.small_bytes) = (self.small_rows + rows, self.small_bytes + bytes);
-        match self.small_rows >= BATCH_ROWS || self.small_bytes >= BATCH_BYTES {
+        match self.small_rows >= BATCH_ROWS || self.small_bytes >= BATCH_BYTES || self.is_overdue()
+        {
             true => self.send_small(),
             false => Ok(()),
         }
@@ -79,7 +102,7 @@ impl Output {
 
     /// Adds one row: a struct whose fields are named as the columns, or a tuple in their order.
     pub fn push(&mut self, row: impl Serialize) -> Result<()> {
-        if self.pushed == 0 {
+        if self.pushed == 0 || !self.untried_decimals.is_empty() {
             self.send_small()?;
             self.check_shape(&row)?;
         }
@@ -89,7 +112,11 @@ impl Output {
         };
         builder.push(row)?;
         self.pushed += 1;
-        if self.pushed >= self.push_limit { self.send_pushed() } else { Ok(()) }
+        let may_look = self.pushed == 1 || self.pushed.is_multiple_of(ROWS_PER_LOOK);
+        match self.pushed >= self.push_limit || may_look && self.is_overdue() {
+            true => self.send_pushed(),
+            false => Ok(()),
+        }
     }
 
     /// Adds to a counter that `batchctl status` shows. Attempts that fail are not counted.
@@ -113,14 +140,25 @@ impl Output {
         Ok(self.counters)
     }
 
-    /// The builder would drop a field that the schema lacks, and say nothing.
-    fn check_shape(&self, row: &impl Serialize) -> Result<()> {
-        let columns = self.schema.fields().len();
-        match serde_json::to_value(row) {
-            Ok(Value::Array(values)) if values.len() != columns => {
+    /// The builder would drop a field that the schema lacks, or store 19.99 as 19.98, and say nothing.
+    fn check_shape(&mut self, row: &impl Serialize) -> Result<()> {
+        let (columns, row) =
+            (self.schema.fields().len(), serde_json::to_value(row).unwrap_or_default());
+        for column in std::mem::take(&mut self.untried_decimals) {
+            let name = self.schema.field(column).name();
+            match row.get(column).or(row.get(name)) {
+                Some(Value::Number(_)) => {
+                    return Err(format!("column `{name}` is a decimal, which a float cannot give exactly; push it as text").into());
+                }
+                Some(Value::Null) => self.untried_decimals.push(column),
+                _ => {}
+            }
+        }
+        match row {
+            Value::Array(values) if values.len() != columns => {
                 Err(format!("a row has {} values for {columns} columns", values.len()).into())
             }
-            Ok(Value::Object(fields)) => {
+            Value::Object(fields) => {
                 let extra = fields.keys().find(|name| self.schema.index_of(name).is_err());
                 extra.map_or(Ok(()), |name| {
                     Err(format!("a row has the field `{name}`, which its schema lacks").into())
@@ -138,19 +176,75 @@ impl Output {
         let fitting = BATCH_BYTES * std::mem::take(&mut self.pushed) / bytes_of(&batch).max(1);
         self.push_limit = fitting.clamp(1, BATCH_ROWS).min(8 * self.push_limit);
         builder.reserve(self.push_limit);
-        (self.sink)(Frame::Rows(batch))
+        self.send(batch)
     }
 
     fn send_small(&mut self) -> Result<()> {
         let Some(first) = self.small.first() else { return Ok(()) };
         let batch = concat_batches(first.schema_ref(), &self.small)?;
         (self.small, self.small_rows, self.small_bytes) = Default::default();
-        (self.sink)(Frame::Rows(batch))
+        self.send(batch)
+    }
+
+    fn send(&mut self, batch: RecordBatch) -> Result<()> {
+        (self.sink)(Frame::Rows(batch))?;
+        self.last_sent = Instant::now();
+        Ok(())
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.last_sent.elapsed() > LONGEST_HELD
     }
 }
 
 /// Leaves out what a slice shares with the rest of its batch.
 pub(crate) fn bytes_of(batch: &RecordBatch) -> usize {
-    let columns = batch.columns().iter().map(|column| column.to_data());
-    columns.map(|it| it.get_slice_memory_size().unwrap_or(it.get_buffer_memory_size())).sum()
+    batch.columns().iter().map(|column| bytes_in(column)).sum()
+}
+
+fn bytes_in(array: &dyn Array) -> usize {
+    let items = |all: &dyn Array, offsets: &[i32]| {
+        let (start, end) = (offsets[0] as usize, offsets[array.len()] as usize);
+        size_of_val(offsets) + bytes_in(&all.slice(start, end - start))
+    };
+    if let Some(lists) = array.as_list_opt() {
+        items(lists.values(), lists.offsets())
+    } else if let Some(maps) = array.as_map_opt() {
+        items(maps.entries(), maps.offsets())
+    } else if let Some(structs) = array.as_struct_opt() {
+        structs.columns().iter().map(|column| bytes_in(column)).sum()
+    } else {
+        array.to_data().get_slice_memory_size().unwrap_or(array.get_buffer_memory_size())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_schema::DataType;
+
+    use super::*;
+
+    fn output(data_type: DataType) -> (Output, std::sync::mpsc::Receiver<Frame<FromBundle>>) {
+        let (sender, sent) = std::sync::mpsc::channel();
+        let sink = move |frame| sender.send(frame).map_err(|_| "closed".into());
+        (Output::new(crate::schema([("x", data_type)]), Box::new(sink)), sent)
+    }
+
+    #[test]
+    fn a_slow_operator_is_heard_from() {
+        let (mut out, sent) = output(DataType::Int32);
+        out.last_sent -= LONGEST_HELD * 2;
+        out.push((1,)).unwrap();
+        let Ok(Frame::Rows(row)) = sent.try_recv() else { panic!("a pushed row was held") };
+        out.last_sent -= LONGEST_HELD * 2;
+        out.emit(row).unwrap();
+        assert!(sent.try_recv().is_ok());
+    }
+
+    #[test]
+    fn a_float_is_no_decimal() {
+        let (mut out, _sent) = output(DataType::Decimal128(9, 2));
+        out.push((None::<f64>,)).unwrap();
+        assert!(out.push((19.99,)).unwrap_err().to_string().contains("as text"));
+    }
 }

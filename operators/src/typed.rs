@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
-use serde::{Deserialize, Serialize};
+use serde::de::{self, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 use serde_arrow::utils::{Item, Items};
 
@@ -36,7 +37,41 @@ pub fn schema_of<'de, T: Deserialize<'de>>() -> Result<Schema> {
 /// A `&str` borrows from the batch. A date, a timestamp or a decimal reads as text, and the first
 /// two also as the integers that Arrow keeps.
 pub fn rows<'de, T: Deserialize<'de>>(batch: &'de RecordBatch) -> Result<Vec<T>> {
-    Ok(serde_arrow::from_record_batch(batch)?)
+    // A field that differs from its column in case would otherwise read as `None`.
+    let (mut fields, mut names) = (batch.schema_ref().fields().to_vec(), FieldNames(&[]));
+    T::deserialize(&mut names).ok();
+    for name in names.0 {
+        if let Ok(index) = find(batch.schema_ref(), name) {
+            fields[index] = Arc::new(Field::clone(&fields[index]).with_name(*name));
+        }
+    }
+    Ok(serde_arrow::from_arrow(&fields, batch.columns())?)
+}
+
+/// Notes the fields that a struct asks for, and gives it nothing.
+struct FieldNames(&'static [&'static str]);
+
+impl<'de> Deserializer<'de> for &mut FieldNames {
+    type Error = de::value::Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
+        Err(de::Error::custom("there is no value"))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        fields: &'static [&str],
+        visitor: V,
+    ) -> Result<V::Value, Self::Error> {
+        self.0 = fields;
+        self.deserialize_any(visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+        unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
 }
 
 /// The values of one column. If it may hold NULL, `T` must be an `Option`.

@@ -87,6 +87,16 @@ fn a_mistake_is_an_error_that_names_it() {
 }
 
 #[test]
+fn a_field_finds_its_column_in_any_case() {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "UPPERCASE")]
+    struct Loud {
+        value: Option<i64>,
+    }
+    assert_eq!(rows::<Loud>(&pairs(&[(None, 7)])).unwrap()[0].value, Some(7));
+}
+
+#[test]
 fn a_combiner_with_more_keys_than_its_table_holds_loses_none() {
     #[derive(Serialize, Deserialize)]
     struct Number {

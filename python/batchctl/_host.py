@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
@@ -18,6 +19,9 @@ _BATCH_ROWS = 2048
 _BATCH_BYTES = 256 << 10
 _FRAME_BYTES = 4 << 20
 
+# In seconds. Rows that are held back for longer would make a slow operator look hung.
+_LONGEST_HELD = 0.5
+
 _Operator = type[MapActor] | type[ReduceActor]
 
 
@@ -26,6 +30,7 @@ class _Sender(Output):
         super().__init__(schema)
         self._worker = worker
         self._rows = self._bytes = 0
+        self._due = time.monotonic() + _LONGEST_HELD
 
     def log(self, line: object) -> None:
         self._worker.say("log", line=str(line))
@@ -36,7 +41,7 @@ class _Sender(Output):
         self.batches.append(batch)
         self._rows += batch.num_rows
         self._bytes += batch.nbytes
-        if self._rows >= _BATCH_ROWS or self._bytes >= _BATCH_BYTES:
+        if self._rows >= _BATCH_ROWS or self._bytes >= _BATCH_BYTES or time.monotonic() > self._due:
             self.flush()
 
     def flush(self) -> None:
@@ -45,6 +50,7 @@ class _Sender(Output):
             most = max(1, _FRAME_BYTES * self._rows // max(1, self._bytes))
             for batch in table.to_batches(max_chunksize=most):
                 self._worker.write(batch)
+            self._due = time.monotonic() + _LONGEST_HELD
         self.batches.clear()
         self._rows = self._bytes = 0
 

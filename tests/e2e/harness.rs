@@ -139,7 +139,8 @@ pub struct Desk {
 impl Desk {
     pub fn new() -> Self {
         // Port 0 cannot be listened on, so a test never reaches someone's real cluster or cloud.
-        let env = ["AWS_ENDPOINT", "AWS_METADATA_ENDPOINT"].map(|name| (name, "http://127.0.0.1:0".into()));
+        let env = ["AWS_ENDPOINT", "AWS_METADATA_ENDPOINT"]
+            .map(|name| (name, "http://127.0.0.1:0".into()));
         Self { dir: TempDir::new().unwrap(), server: "nats://127.0.0.1:0".into(), env: env.into() }
     }
 

@@ -133,4 +133,4 @@ fn partition_folders_are_text_columns() {
         assert_eq!(rows, ["-0,0", "007,1", "AA,2", "a/b,3", ",4"]);
         assert_eq!(desk.run(&format!("select n from {table} where p = '007'"), &[]).rows(), ["1"]);
     }
-    }
+}

@@ -125,4 +125,3 @@ fn label(text: &str) -> Result<String, &'static str> {
     let label = batchctl_job::engine::fold_case(text.trim());
     (1..=256).contains(&label.len()).then_some(label).ok_or("a label has 1 to 256 bytes")
 }
-

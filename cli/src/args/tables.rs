@@ -129,4 +129,3 @@ pub struct Vacuum {
 fn day(text: &str) -> Result<NaiveDate, &'static str> {
     text.parse().ok().filter(|_| text.len() == 10).ok_or("expected a date such as 2026-01-31")
 }
-

@@ -44,7 +44,7 @@ impl MapActor for Tokenize {
 
     fn on_batch(&mut self, mut batch: RecordBatch, out: &mut Output) -> Result<()> {
         let texts = batch.remove_column(batch.schema().index_of(&self.column)?);
-        let most = (COPIED_BYTES * batch.num_rows() / bytes_of(&batch).max(1)).clamp(1, BATCH_ROWS);
+        let is_narrow = batch.columns().iter().all(|it| it.data_type().is_primitive());
         let mut emit = |rows: &mut Vec<u32>, words: &mut StringBuilder| {
             let rows = UInt32Array::from(std::mem::take(rows));
             let others = batch.columns().iter().map(|column| take(column, &rows, None));
@@ -53,9 +53,10 @@ impl MapActor for Tokenize {
         };
         // Unicode's rules, and dictionaries for the scripts that are written without spaces.
         let segmenter = WordSegmenter::new_dictionary(Default::default());
-        let (mut rows, mut words) = (Vec::new(), StringBuilder::new());
+        let (mut rows, mut words, mut copied) = (Vec::new(), StringBuilder::new(), 0);
         for (row, text) in (0..).zip(texts.as_string::<i32>()) {
             let (text, mut start) = (text.unwrap_or_default(), 0);
+            let width = if is_narrow { 0 } else { bytes_of(&batch.slice(row as usize, 1)) };
             for end in segmenter.segment_str(text) {
                 let word = &text[std::mem::replace(&mut start, end)..end];
                 if !word.chars().any(char::is_alphanumeric) {
@@ -66,7 +67,9 @@ impl MapActor for Tokenize {
                     false => words.append_value(word),
                 }
                 rows.push(row);
-                if rows.len() == most {
+                copied += width;
+                if rows.len() == BATCH_ROWS || copied >= COPIED_BYTES {
+                    copied = 0;
                     emit(&mut rows, &mut words)?;
                 }
             }

@@ -10,6 +10,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::materialized_cte::{MaterializedCteExec, MaterializedCteScanExec};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::union::UnionExec;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
@@ -64,24 +65,25 @@ pub(crate) fn reads_another_loop(plan: &Plan, own: &str) -> bool {
 
 impl Loop {
     pub(crate) fn plan(self, schema: SchemaRef) -> Result<Plan> {
-        let (next, until) = (hoist(self.next)?, self.until.map(hoist).transpose()?);
+        let (next, until) =
+            (hoist(self.next, false)?, self.until.map(|it| hoist(it, false)).transpose()?);
         Ok(Deferred::plan(Kind::Loop(Self { next, until, ..self }), schema))
     }
 }
 
 /// Has each largest part of `plan` that is the same in every round computed once.
-fn hoist(plan: Plan) -> Result<Plan> {
+fn hoist(plan: Plan, may_need_order: bool) -> Result<Plan> {
     let is_deferred = plan.downcast_ref().and_then(Deferred::of).is_some();
     // Rows lose their order when they are kept.
-    if !is_deferred && plan.output_ordering().is_none() && stands_alone(&plan, false)? {
+    let needs_order = may_need_order && plan.output_ordering().is_some();
+    if !is_deferred && !needs_order && stands_alone(&plan, false)? {
         Ok(Deferred::plan(Kind::Once(plan.clone()), plan.schema()))
     } else if plan.children().is_empty() || plan.is::<RecursiveQueryExec>() {
         Ok(plan)
     } else {
-        with_children(
-            &plan,
-            plan.children().into_iter().cloned().map(hoist).collect::<Result<_>>()?,
-        )
+        let mixes_rows = plan.name().ends_with("JoinExec") || plan.is::<UnionExec>();
+        let children = plan.children().into_iter().map(|it| hoist(it.clone(), !mixes_rows));
+        with_children(&plan, children.collect::<Result<_>>()?)
     }
 }
 

@@ -309,6 +309,7 @@ async fn send(
                 // The operator is gone, and the reader will learn why.
                 Err(_) => std::future::pending().await,
             }
+            *sent.lock() = Some(Instant::now());
         }
     }
     // Dropping it would close the socket, which the next task needs.

@@ -16,7 +16,8 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::OrderingRequirements;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, collect,
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements,
+    PlanProperties, collect,
 };
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -143,6 +144,11 @@ impl ExecutionPlan for OperatorExec {
 
     fn children(&self) -> Vec<&Plan> {
         self.children.iter().collect()
+    }
+
+    /// A union that has not been cut into tasks has a partition for each branch.
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        InputDistributionRequirements::new(vec![Distribution::SinglePartition; self.children.len()])
     }
 
     /// Where the shuffle does not give the order, the worker adds a sort.

@@ -221,10 +221,13 @@ impl<'a> Planning<'a> {
                 None => self.sink(rows, &sink, None).await,
             };
             let is_named = matches!(spec.work, Work::Steps { .. });
-            queries
-                .push(query.map_err(|it| {
-                    if is_named { it.context(format!("sink {name}")) } else { it }
-                })?);
+            queries.push(
+                query.map_err(
+                    |it| {
+                        if is_named { it.context(format!("sink {name}")) } else { it }
+                    },
+                )?,
+            );
         }
         if spec.preview.is_none() {
             queries.extend(self.quarantines().await?);

@@ -43,9 +43,9 @@ impl Deref for Arena {
 impl Arena {
     pub fn new(coordinators: u32, workers: u32, shuffle_nodes: u32) -> Self {
         Self::on(Cluster::on(Desk::new(), coordinators, workers, shuffle_nodes))
-}
+    }
 
-pub fn on(cluster: Cluster) -> Self {
+    pub fn on(cluster: Cluster) -> Self {
         Self { cluster, rows: 0, extras: RefCell::default() }.with_rows(ROWS)
     }
 

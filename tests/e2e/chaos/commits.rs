@@ -10,20 +10,23 @@ use crate::output::{first_column, shuffled_ids};
 use crate::tables::s3::desk_with_s3;
 use crate::tables::{Table, by_p};
 
-const LOCAL_STEPS: &str = "decided manifest assembled-0 swapped-0 assembled-1 swapped-1 applied unstaged";
+const LOCAL_STEPS: &str =
+    "decided manifest assembled-0 swapped-0 assembled-1 swapped-1 applied unstaged";
 const S3_STEPS: &str = "decided manifest file files applied unstaged";
 const DELTA_STEPS: &str = "placed log";
 
 /// Gives the first `partitions` of three their rows of this `round`, in two files each.
 fn start_round(table: Table, command: &str, round: usize, partitions: u32) -> Running {
-    let sql = format!("select {round} as n, value % {partitions} as p from range({})", partitions * 2);
+    let sql =
+        format!("select {round} as n, value % {partitions} as p from range({})", partitions * 2);
     table.start(&[command], &sql, &(by_p("overwrite-partitions") + "max_rows_per_file = 1"))
 }
 
 /// The round that each partition has. Fails unless it has all of one, and nothing else.
 #[track_caller]
 fn rounds(table: Table) -> Vec<usize> {
-    let whole = "select min(n) from x group by p having count(*) = 2 and min(n) = max(n) order by p";
+    let whole =
+        "select min(n) from x group by p having count(*) = 2 and min(n) = max(n) order by p";
     let rounds: Vec<usize> = table.ask(whole).rows().iter().map(|it| it.parse().unwrap()).collect();
     assert_eq!(rounds.len(), 3, "{}", table.rows("*"));
     if table.format == "parquet" && !table.path.starts_with("s3") {

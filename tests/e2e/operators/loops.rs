@@ -58,6 +58,30 @@ fn a_loop_may_start_from_another_and_be_read_by_a_recursive_query() {
 }
 
 #[test]
+fn sorted_random_rows_are_the_same_in_every_round() {
+    let desk = Desk::new();
+    shuffled_ids(&desk, 100);
+    let steps = "
+        steps.seeds.sql = 'select id, random() as r from (select id from ids order by id limit 3)'
+        steps.start.sql = 'select 1 as id, 0::double as x'
+        steps.next.sql = 'select id, r - x as x from result join seeds using (id)'
+        steps.result = { input = 'start', iterate = { next = 'next', max_rounds = 2 } }";
+    job(&desk, "run", steps, &[]).ok();
+    assert_eq!(published(&desk, "out"), ["1,0.0"]);
+}
+
+#[test]
+fn an_operator_under_a_recursive_query_gets_every_branch_of_a_union() {
+    let desk = Desk::new();
+    let steps = r#"
+        steps.both.sql = "select 'a' as text union all select 'b'"
+        steps.words = { operator = 'tokenize', input = 'both' }
+        steps.result.sql = "with recursive r as (select word from words union all select word || 'x' from r where length(word) < 2) select * from r""#;
+    job(&desk, "run", steps, &[]).ok();
+    assert_eq!(published(&desk, "out"), ["a", "ax", "b", "bx"]);
+}
+
+#[test]
 fn a_wrong_loop_is_refused() {
     let desk = Desk::new();
     let inner = "select * from inner_loop'\nsteps.inner_loop = { input = 'result', iterate = { next = 'one', max_rounds = 1 } }\n#";

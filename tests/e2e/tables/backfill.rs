@@ -40,7 +40,10 @@ fn a_backfill_that_failed_goes_on_where_it_stopped() {
         write_days(&desk, &[1, 0, 4]);
         // The fourth day has no rows.
         let days = "--from 2026-01-01 --to 2026-01-04";
-        assert_eq!(states(&desk, &format!("{days} --parallel 1")), "succeeded failed pending pending");
+        assert_eq!(
+            states(&desk, &format!("{days} --parallel 1")),
+            "succeeded failed pending pending"
+        );
         backfill(&desk, &format!("{days} --parallel 1")).fails(1, &["2026-01-02", "by zero"]);
         write_days(&desk, &[1, 2, 4]);
         assert_eq!(states(&desk, &format!("{days} --dry-run")), "skipped pending pending pending");

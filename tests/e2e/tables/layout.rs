@@ -32,10 +32,20 @@ fn files_are_as_large_as_the_sink_asks() {
 fn a_step_chooses_its_number_of_tasks() {
     let desk = Desk::new();
     shuffled_ids(&desk, 1000);
-    for (number, (key, files)) in [("repartition = 7", 7), ("coalesce = 3", 3), ("repartition = { tasks = 4, by = ['id'] }", 4)].into_iter().enumerate() {
+    for (number, (key, files)) in [
+        ("repartition = 7", 7),
+        ("coalesce = 3", 3),
+        ("repartition = { tasks = 4, by = ['id'] }", 4),
+    ]
+    .into_iter()
+    .enumerate()
+    {
         let out = format!("out{number}");
         let step = format!("[steps.a]\nsql = 'select id from ids'\n{key}");
-        desk.write("job.toml", format!("version = 1\nsinks.o = {{ input = 'a', path = '{out}' }}\n{step}"));
+        desk.write(
+            "job.toml",
+            format!("version = 1\nsinks.o = {{ input = 'a', path = '{out}' }}\n{step}"),
+        );
         desk.batchctl(&[&RUN_SPREAD[..], &["job.toml", "--tables=t"]].concat()).ok();
         let mut ids = first_column(&desk, &out);
         ids.sort();
@@ -48,7 +58,8 @@ fn a_step_chooses_its_number_of_tasks() {
 fn small_files_share_tasks() {
     let desk = Desk::new();
     (0..600).for_each(|n| desk.write(&format!("t/x/{n}.csv"), format!("n\n{n}\n")));
-    let status = desk.run("select sum(n) from x", &["--output", "out", "--json", "--slots=2"]).json();
+    let status =
+        desk.run("select sum(n) from x", &["--output", "out", "--json", "--slots=2"]).json();
     assert!(status["stages"][0]["tasks"].as_u64().unwrap() <= 8, "{status}");
     assert_eq!(first_column(&desk, "out"), [599 * 300]);
 }
@@ -60,7 +71,10 @@ fn only_tables_with_the_same_buckets_join_with_no_exchange() {
         let keys = format!("mode = 'append'\nbucket_by = ['k']\nbuckets = {buckets}");
         Table::new(&cluster, path, "parquet").write(sql, &keys)
     };
-    let (left, right) = ("select nullif(value % 100, 7) as k, value as v from range(1000)", "select value * 2 as k from range(80)");
+    let (left, right) = (
+        "select nullif(value % 100, 7) as k, value as v from range(1000)",
+        "select value * 2 as k from range(80)",
+    );
     write("t/a", left, 3).ok();
     write("t/a", left, 3).ok();
     write("t/a", left, 4).fails(2, &["buckets = 3"]);
@@ -70,16 +84,23 @@ fn only_tables_with_the_same_buckets_join_with_no_exchange() {
     write("t/mixed", right, 3).ok();
     // Another program's file, whose rows are in no bucket.
     cluster.run("select 1000 as k where false", &["--output", "stray"]).ok();
-    std::fs::copy(cluster.path("stray/part-00000.parquet"), cluster.path("t/mixed/stray.parquet")).unwrap();
+    std::fs::copy(cluster.path("stray/part-00000.parquet"), cluster.path("t/mixed/stray.parquet"))
+        .unwrap();
     cluster.run(right, &["--output", "t/plain"]).ok();
 
     let flags = [SPREAD[0], SPREAD[1], "--set=join.broadcast_bytes=0"];
-    let sql = |other| format!("select count(*), count(a.k), count(b.k), sum(v) from a full join {other} b on a.k = b.k");
+    let sql = |other| {
+        format!(
+            "select count(*), count(a.k), count(b.k), sum(v) from a full join {other} b on a.k = b.k"
+        )
+    };
     let expected = cluster.run(&sql("plain"), &[]).rows();
     assert_eq!(expected, ["2030,1980,1030,999000"]);
     for other in ["same", "two", "narrow", "mixed"] {
         assert_eq!(cluster.submit(&sql(other), &flags).rows(), expected, "{other}");
-        let plan = cluster.batchctl(&[&["explain", "--tables=t", "-e", &sql(other)], &flags[..]].concat()).ok();
+        let plan = cluster
+            .batchctl(&[&["explain", "--tables=t", "-e", &sql(other)], &flags[..]].concat())
+            .ok();
         assert_eq!(plan.contains("bucket by bucket"), other == "same", "{plan}");
     }
 }
@@ -94,9 +115,14 @@ fn orders_and_bloom_filters_let_a_query_skip_most_bytes() {
         let sql = format!("select count(*), max(h) from x where {filter}");
         let status = desk.run(&sql, &["--output", "out", "--json"]).json();
         let scanned = |stage: &Value| stage["scan_bytes"].as_u64().unwrap();
-        (first_column(&desk, "out"), status["stages"].as_array().unwrap().iter().map(scanned).sum::<u64>())
+        (
+            first_column(&desk, "out"),
+            status["stages"].as_array().unwrap().iter().map(scanned).sum::<u64>(),
+        )
     };
-    let write = |keys: &str| table.write(rows, &format!("mode = 'overwrite'\nmax_rows_per_file = 1000\n{keys}")).ok();
+    let write = |keys: &str| {
+        table.write(rows, &format!("mode = 'overwrite'\nmax_rows_per_file = 1000\n{keys}")).ok()
+    };
     let filters = ["a = 100", "b = 100", "h = md5('777')"];
     write("");
     let plain = filters.map(read);
@@ -108,7 +134,11 @@ fn orders_and_bloom_filters_let_a_query_skip_most_bytes() {
         write(keys);
         for ((filter, (answer, all)), is_helped) in filters.iter().zip(&plain).zip(helped) {
             let (same, bytes) = read(filter);
-            assert_eq!((&same, bytes < all / 2), (answer, is_helped), "{keys}, {filter}: {bytes} of {all}");
+            assert_eq!(
+                (&same, bytes < all / 2),
+                (answer, is_helped),
+                "{keys}, {filter}: {bytes} of {all}"
+            );
         }
     }
 }

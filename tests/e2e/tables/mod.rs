@@ -34,7 +34,10 @@ impl<'a> Table<'a> {
         let Self { desk, path, format } = self;
         let name = format!("job-{}.toml", desk.list("").len());
         let sink = format!("input = 'result'\npath = '{path}'\nformat = '{format}'\n{keys}");
-        desk.write(&name, format!("version = 1\nsteps.result.sql = \"\"\"{sql}\"\"\"\n[sinks.out]\n{sink}"));
+        desk.write(
+            &name,
+            format!("version = 1\nsteps.result.sql = \"\"\"{sql}\"\"\"\n[sinks.out]\n{sink}"),
+        );
         desk.start(&[command, &[&name, "--tables=t", "--table", &format!("x={path}")]].concat())
     }
 

@@ -36,7 +36,9 @@ fn each_mode_replaces_what_it_says_in_each_format() {
 
 #[test]
 fn no_rows_make_a_table_with_its_columns() {
-    for (format, keys) in [("parquet", by_p("append")), ("csv", "".into()), ("delta", by_p("append"))] {
+    for (format, keys) in
+        [("parquet", by_p("append")), ("csv", "".into()), ("delta", by_p("append"))]
+    {
         let desk = Desk::new();
         let table = Table::new(&desk, "x", format);
         table.write(&(values("1a") + " where false"), &keys).ok();
@@ -60,10 +62,14 @@ fn an_overwrite_removes_nothing_that_is_no_part_of_the_table() {
     assert_eq!(table.rows("n || p"), "2b");
     assert!(desk.path("x/_README").exists() && desk.path("x/p=a/.owner").exists());
 
-    Table { format: "delta", ..table }.write(&values("3b"), &by_p("overwrite")).fails(2, &["no Delta table"]);
+    Table { format: "delta", ..table }
+        .write(&values("3b"), &by_p("overwrite"))
+        .fails(2, &["no Delta table"]);
     Table::new(&desk, "d", "delta").write(&values("1a"), &by_p("append")).ok();
     for path in ["d", "d/p=a"] {
-        Table::new(&desk, path, "parquet").write(&values("1a"), "mode = 'overwrite'").fails(2, &["is a Delta table"]);
+        Table::new(&desk, path, "parquet")
+            .write(&values("1a"), "mode = 'overwrite'")
+            .fails(2, &["is a Delta table"]);
     }
     Table::new(&desk, "d/p=a", "parquet").ask("select * from x").fails(2, &["is a Delta table"]);
 }
@@ -107,14 +113,23 @@ fn a_dry_run_says_what_would_be_replaced_and_changes_nothing() {
     for format in ["parquet", "delta"] {
         let desk = Desk::new();
         let table = Table::new(&desk, "lake/x", format);
-        let dry = |mode| table.start(&["run", "--dry-run", "--json"], &values("5a 6z"), &by_p(mode)).wait();
+        let dry = |mode| {
+            table.start(&["run", "--dry-run", "--json"], &values("5a 6z"), &by_p(mode)).wait()
+        };
         assert_eq!(dry("append").json()["sinks"]["out"]["exists"], false);
         assert!(!desk.path("lake").exists());
         table.write(&values("1a 2b"), &by_p("append")).ok();
         let before = desk.find("lake", "");
-        for (mode, replaced) in [("append", &[][..]), ("overwrite-partitions", &["p=a"]), ("overwrite", &["p=a", "p=b"])] {
+        for (mode, replaced) in [
+            ("append", &[][..]),
+            ("overwrite-partitions", &["p=a"]),
+            ("overwrite", &["p=a", "p=b"]),
+        ] {
             let sink = &dry(mode).json()["sinks"]["out"];
-            assert_eq!((&sink["partitions"], &sink["files"]), (&replaced.into(), &replaced.len().into()));
+            assert_eq!(
+                (&sink["partitions"], &sink["files"]),
+                (&replaced.into(), &replaced.len().into())
+            );
         }
         dry("error-if-exists").fails(2, &["already exists"]);
         assert_eq!(desk.find("lake", ""), before);

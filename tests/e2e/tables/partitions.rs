@@ -63,5 +63,8 @@ fn many_tasks_make_one_file_for_each_partition_and_too_many_are_refused() {
     submit("id % 7", "").ok();
     submit("id % 50", "max_folders = 20").fails(1, &["more than 20 folders", "coarser"]);
     assert_eq!(cluster.find("lake", ".parquet").len(), 7);
-    assert_eq!(table.rows("count(distinct id), count(*) filter (where id % 7 = p::int)"), "6000,6000");
+    assert_eq!(
+        table.rows("count(distinct id), count(*) filter (where id % 7 = p::int)"),
+        "6000,6000"
+    );
 }

@@ -13,7 +13,8 @@ pub fn peer(desk: &Desk, args: &[&str]) -> String {
 }
 
 const TYPES: &str = "select 1 as n, 12.34 as price, date '2026-01-31' as d, timestamp '2026-01-31 01:02:03.456789' as ts, [1, 2] as l, {a: 'x'} as s, true as b, 'a' as p";
-const TYPES_IN_PYTHON: &str = "1,12.34,2026-01-31,2026-01-31 01:02:03.456789,[1, 2],{'a': 'x'},True,a";
+const TYPES_IN_PYTHON: &str =
+    "1,12.34,2026-01-31,2026-01-31 01:02:03.456789,[1, 2],{'a': 'x'},True,a";
 const AWKWARD_IN_PYTHON: &str = "1,a/b 2,50% 3,x=y 4,é +?# 5,.. 6,%41 7,None 8,None";
 
 #[test]
@@ -26,7 +27,9 @@ fn duckdb_reads_our_folders() {
         ("json", AWKWARD, AWKWARD_IN_PYTHON),
     ] {
         Table::new(&desk, format, format).write(rows, &by_p("overwrite")).ok();
-        let sql = format!("from read_{format}('{format}/*/*.{format}', hive_partitioning = true) order by n");
+        let sql = format!(
+            "from read_{format}('{format}/*/*.{format}', hive_partitioning = true) order by n"
+        );
         assert_eq!(peer(&desk, &["duckdb_query", &sql]), expected);
     }
 }
@@ -35,7 +38,10 @@ fn duckdb_reads_our_folders() {
 fn we_read_and_replace_the_partitions_of_duckdb() {
     let desk = Desk::new();
     let table = Table::new(&desk, "x", "parquet");
-    peer(&desk, &["duckdb_query", &format!("copy ({AWKWARD}) to 'x' (format parquet, partition_by p)")]);
+    peer(
+        &desk,
+        &["duckdb_query", &format!("copy ({AWKWARD}) to 'x' (format parquet, partition_by p)")],
+    );
     assert_eq!(table.rows("n || coalesce(p, '!')"), "1a/b 250% 3x=y 4é +?# 5.. 6%41 7 8!");
     table.write("select 9 as n, 'é +?#' as p", &by_p("overwrite-partitions")).ok();
     let theirs = peer(&desk, &["duckdb_query", "select n from 'x/*/*.parquet' order by n"]);
@@ -47,7 +53,8 @@ fn files_in_the_manner_of_spark_read_right() {
     let desk = Desk::new();
     let table = Table::new(&desk, "x", "parquet");
     peer(&desk, &["write_as_spark_does", "x"]);
-    let (columns, row) = ("\"at\", price, items[1]['k'], later, p", "9999-12-31T01:02:03.000004,1.50,1");
+    let (columns, row) =
+        ("\"at\", price, items[1]['k'], later, p", "9999-12-31T01:02:03.000004,1.50,1");
     assert_eq!(table.rows(columns), format!("{row},,a {row},7,"));
     table.write("select * from x where p = 'a'", &by_p("overwrite-partitions")).ok();
     assert_eq!(table.rows(columns), format!("{row},,a {row},7,"));
@@ -57,7 +64,8 @@ fn files_in_the_manner_of_spark_read_right() {
 #[test]
 fn delta_rs_reads_our_tables() {
     let desk = Desk::new();
-    for (path, rows, expected) in [("a", TYPES, TYPES_IN_PYTHON), ("b", AWKWARD, AWKWARD_IN_PYTHON)] {
+    for (path, rows, expected) in [("a", TYPES, TYPES_IN_PYTHON), ("b", AWKWARD, AWKWARD_IN_PYTHON)]
+    {
         for mode in ["append", "overwrite-partitions"] {
             Table::new(&desk, path, "delta").write(rows, &by_p(mode)).ok();
         }

@@ -8,7 +8,9 @@ fn overtaken(desk: &Desk, start: impl FnOnce() -> Running, meanwhile: impl FnOnc
     let points = ["commit-step-decided", "commit-step-placed"];
     points.iter().for_each(|point| desk.arm(point));
     let slow = start();
-    let held = crate::harness::wait_until("a commit", || points.iter().find(|it| desk.holder(it).is_some()));
+    let held = crate::harness::wait_until("a commit", || {
+        points.iter().find(|it| desk.holder(it).is_some())
+    });
     for point in points {
         std::fs::remove_file(desk.path(&format!("points/{point}.armed"))).ok();
     }
@@ -37,7 +39,8 @@ pub fn try_rivals(table: Table) {
     overtaken(desk, compact, || start(&values("2b"), "append").wait()).ok();
     holds("1b 2b 5b 6a 8c");
     assert_eq!(table.inspect()["partitions"]["p=b"]["files"], 2);
-    overtaken(desk, compact, || start(&values("3b"), "overwrite-partitions").wait()).fails(1, &["being compacted"]);
+    overtaken(desk, compact, || start(&values("3b"), "overwrite-partitions").wait())
+        .fails(1, &["being compacted"]);
     holds("3b 6a 8c");
 }
 

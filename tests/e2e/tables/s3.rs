@@ -29,7 +29,9 @@ pub fn desk_with_s3() -> (Desk, Runtime) {
         while let Ok((socket, _)) = listener.accept().await {
             socket.set_nodelay(true).ok();
             let (server, service) = (auto::Builder::new(TokioExecutor::new()), service.clone());
-            tokio::spawn(async move { server.serve_connection(TokioIo::new(socket), service).await });
+            tokio::spawn(
+                async move { server.serve_connection(TokioIo::new(socket), service).await },
+            );
         }
     });
     (desk, runtime)
@@ -58,7 +60,11 @@ fn a_file_of_several_parts_is_written_and_found_by_name_glob_or_folder() {
     let (desk, _server) = desk_with_s3();
     let rows = "select value as n, repeat(value::text, 1000) as s from range(5000)";
     Table::new(&desk, "s3://lake/db/x", "csv").write(rows, "").ok();
-    for table in ["--table=x=s3://lake/db/x/part-00000.csv", "--table=x=s3://lake/d?/*/*.csv", "--tables=s3://lake/db"] {
+    for table in [
+        "--table=x=s3://lake/db/x/part-00000.csv",
+        "--table=x=s3://lake/d?/*/*.csv",
+        "--tables=s3://lake/db",
+    ] {
         assert_eq!(desk.run("select count(*), sum(n) from x", &[table]).rows(), ["5000,12497500"]);
     }
 }

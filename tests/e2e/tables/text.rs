@@ -10,7 +10,8 @@ fn quoted_line_breaks_survive_small_splits() {
     let records: String = (0..1000).map(|n| format!("{n},\"first\n{n},second\"\n")).collect();
     desk.write("t/x.csv", format!("n,text\n{records}"));
     let sql = "select count(distinct n), count(*) from x where text = 'first' || chr(10) || n || ',second'";
-    let status = desk.run(sql, &["--set=scan.split_bytes=1KB", "--output", "t/out", "--json"]).json();
+    let status =
+        desk.run(sql, &["--set=scan.split_bytes=1KB", "--output", "t/out", "--json"]).json();
     assert!(status["stages"][0]["tasks"].as_u64() > Some(15), "{status}");
     assert_eq!(desk.run("select * from out", &[]).rows(), ["1000,1000"]);
 }
@@ -19,7 +20,8 @@ fn quoted_line_breaks_survive_small_splits() {
 fn compressed_text_reads_whole_or_not_at_all() {
     let desk = Desk::new();
     for (name, codec) in [("a.csv.gz", "gzip"), ("b.tsv.zst", "zstd"), ("c.jsonl.gz", "gzip")] {
-        let line = |n| if name.contains("json") { format!("{{\"n\": {n}}}\n") } else { format!("{n}\n") };
+        let line =
+            |n| if name.contains("json") { format!("{{\"n\": {n}}}\n") } else { format!("{n}\n") };
         let header = if name.contains("json") { "" } else { "n\n" };
         let path = format!("t/{name}");
         desk.write(&path, header.to_owned() + &(0..5000).map(line).collect::<String>());
@@ -39,7 +41,10 @@ fn written_text_reads_back() {
         let desk = Desk::new();
         let table = Table::new(&desk, "x", format);
         table.write(rows, &by_p("append")).ok();
-        assert_eq!(table.ask("select * from x").ok(), "n,s,d,f,p\n1,\"a,\"\"b\"\"\nc\",2026-01-31,1.5,p\n2,,,,p\n");
+        assert_eq!(
+            table.ask("select * from x").ok(),
+            "n,s,d,f,p\n1,\"a,\"\"b\"\"\nc\",2026-01-31,1.5,p\n2,,,,p\n"
+        );
     }
 }
 

@@ -12,7 +12,10 @@ fn compaction_merges_the_chosen_partitions_and_keeps_their_rows() {
         let table = Table::new(&cluster, format, format);
         table.write(&values("1a 2a 3a 4b 5b 6c"), &(by_p("append") + "max_rows_per_file = 1")).ok();
         let found = table.inspect();
-        assert_eq!(found["columns"], json!([{"name": "n", "type": "Int64"}, {"name": "p", "type": "Utf8"}]));
+        assert_eq!(
+            found["columns"],
+            json!([{"name": "n", "type": "Int64"}, {"name": "p", "type": "Utf8"}])
+        );
         assert_eq!((&found["rows"], &found["format"]), (&6.into(), &format.into()));
         let told = cluster.batchctl(&["inspect", format]).ok();
         assert!(told.contains("5 small files") && told.contains("p=a"), "{told}");
@@ -38,7 +41,12 @@ fn compaction_keeps_buckets() {
     let desk = Desk::new();
     let table = Table::new(&desk, "x", "parquet");
     for _ in 0..2 {
-        table.write("select value as k from range(100)", "mode = 'append'\nbucket_by = ['k']\nbuckets = 3").ok();
+        table
+            .write(
+                "select value as k from range(100)",
+                "mode = 'append'\nbucket_by = ['k']\nbuckets = 3",
+            )
+            .ok();
     }
     desk.batchctl(&["compact", "x", "--local"]).ok();
     let found = table.inspect();
