@@ -37,7 +37,8 @@ pub async fn backfill(mut args: args::Backfill) -> Result<(), Problem> {
     let spec = args.job()?.spec()?;
     check_sinks(&spec, &args)?;
     let committed = committed(&spec, &param).await?;
-    let mut runs = Vec::new();
+    // A lookback comes first. Once the watermark has moved, a day of it that failed is not found again.
+let mut runs = [Vec::new(), Vec::new()];
     let mut days = BTreeMap::new();
     for (day, again) in days_to_consider(&args, &committed)? {
         let run = spec.for_day(&param, day)?;
@@ -47,15 +48,26 @@ pub async fn backfill(mut args: args::Backfill) -> Result<(), Problem> {
             sink.get(&day).is_some_and(|it| args.incremental || Some(*it) == checksum)
         };
         let is_due = again || !committed.iter().all(has_it);
+        let mut sinks = spec.sinks().into_iter().zip(&committed);
+        let differs = |days: &BTreeMap<_, u32>| days.get(&day).is_some_and(|it| Some(*it) != checksum);
+        if let Some(((name, _), _)) = sinks.find(|((_, sink), days)| is_due && sink.mode == Mode::Append && differs(days)) {
+            return Err(Problem::usage(format!(
+                "sink {name}: {day} was appended by another version of this job, or with other parameters; start after it, or give this job another `name`"
+            )));
+        }
         let state = if is_due { "pending" } else { "skipped" }.into();
         days.insert(day, Day { day, state, job: None, error: None });
-        runs.extend(is_due.then_some((day, run)));
+        runs[usize::from(!again)].extend(is_due.then_some((day, run)));
     }
-    if let skipped @ 1.. = days.len() - runs.len() {
+    let due: Vec<_> = runs.iter().flatten().map(|(day, _)| *day).collect();
+    if let skipped @ 1.. = days.len() - due.len() {
         tell(format_args!("skipping {} that the sinks already have", count(skipped as u64, "day")));
     }
-    let outcome = match args.dry_run || runs.is_empty() {
-        true => Ok(runs.iter().for_each(|(day, _)| tell(format_args!("{day}: would run")))),
+    let outcome = match args.dry_run || due.is_empty() {
+        true => {
+            due.iter().for_each(|day| tell(format_args!("{day}: would run")));
+            Ok(())
+        }
         false => run_all(args.venue.open(&spec).await?, runs, args.parallel, &mut days).await,
     };
     if args.json {
@@ -132,18 +144,21 @@ fn days_to_consider(
 /// Starts no more once one has not succeeded, and gives the first such problem.
 async fn run_all(
     mut session: Session,
-    runs: Vec<(NaiveDate, JobSpec)>,
+    phases: [Vec<(NaiveDate, JobSpec)>; 2],
     parallel: u16,
     days: &mut BTreeMap<NaiveDate, Day>,
 ) -> Result<(), Problem> {
     let (interrupted, has_stopped, total) =
-        (CancellationToken::new(), Cell::new(false), runs.len());
+        (CancellationToken::new(), Cell::new(false), phases.iter().flatten().count());
     let Session { link, interrupts, .. } = &mut session;
     let run = async |(day, spec): (NaiveDate, JobSpec)| {
         (day, async { link.run_quietly(spec.request(None)?, &interrupted).await }.await)
     };
-    let due = stream::iter(runs).take_while(|_| std::future::ready(!has_stopped.get()));
-    let mut ended = std::pin::pin!(due.map(run).buffer_unordered(parallel.into()));
+    let phase = |runs: Vec<_>| {
+        let due = stream::iter(runs).take_while(|_| std::future::ready(!has_stopped.get()));
+        due.map(&run).buffer_unordered(parallel.into())
+    };
+    let mut ended = std::pin::pin!(stream::iter(phases).flat_map(phase));
     let (mut first_problem, mut succeeded) = (None, 0);
     loop {
         let (day, outcome) = tokio::select! {
@@ -170,7 +185,10 @@ async fn run_all(
         Some(problem) => {
             Err(problem.adding(format_args!("{progress}; the same command goes on from there")))
         }
-        None => Ok(tell(progress)),
+        None => {
+    tell(progress);
+    Ok(())
+}
     }
 }
 

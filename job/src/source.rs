@@ -72,6 +72,8 @@ impl Format {
 pub struct TextOptions {
     /// The mark between fields.
     pub delimiter: Option<char>,
+    /// What stands before a quote inside a quoted field, if that is not doubled.
+    pub escape: Option<char>,
     /// With `false`, the columns are `_c0`, `_c1` and so on.
     pub header: Option<bool>,
     /// Rows above the header, not counting empty ones.

@@ -127,6 +127,9 @@ fn wider(one: &DataType, other: &DataType) -> Option<DataType> {
         (Decimal128(digits, scale), Decimal128(others, same)) if scale == same => {
             Some(Decimal128(*digits.max(others), *scale))
         }
+        // As pandas writes a category.
+        (Dictionary(_, values), plain) | (plain, Dictionary(_, values))
+            if values.is_string() && plain.is_string() => Some(plain.clone()),
         _ if both(DataType::is_signed_integer) || both(DataType::is_floating) => {
             Some(std::cmp::max_by_key(one, other, |it| it.primitive_width()).clone())
         }

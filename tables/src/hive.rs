@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use arrow::array::Array;
+use arrow::array::{Array, StringArray};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -90,6 +91,13 @@ pub fn partition_texts(column: &dyn Array) -> Result<Values, ArrowError> {
     let formatter = ArrayFormatter::try_new(column, &options)?;
     let text = |row| Ok(Some(formatter.value(row).try_to_string()?).filter(|it| !it.is_empty()));
     (0..column.len()).map(text).collect()
+}
+
+/// How we write the value of `data_type` that another writer has written as `text`.
+pub(crate) fn respelt(text: &str, data_type: &DataType) -> Result<Option<String>, ArrowError> {
+    let strictly = CastOptions { safe: false, ..CastOptions::default() };
+    let typed = cast_with_options(&StringArray::from(vec![text]), data_type, &strictly)?;
+    Ok(partition_texts(&typed)?.remove(0))
 }
 
 #[cfg(test)]

@@ -23,6 +23,9 @@ pub struct Listing {
     pub(crate) buckets: Option<Buckets>,
     #[serde(skip)]
     pub(crate) log: Option<Arc<Log>>,
+    /// It comes from a journal, so its files may have changed since.
+    #[serde(skip)]
+    pub(crate) is_recalled: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,10 +60,7 @@ impl Listing {
             Some(Pin::DeltaVersion(version)) => {
                 Log::open(&source.path, Some(version)).and_then(Log::listing).map_err(invalid)
             }
-            Some(Pin::Files(listing)) => {
-                let files: Vec<_> = listing.entries.iter().map(|it| it.file.clone()).collect();
-                PinnedFile::check_unchanged(&files).map(|()| listing)
-            }
+            Some(Pin::Files(listing)) => Ok(Self { is_recalled: true, ..listing }),
         }
     }
 
@@ -88,13 +88,20 @@ impl Listing {
         } else if path.is_file() {
             Self::new(storage::parent(path), vec![storage::stat(path)?], None)
         } else {
-            let (files, buckets) = commit::settled_files(path)?;
+            let (files, buckets) = match table_around(path) {
+                table if table == path => commit::settled_files(path)?,
+                table => {
+                    let list = || Ok(storage::files(path, false)?);
+                    (commit::settled_part(table, list, |file| file.starts_with(path))?, None)
+                }
+            };
             if files.is_empty() {
                 // S3 tells an object from a folder only by having nothing below it.
                 let object = storage::stat(path).ok().filter(|_| storage::is_remote(path));
                 Self::new(storage::parent(path), object.into_iter().collect(), None)
             } else {
                 refuse_part_of_delta(path)?;
+                refuse_other_logs(path)?;
                 Self::new(path, files, buckets)
             }
         };
@@ -114,6 +121,7 @@ impl Listing {
             entries: files.into_iter().map(entry).collect(),
             buckets,
             log: None,
+            is_recalled: false,
         }
     }
 
@@ -126,20 +134,23 @@ impl Listing {
         let escaped = Path::new(&Pattern::escape(&root.to_string_lossy())).join(rest);
         let escaped = escaped.to_string_lossy();
         let malformed = |error: glob::PatternError| format!("{}: {}", pattern.display(), error.msg);
-        let mut files = Vec::new();
-        if storage::is_remote(root) {
-            let pattern = Pattern::new(&escaped).map_err(malformed)?;
-            let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-            files = storage::files(root, false)?;
-            files.retain(|it| it.path.ancestors().any(|it| pattern.matches_path_with(it, options)));
-        } else {
+        let pattern = Pattern::new(&escaped).map_err(malformed)?;
+        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        let matches = |file: &Path| file.ancestors().any(|it| pattern.matches_path_with(it, options));
+        let list = || {
+            if storage::is_remote(root) {
+                return Ok(storage::files_where(root, false, matches)?);
+            }
+            let mut files = Vec::new();
             for found in glob::glob(&escaped).map_err(malformed)? {
                 let found = found?;
                 if !found.strip_prefix(root).into_iter().flatten().any(is_hidden) {
                     files.extend(storage::files(&found, false)?);
                 }
             }
-        }
+            Ok(files)
+        };
+        let mut files = commit::settled_part(table_around(root), list, matches)?;
         files.sort_by(|a, b| a.path.cmp(&b.path));
         // A pattern with `**` finds a file both by itself and through its folders.
         files.dedup();
@@ -196,6 +207,19 @@ pub(crate) fn refuse_part_of_delta(folder: &Path) -> Outcome<()> {
         )
         .into()),
         _ => Ok(()),
+    }
+}
+
+/// Spark's streams and Hudi also leave files that only their logs tell from the table's.
+pub(crate) fn refuse_other_logs(folder: &Path) -> Outcome<()> {
+    let table = table_around(folder);
+    let entries = storage::found(storage::entries(table))?.unwrap_or_default();
+    match entries.iter().find(|(name, _)| ["_spark_metadata", ".hoodie"].contains(&name.as_str())) {
+        Some((log, _)) => Err(format!(
+            "{} has the log {log}, which batchctl does not follow; a glob reads its files regardless",
+            table.display()
+        ).into()),
+        None => Ok(()),
     }
 }
 

@@ -76,7 +76,9 @@ impl Table {
     pub fn quarantined(&self) -> Outcome<Option<RecordBatch>> {
         let (wanted, entries) = (self.wanted.lock(), &self.recipe.listing.entries);
         let outlines = self.outlines.iter().filter(|(file, _)| wanted.contains(file));
-        text::bad_rows_batch(outlines.map(|(file, outline)| (&entries[*file].file, outline)))
+        let files = outlines.map(|(file, outline)| (&entries[*file].file, outline));
+        text::check_bad_rows(files.clone())?;
+        text::bad_rows_batch(files)
     }
 }
 

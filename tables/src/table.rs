@@ -69,6 +69,8 @@ pub struct Table {
     pub(crate) outlines: BTreeMap<usize, Outline>,
     /// The files that scans have asked for.
     pub(crate) wanted: Mutex<BTreeSet<usize>>,
+    /// Its one open file was opened only for its columns.
+    is_sample: bool,
 }
 
 impl Table {
@@ -82,7 +84,7 @@ impl Table {
             // The last is most often the newest, and so has the most columns.
             for sample in [entries - 1, 0, entries / 2] {
                 if let Ok(table) = Self::with_files(recipe.clone(), [sample].into()) {
-                    return Ok(table);
+                    return Ok(Self { is_sample: true, ..table });
                 }
             }
         }
@@ -107,7 +109,14 @@ impl Table {
 
     /// The same table, with the files that scans have asked for open too.
     pub fn reopen(&self) -> Result<Self, Failure> {
-        let files = self.wanted.lock().iter().chain(self.outlines.keys()).copied().collect();
+        let wanted = self.wanted.lock().clone();
+        let files = wanted.iter().chain(self.outlines.keys()).copied().collect();
+        // One value in a partition that is not read must not turn a column of numbers into text.
+        if self.is_sample && matches!(self.format, Format::Csv | Format::Json) && wanted != files
+            && let Ok(table) = Self::with_files(self.recipe.clone(), wanted)
+        {
+            return Ok(table);
+        }
         Self::with_files(self.recipe.clone(), files)
     }
 
@@ -119,6 +128,9 @@ impl Table {
         let keys = recipe.listing.keys().map_err(bad_data)?;
         let pinned: Vec<_> =
             files.iter().map(|it| recipe.listing.entries[*it].file.clone()).collect();
+        if recipe.listing.is_recalled {
+            PinnedFile::check_unchanged(&pinned)?;
+        }
         let (stored, outlines) = recipe.outline(format, &pinned).map_err(bad_data)?;
         let columns = match &recipe.listing.log {
             Some(log) => log.columns(),
@@ -137,7 +149,7 @@ impl Table {
         let (schema, outlines) =
             (Schema::new(fields).into(), files.into_iter().zip(outlines).collect());
         let mut table =
-            Self { recipe, format, schema, columns: readings, outlines, wanted: Mutex::default() };
+            Self { recipe, format, schema, columns: readings, outlines, wanted: Mutex::default(), is_sample: false };
         table.find_left_out_rows().map_err(bad_data)?;
         Ok(table)
     }
@@ -204,7 +216,7 @@ impl Recipe {
             (Some(format), _) => format,
             (None, _) => common_format(&self.listing)?,
         };
-        let TextOptions { delimiter, decimal, quarantine, .. } = &self.source.options;
+        let TextOptions { delimiter, escape, decimal, quarantine, .. } = &self.source.options;
         let mut for_csv = self.source.options.clone();
         for_csv.quarantine = None;
         let problem = if format != Format::Csv && for_csv != TextOptions::default() {
@@ -215,6 +227,8 @@ impl Recipe {
             "a Delta table has its own `schema`; cast its columns in SQL"
         } else if delimiter.is_some_and(|mark| !mark.is_ascii() || "\"\r\n\0".contains(mark)) {
             "`delimiter` must be one ASCII character, and no quote or line break"
+        } else if escape.is_some_and(|mark| !mark.is_ascii_punctuation()) {
+            "`escape` must be one ASCII sign, such as a backslash"
         } else if decimal.is_some_and(|mark| !".,".contains(mark)) {
             "`decimal` must be \".\" or \",\""
         } else {
@@ -229,7 +243,7 @@ impl Recipe {
         files: &[PinnedFile],
     ) -> Outcome<(Vec<Stored>, Vec<Outline>)> {
         if matches!(format, Format::Csv | Format::Json) {
-            return text::outline(format, files, &self.source.options, self.piece_bytes);
+            return text::outline(format, files, self);
         }
         let (schemas, outlines): (Vec<_>, _) = footers::outline(files, None)?.into_iter().unzip();
         let fields =
@@ -261,7 +275,7 @@ impl Recipe {
                     )
                     .into());
                 }
-                reading = text::reading_as(&reading, &declared, &self.source.options).map(Some);
+                reading = text::reading_as(&reading, &declared).map(Some);
                 field.set_data_type(declared);
             }
             columns.push((field, reading.map(|it| Column { name, origin: Origin::File(it) })));

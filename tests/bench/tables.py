@@ -105,7 +105,9 @@ def skipping(lake: Lake) -> Iterator[str]:
         lake.write("events", EVENTS, layout)
         cells = []
         for test in FILTERS:
-            rows, status = lake.ask(f"select count(*), sum(x + y), max(id) from events where {test}")
+            rows, status = lake.ask(
+                f"select count(*), sum(x + y), max(id) from events where {test}"
+            )
             require(rows == answers.setdefault(test, rows), f"{layout} changes {test}")
             cells.append(f"{sum(stage['scan_bytes'] for stage in status['stages']) / 1e6:.1f}")
         yield f"| {layout or 'none'} | {' | '.join(cells)} |"

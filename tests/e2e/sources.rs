@@ -39,8 +39,11 @@ fn a_text_file_in_doubt_is_refused_with_its_cause() {
     for (name, content, words) in [
         ("x.csv", format!("Sales\n{CLEAN}").as_bytes(), &["x.csv", "title", "skip_rows"][..]),
         ("x.csv", format!("Sales;;;\n{}", CLEAN.replace(',', ";")).as_bytes(), &["title"]),
-        ("x.csv", b"a,b\n1,2\n\n3\n", &["line 4 has 1 fields"]),
-        ("x.csv", b"a,b\r\n1,\"x\r\ny\"\r\n3\r\n", &["line 4 has 1 fields"]),
+        ("x.csv", b"a,b\n1,2\n\n3\n", &["line 4: it has 1 fields"]),
+        ("x.csv", b"a,b\r\n1,\"x\r\ny\"\r\n3\r\n", &["line 4: it has 1 fields"]),
+        ("x.csv", b"a,b\n1,\"x\n2,y\n3,\"z\"\n", &["line 2", "closing quote"]),
+        ("x.csv", b"a,b\n1,\"say \\\"hi\\\" twice\"\n", &["line 2", "escape"]),
+        ("x.csv", b"1,alice\n2,bob\n", &["line 1", "header = false"]),
         ("x.csv", b"a,b\n1,\"2\n3,4\n", &["line 2", "never closed"]),
         ("x.csv", b"a,b\n1,caf\xe9\n", &["line 2", "UTF-8"]),
         ("x.csv", &utf16, &["UTF-8"]),

@@ -213,12 +213,21 @@ impl<'a> Planning<'a> {
         if spec.sinks().is_empty() {
             return Ok(vec![self.query(rows.remove(0)).await?]);
         }
+        // An error of types may also be mended by other files, and one of a sink's keys is not.
+        if self.memory.tables.0.values().any(|table| table.may_have_more_columns()) {
+            for rows in &rows {
+                self.query(rows.clone()).await?;
+            }
+        }
         self.memory.may_lack_column = false;
         for ((name, sink), rows) in spec.sinks().into_iter().zip(rows) {
             let query = match &spec.preview {
                 Some(previewed) if *previewed != name => continue,
                 Some(_) => self.preview(rows, &sink).await,
-                None => self.sink(rows, &sink, None).await,
+                None => {
+    let job = batchctl_tables::Circumstances { mark: spec.mark.clone(), ..Default::default() };
+    self.sink(rows, &sink, job).await
+}
             };
             let is_named = matches!(spec.work, Work::Steps { .. });
             queries.push(

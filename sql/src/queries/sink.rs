@@ -43,14 +43,13 @@ impl Planning<'_> {
         &self,
         rows: &LogicalPlan,
         sink: &Sink,
-        compaction: Option<Arc<Compaction>>,
+        job: Circumstances,
     ) -> Result<(Query, Target), Failure> {
         let query = self.query(rows.clone()).await?;
         let job = Circumstances {
             sources: self.settled_tables()?,
-            mark: self.spec.mark.clone(),
             nanoseconds: self.settings.write_nanoseconds,
-            compaction,
+            ..job
         };
         let (sink, schema) = (sink.clone(), query.schema.clone());
         Ok((query, blocking(move || Target::plan(&sink, &schema, &job)).await?))
@@ -61,9 +60,9 @@ impl Planning<'_> {
         &self,
         rows: LogicalPlan,
         sink: &Sink,
-        compaction: Option<Arc<Compaction>>,
+        job: Circumstances,
     ) -> Result<Query, Failure> {
-        let (mut query, target) = self.target(&rows, sink, compaction).await?;
+        let (mut query, target) = self.target(&rows, sink, job).await?;
         let sources = target.layout.partition_by.iter().filter_map(|it| target.layout.sources[*it]);
         let (mut together, mut all): (Vec<_>, _) = (sources.collect(), columns(&rows));
         let own = all.len();
@@ -108,7 +107,7 @@ impl Planning<'_> {
 
     /// One row for each partition that the sink would write to, with its values as text.
     pub(super) async fn preview(&self, rows: LogicalPlan, sink: &Sink) -> Result<Query, Failure> {
-        let (_, target) = self.target(&rows, sink, None).await?;
+        let (_, target) = self.target(&rows, sink, Circumstances::default()).await?;
         let values = as_stored(&rows, &target, &target.layout.partition_by).into_iter().enumerate();
         let texts =
             values.map(|(level, value)| layout::folder_text(value).alias(level.to_string()));
@@ -126,7 +125,7 @@ impl Planning<'_> {
                 let mut sink = Sink::new("", folder);
                 (sink.format, sink.mode) = (Some(Format::Json), Mode::Append);
                 let rows = self.context.read_batch(rows).map_err(rejected)?.into_unoptimized_plan();
-                let query = self.sink(rows, &sink, None).await;
+                let query = self.sink(rows, &sink, Circumstances::default()).await;
                 queries.push(
                     query.map_err(|it| it.context(format!("quarantine of {}", table.name())))?,
                 );
@@ -157,7 +156,8 @@ impl Planning<'_> {
         let rows = self.context.read_table(Arc::new(PinnedTable(compaction.table.clone())));
         let (rows, sink) =
             (rows.map_err(rejected)?.into_unoptimized_plan(), compaction.sink.clone());
-        self.sink(rows, &sink, Some(Arc::new(compaction))).await.map(Some)
+        let job = Circumstances { compaction: Some(Arc::new(compaction)), ..Default::default() };
+self.sink(rows, &sink, job).await.map(Some)
     }
 
     fn partition_filter(&self, table: &Table, sql: &str) -> Result<crate::Expression, Failure> {

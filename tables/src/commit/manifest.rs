@@ -205,6 +205,19 @@ pub(crate) fn settled_files(table: &Path) -> Outcome<(Vec<PinnedFile>, Option<Bu
     .into())
 }
 
+/// Some of a folder's files. `list` finds them quickly, which will do unless a commit is under way.
+pub(crate) fn settled_part(
+    table: &Path,
+    list: impl FnOnce() -> Outcome<Vec<PinnedFile>>,
+    is_chosen: impl Fn(&Path) -> bool,
+) -> Outcome<Vec<PinnedFile>> {
+    let (before, files, after) = (History::of(table)?, list(), History::of(table)?);
+    if before == after && after.unfinished()?.is_none() {
+        return files;
+    }
+    Ok(settled_files(table)?.0.into_iter().filter(|file| is_chosen(&file.path)).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -22,7 +22,7 @@ use batchctl_runtime::{Committer, ErrorClass, Failure, Staged};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::finish::finish_latest;
-pub(crate) use self::manifest::{History, settled_files};
+pub(crate) use self::manifest::{History, settled_files, settled_part};
 pub(crate) use self::staging::Staging;
 pub(crate) use self::terms::{Action, Terms, checksum, contents};
 use crate::delta::{self, Log};
@@ -171,15 +171,16 @@ impl Publication {
     fn decide(&self) -> Outcome<Option<(History, Listing, Vec<String>)>> {
         // Each is seen before the next, so a commit that slips between them wins the race later.
         let history = finish_latest(self.table())?;
-        let present = contents(self.table(), self.terms.format, true);
+        let present = contents(self.table(), self.terms.format);
         if self.is_decided()? {
             return finish_latest(self.table()).map(|_| None);
         }
         let present = present?;
         if let (Action::Append, Some(own)) = (&self.terms.action, &self.terms.mark)
-            && marks(self.table())?.iter().any(|it| (&it.series, it.day) == (&own.series, own.day))
+            && let Some(theirs) = marks(self.table())?.iter().find(|it| (&it.series, it.day) == (&own.series, own.day))
         {
-            return Ok(None);
+            let conflict = || format!("another job named {} has appended {}", own.series, own.day);
+            return Ok((theirs == own).then_some(None).ok_or_else(conflict)?);
         }
         let doomed = self.terms.doomed(&present, &self.files)?;
         self.staging.check_whole(&self.files)?;

@@ -61,7 +61,7 @@ impl Staging {
         .map_err(storage::cannot("write", &self.destination))
     }
 
-    pub(super) fn check_whole(&self, files: &[NewFile]) -> Outcome<()> {
+    pub(crate) fn check_whole(&self, files: &[NewFile]) -> Outcome<()> {
         let (folder, staged) = (self.attempts(), storage::files(&self.attempts(), true)?);
         let sizes: HashMap<_, _> = staged.into_iter().map(|file| (file.path, file.size)).collect();
         match files.iter().find(|it| sizes.get(&folder.join(&it.staged)) != Some(&it.bytes)) {

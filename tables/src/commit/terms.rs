@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{NewFile, settled_files};
 use crate::delta::{self, Log};
-use crate::listing::{Entry, refuse_part_of_delta};
+use crate::listing::{Entry, refuse_other_logs, refuse_part_of_delta};
 use crate::{Buckets, Format, Listing, Outcome, Values, hive, storage};
 
 const VERSION: u32 = 1;
@@ -56,21 +56,22 @@ pub(crate) fn checksum(name: &Path) -> u32 {
     crc32fast::hash(name.as_os_str().as_encoded_bytes())
 }
 
-/// What is at a sink's path. Once `is_committing`, files without a log may be a commit's own.
-pub(crate) fn contents(table: &Path, format: Format, is_committing: bool) -> Outcome<Listing> {
+/// What is at a sink's path.
+pub(crate) fn contents(table: &Path, format: Format) -> Outcome<Listing> {
     let shown = table.display();
     if table.is_file() {
         return Err(format!("{shown} already exists, and is a file").into());
     } else if format != Format::Delta {
         refuse_part_of_delta(table)?;
+        refuse_other_logs(table)?;
         let (files, buckets) = settled_files(table)?;
         return Ok(Listing::new(table, files, buckets));
     } else if let Some(log) = Log::latest(table)? {
         return log.listing();
-    } else if !is_committing
-        && !delta::is_table(table)?
-        && !storage::files(table, false)?.is_empty()
-    {
+    }
+    // A first commit makes the log's folder before any file, so they are seen the other way round.
+    let files = storage::files(table, false);
+    if !delta::is_table(table)? && !files?.is_empty() {
         return Err(format!("{shown} already exists, and is no Delta table").into());
     }
     Ok(Listing::new(table, Vec::new(), None))

@@ -11,8 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{Array, AsArray, StringArray};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use batchctl_job::engine::bucket_and_key;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
@@ -27,7 +26,7 @@ use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-pub(crate) use self::transaction::{has_commit_of, marks, publish};
+pub(crate) use self::transaction::{check_new, has_commit_of, marks, publish};
 use crate::listing::Entry;
 use crate::scan::{Column, Origin};
 use crate::write::map_leaves;
@@ -35,9 +34,15 @@ use crate::{Listing, Outcome, PinnedFile, hive, storage};
 
 pub(crate) const LOG: &str = "_delta_log";
 
+/// Stands for an empty log on S3, which has no empty folders.
+const CLAIM: &str = "_batchctl/delta";
+
+/// Also while its first commit is under way.
 pub(crate) fn is_table(path: &Path) -> Outcome<bool> {
-    let log = path.join(LOG);
-    Ok(if storage::is_remote(path) { !storage::entries(&log)?.is_empty() } else { log.exists() })
+    if !storage::is_remote(path) {
+        return Ok(path.join(LOG).exists());
+    }
+    Ok(!storage::entries(&path.join(LOG))?.is_empty() || storage::found(storage::stat(&path.join(CLAIM)))?.is_some())
 }
 
 fn engine(root: &Path) -> Outcome<(Arc<dyn Engine>, Url)> {
@@ -160,7 +165,8 @@ impl Log {
             }
         }
         entries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
-        Ok(Listing { root: self.root.clone(), entries, buckets: None, log: Some(Arc::new(self)) })
+        let empty = Listing::new(&self.root, Vec::new(), None);
+        Ok(Listing { entries, log: Some(Arc::new(self)), ..empty })
     }
 
     /// As runs, in order.
@@ -207,12 +213,10 @@ fn has_struct(data_type: &DeltaType) -> bool {
 
 /// Writers spell times and decimals in several ways, and one partition must have one name.
 fn standard(text: Option<&String>, column: &StructField) -> Outcome<Option<String>> {
-    let text = text.filter(|text| !text.is_empty()).cloned();
+    let text = text.filter(|text| !text.is_empty());
     let data_type: DataType = column.data_type().try_into_arrow()?;
-    if !matches!(data_type, DataType::Timestamp(..) | DataType::Decimal128(..)) {
-        return Ok(text);
+    match (text, &data_type) {
+        (Some(text), DataType::Timestamp(..) | DataType::Decimal128(..)) => Ok(hive::respelt(text, &data_type)?),
+        _ => Ok(text.cloned()),
     }
-    let strictly = CastOptions { safe: false, ..CastOptions::default() };
-    let typed = cast_with_options(&StringArray::from(vec![text]), &data_type, &strictly)?;
-    Ok(hive::partition_texts(&typed)?.remove(0))
 }

@@ -18,20 +18,25 @@ use delta_kernel::engine_data::FilteredEngineData;
 use delta_kernel::scan::state::ScanFile;
 use delta_kernel::schema::{StructField, StructType};
 use delta_kernel::table_features::ColumnMappingMode;
-use delta_kernel::transaction::create_table::create_table;
+use delta_kernel::transaction::create_table::{CreateTableTransaction, create_table};
 use delta_kernel::transaction::data_layout::DataLayout;
 use delta_kernel::transaction::{CommitResult, Transaction, UpdateTableOperation};
 use delta_kernel::{Engine, EngineData};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, json};
 
-use super::{LOG, Log, engine};
-use crate::commit::{Action, NewFile, Publication};
+use super::{CLAIM, LOG, Log, engine};
+use crate::commit::{Action, NewFile, Publication, Terms};
 use crate::{Listing, Outcome, storage};
 
 const ENGINE: &str = concat!("batchctl/", env!("CARGO_PKG_VERSION"));
 const JOB_PREFIX: &str = "batchctl/v1/job/";
 const MARK_PREFIX: &str = "batchctl/v1/day/";
+
+/// The version of a backfill's day that an overwrite has removed.
+const WITHDRAWN: i64 = -1;
+
+const NO_SCHEMA: &str = "the job has no schema for its Delta table";
 
 /// Delta's default.
 const CHECKPOINT_INTERVAL: u64 = 10;
@@ -52,16 +57,49 @@ pub(crate) fn marks(log: &Log) -> Outcome<Vec<Mark>> {
         let (day, series) = id.strip_prefix(MARK_PREFIX)?.split_once('/')?;
         Some(Mark { series: series.into(), day: day.parse().ok()?, job_checksum: version as u32 })
     };
-    Ok(log.actions("txn", "appId", "version")?.into_iter().filter_map(mark).collect())
+    Ok(standing_transactions(log)?.filter_map(mark).collect())
+}
+
+fn standing_transactions(log: &Log) -> Outcome<impl Iterator<Item = (String, i64)>> {
+    Ok(log.actions("txn", "appId", "version")?.into_iter().filter(|it| it.1 != WITHDRAWN))
+}
+
+/// Fails if the kernel would not make this table, as for a column whose name has a space.
+pub(crate) fn check_new(table: &Path, terms: &Terms) -> Outcome<()> {
+    creation(table, terms).map(drop)
+}
+
+/// `None` if a rival has made the table.
+fn creation(table: &Path, terms: &Terms) -> Outcome<Option<(CreateTableTransaction, Arc<dyn Engine>)>> {
+    let (engine, url) = engine(&storage::resolved(table))?;
+    let schema = terms.delta_schema.clone().ok_or(NO_SCHEMA)?;
+    let mut builder = create_table(url, Arc::new(schema), ENGINE, true);
+    if !terms.partition_by.is_empty() {
+        builder = builder.with_data_layout(DataLayout::partitioned(&terms.partition_by));
+    }
+    match builder.build(engine.as_ref(), Box::new(FileSystemCommitter::new())) {
+        Err(_) if Log::latest(table)?.is_some() => Ok(None),
+        transaction => Ok(Some((transaction?, engine))),
+    }
 }
 
 impl Log {
     /// Fails if the table asks of its writers what we do not do.
-    pub(crate) fn begin(&self, is_rewrite: bool) -> Outcome<Transaction> {
+    pub(crate) fn begin(&self, action: &Action) -> Outcome<Transaction> {
         let cannot =
             |why| format!("cannot write to the Delta table {}: {why}", self.root.display());
         if self.mapping() != ColumnMappingMode::None {
             return Err(cannot("it uses column mapping".into()).into());
+        }
+        // The kernel would only say so when it commits.
+        let (is_rewrite, asked) = (matches!(action, Action::Rewrite { .. }), self.snapshot.table_properties());
+        let forbids_removal = [
+            ("delta.appendOnly", asked.append_only.filter(|_| !is_rewrite)),
+            ("delta.enableChangeDataFeed", asked.enable_change_data_feed.filter(|_| !is_rewrite)),
+            ("delta.enableRowTracking", asked.enable_row_tracking),
+        ];
+        if let Some((name, _)) = forbids_removal.iter().find(|it| it.1 == Some(true) && *action != Action::Append) {
+            return Err(cannot(format!("with {name}, batchctl can only append to it")).into());
         }
         let operation =
             if is_rewrite { UpdateTableOperation::Optimize } else { UpdateTableOperation::Write };
@@ -92,11 +130,13 @@ impl Log {
 /// Commits on top of `present`. Gives false if another commit came first.
 pub(crate) fn publish(job: &Publication, present: &Listing, doomed: &[String]) -> Outcome<bool> {
     let (table, terms) = (job.staging.destination.as_path(), &job.terms);
-    let schema = terms.delta_schema.clone().ok_or("the job has no schema for its Delta table")?;
+    let schema = terms.delta_schema.clone().ok_or(NO_SCHEMA)?;
     let files: Vec<_> = job.files.iter().filter(|file| file.rows > 0).collect();
+    // From here on, no reader takes the folder for one of plain files.
     if !storage::is_remote(table) {
-        // From here on, no reader takes the folder for one of plain files.
         std::fs::create_dir_all(table.join(LOG)).map_err(storage::cannot("write", table))?;
+    } else if present.log.is_none() {
+        storage::touch(&table.join(CLAIM))?;
     }
     let place = |file: &&NewFile| {
         storage::link(&job.staging.attempts().join(&file.staged), &table.join(&file.path))
@@ -105,16 +145,11 @@ pub(crate) fn publish(job: &Publication, present: &Listing, doomed: &[String]) -
     let folders = files.iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1));
     folders.collect::<BTreeSet<_>>().iter().try_for_each(|it| storage::sync(&table.join(it)))?;
     FailurePoint::pass("commit-step", "placed").block();
+    // A vacuum removes a job's staging before the files that the job has placed.
+    job.staging.check_whole(&job.files)?;
     let Some(log) = &present.log else {
-        let (engine, url) = engine(&storage::resolved(table))?;
-        let mut builder = create_table(url, Arc::new(schema), ENGINE, true);
-        if !terms.partition_by.is_empty() {
-            builder = builder.with_data_layout(DataLayout::partitioned(&terms.partition_by));
-        }
-        return match builder.build(engine.as_ref(), Box::new(FileSystemCommitter::new())) {
-            Err(_) if Log::latest(table)?.is_some() => Ok(false),
-            transaction => commit(transaction?, engine.as_ref(), job, &files),
-        };
+        let Some((transaction, engine)) = creation(table, terms)? else { return Ok(false) };
+        return commit(transaction, engine.as_ref(), job, &files);
     };
     let is_kept = |field: &StructField| {
         let now = log.schema().field(field.name()).cloned();
@@ -123,7 +158,12 @@ pub(crate) fn publish(job: &Publication, present: &Listing, doomed: &[String]) -
     if let Some(field) = schema.fields().find(|field| !is_kept(field)) {
         return Err(format!("another job has changed the table's column {}", field.name()).into());
     }
-    let mut transaction = log.begin(matches!(terms.action, Action::Rewrite { .. }))?;
+    let mut transaction = log.begin(&terms.action)?;
+    if terms.action == Action::Overwrite {
+        for (id, _) in standing_transactions(log)?.filter(|it| it.0.starts_with(MARK_PREFIX)) {
+            transaction = transaction.with_transaction_id(id, WITHDRAWN);
+        }
+    }
     let doomed = doomed.iter().map(|name| present.root.join(name)).collect();
     log.rows_of(&doomed)?.into_iter().for_each(|rows| transaction.remove_files(rows));
     commit(transaction, log.engine.as_ref(), job, &files)

@@ -6,6 +6,7 @@ mod pinned;
 mod s3;
 mod upload;
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -29,6 +30,9 @@ use crate::hive::is_hidden;
 const MAX_DEPTH: usize = 32;
 
 const REQUESTS_AT_ONCE: usize = 16;
+
+/// Its folder also holds deleted and replaced rows, which only its log tells apart.
+const DELTA_TABLE: &str = "a Delta table, which must be named by itself, with format delta";
 
 pub(crate) fn is_remote(path: &Path) -> bool {
     bucket_and_key(path).is_some()
@@ -74,21 +78,34 @@ pub(crate) fn stat(path: &Path) -> io::Result<PinnedFile> {
 /// The files below `folder` in order of path, with or without the hidden ones.
 /// A folder that is not there has none.
 pub(crate) fn files(folder: &Path, with_hidden: bool) -> io::Result<Vec<PinnedFile>> {
+    files_where(folder, with_hidden, |_| true)
+}
+
+/// Those of [`files`] that are chosen.
+pub(crate) fn files_where(folder: &Path, with_hidden: bool, is_chosen: impl Fn(&Path) -> bool) -> io::Result<Vec<PinnedFile>> {
     let mut files = Vec::new();
     if let Some(object) = Object::at(folder)? {
         let list = object.request(|store, key| async move {
             store.list(Some(&key)).try_collect::<Vec<_>>().await
         });
         files.extend(list.map_err(cannot("list", folder))?.into_iter().map(|it| object.pin(it)));
+        let folders = files.iter().map(|file: &PinnedFile| parent(&file.path));
+        let logs = folders.filter(|it| !with_hidden && it.ends_with(crate::delta::LOG));
+        let delta_tables: HashSet<_> = logs.map(|log| parent(log).to_owned()).collect();
         files.retain(|file| {
             let mut below = file.path.strip_prefix(folder).into_iter().flatten();
             // Consoles and Hadoop mark a folder with an empty object.
             let is_mark = file.size == 0 && crate::Format::of(&file.path).is_none();
             with_hidden || !is_mark && !below.any(is_hidden)
         });
+        let mut above = files.iter().filter(|it| is_chosen(&it.path)).flat_map(|it| it.path.ancestors());
+        if let Some(table) = above.find(|it| delta_tables.contains(*it)) {
+            return Err(io::Error::other(format!("{} is {DELTA_TABLE}", table.display())));
+        }
     } else if folder.symlink_metadata().is_ok() {
         walk(folder, with_hidden, 0, &mut files)?;
     }
+    files.retain(|file| is_chosen(&file.path));
     files.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(files)
 }
@@ -109,8 +126,7 @@ fn walk(
     } else if depth > MAX_DEPTH {
         return refuse(format!("more than {MAX_DEPTH} folders deep"));
     } else if !with_hidden && path.join(crate::delta::LOG).exists() {
-        // Its folder also holds deleted and replaced rows, which only its log tells apart.
-        return refuse("a Delta table, which must be named by itself, with format delta".into());
+        return refuse(DELTA_TABLE.into());
     }
     for entry in fs::read_dir(path).map_err(cannot("read", path))? {
         let entry = entry.map_err(cannot("read", path))?;

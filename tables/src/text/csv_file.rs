@@ -9,13 +9,13 @@ use csv::StringRecord;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::csv_records::Records;
+use super::csv_records::{Marks, Records};
 use super::partition::{BATCH_BYTES, BATCH_ROWS, Batches, Rows};
 use super::reading::{Inference, Reading};
 use super::{BadRow, Text};
 use crate::scan::Origin;
 use crate::table::{Outline, Stored};
-use crate::{Outcome, PinnedFile, Scan, Split, TextOptions};
+use crate::{Outcome, PinnedFile, Recipe, Scan, Split};
 
 const TITLE_ADVICE: &str =
     "if a title stands above the header, remove it or set the source's options = { skip_rows = 1 }";
@@ -23,8 +23,7 @@ const TITLE_ADVICE: &str =
 /// What a task needs to read from the middle of a file.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct CsvLayout {
-    delimiter: u8,
-    crlf: bool,
+    marks: Marks,
     /// The header has a space after each delimiter, so spaces around text mean nothing.
     padded: bool,
     /// Folded.
@@ -33,18 +32,15 @@ pub(crate) struct CsvLayout {
 
 pub(super) fn outline(
     files: &[PinnedFile],
-    options: &TextOptions,
-    piece_bytes: u64,
+    recipe: &Recipe,
 ) -> Outcome<(Vec<Stored>, Vec<Outline>)> {
-    let mut survey = Survey { options, piece_bytes, columns: IndexMap::new() };
+    let mut survey = Survey { recipe, columns: IndexMap::new() };
     let outline = |file: &PinnedFile| {
         survey.file(file).map_err(|error| format!("{}: {error}", file.path.display()))
     };
     let outlines: Vec<_> = files.iter().map(outline).collect::<Result<_, _>>()?;
-    let layouts = || outlines.iter().filter_map(|outline| outline.csv.as_ref());
-    let comma_separated = layouts().all(|layout| layout.delimiter != b';');
     let stored = survey.columns.into_values().filter(|column| column.exists).map(|column| {
-        let (reading, doubt) = column.inference.conclude(comma_separated);
+        let (reading, doubt) = column.inference.conclude();
         let field = Field::new(column.name, reading.data_type(), true);
         Stored { field, reading: doubt.map_or(Ok(Some(reading)), Err) }
     });
@@ -52,8 +48,7 @@ pub(super) fn outline(
 }
 
 struct Survey<'a> {
-    options: &'a TextOptions,
-    piece_bytes: u64,
+    recipe: &'a Recipe,
     /// By folded name. Files may differ in which columns they have, and in what order.
     columns: IndexMap<String, SurveyedColumn>,
 }
@@ -67,14 +62,15 @@ struct SurveyedColumn {
 
 impl Survey<'_> {
     fn file(&mut self, file: &PinnedFile) -> Outcome<Outline> {
-        let (mut records, mut outline) =
-            (Records::open(file, self.options.delimiter)?, Outline::default());
-        for _ in 0..=self.options.skip_rows {
+        let options = &self.recipe.source.options;
+        let (mut records, mut outline) = (Records::open(file, options)?, Outline::default());
+        let comma_separated = records.marks.delimiter != b';';
+        for _ in 0..=options.skip_rows {
             if !records.next()? {
                 return Ok(outline);
             }
         }
-        let (has_header, header_line) = (self.options.header.unwrap_or(true), records.line);
+        let (has_header, header_line) = (options.header.unwrap_or(true), records.line);
         let header =
             records.text().map_err(|error| format!("line {header_line}: {error}"))?.clone();
         let slots = self.add_columns(&header, has_header)?;
@@ -82,7 +78,7 @@ impl Survey<'_> {
         let (may_be_title, mut is_data) = (has_header && is_lone(&header), !has_header);
         while std::mem::take(&mut is_data) || records.next()? {
             let (line, is_first) = (records.line, outline.pieces.is_empty());
-            outline.add_record(records.byte, records.line_at_byte, file, self.piece_bytes);
+            outline.add_record(records.byte, records.line_at_byte, file, self.recipe.piece_bytes);
             let error = match records.text() {
                 Ok(record) if may_be_title && !is_lone(record) => {
                     let fields = record.len();
@@ -94,7 +90,7 @@ impl Survey<'_> {
                     for (slot, field) in slots.iter().zip(record) {
                         let (column, field) = (&mut self.columns[*slot], field.trim());
                         column.exists |= !field.is_empty();
-                        column.inference.see(field);
+                        column.inference.see(field, comma_separated);
                     }
                     continue;
                 }
@@ -106,14 +102,20 @@ impl Survey<'_> {
                 Err(error) => error.into(),
             };
             let row = BadRow { byte: records.byte, line, error, text: records.as_line()? };
-            outline.set_aside(row, self.options)?;
+            outline.set_aside(row, options)?;
+        }
+        let mut columns = slots.iter().map(|slot| &self.columns[*slot]);
+        if let (None, Some(column)) = (options.header, columns.find(|it| it.inference.fits(&it.name))) {
+            return Err(format!(
+                "line {header_line} has {}, which looks more like a value than a column's name; set the source's options = {{ header = false }}, or true",
+                column.name
+            ).into());
         }
         let padded = has_header
             && header.len() > 1
             && header.iter().skip(1).all(|name| name.starts_with(' '));
         let columns = slots.iter().map(|slot| fold_case(&self.columns[*slot].name)).collect();
-        let Records { delimiter, crlf, .. } = records;
-        outline.csv = Some(Arc::new(CsvLayout { delimiter, crlf, padded, columns }));
+        outline.csv = Some(Arc::new(CsvLayout { marks: records.marks, padded, columns }));
         Ok(outline)
     }
 
@@ -130,7 +132,7 @@ impl Survey<'_> {
                 ));
             }
             slots.push(entry.index());
-            let inference = Inference::new(self.options);
+            let inference = Inference::new(&self.recipe.source.options, self.recipe.types.get(entry.key()));
             entry.or_insert(SurveyedColumn { name, exists: named || !is_header, inference });
         }
         Ok(slots)
@@ -151,7 +153,7 @@ pub(super) fn batches(
     });
     let (wanted, bad_rows): (Vec<_>, _) = (wanted.collect(), split.bad_rows.clone());
     let (origin, padded) = ((split.bytes.start, split.line), layout.padded);
-    let mut records = Records::new(text, origin, layout.delimiter, layout.crlf);
+    let mut records = Records::new(text, origin, layout.marks);
     let mut has_ended = false;
     Box::new(move || {
         let mut builders: Vec<_> = wanted.iter().map(|_| StringViewBuilder::new()).collect();

@@ -6,9 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use csv::{ByteRecord, ReaderBuilder, StringRecord, WriterBuilder};
+use serde::{Deserialize, Serialize};
 
 use super::{MAX_RECORD_BYTES, NOT_UTF8, Text};
-use crate::{Outcome, PinnedFile};
+use super::csv_quotes::{QuoteWatch, Strays};
+use crate::{Outcome, PinnedFile, TextOptions};
+
+const STRAY_QUOTE: &str = r#"text follows a closing quote; if the file has \" for a quote, as Spark's do, set the source's options = { escape = '\' }"#;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_BYTES: u64 = 256 << 10;
@@ -17,15 +21,24 @@ const SAMPLE_RECORDS: usize = 100;
 /// Read after the file. It is a record of its own unless a quote was left open.
 const END_MARK: &str = "\0end";
 
-fn reader<R: Read>(bytes: R, delimiter: u8) -> csv::Reader<R> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes)
+/// How a file marks its fields and lines.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Marks {
+    pub delimiter: u8,
+    pub escape: Option<u8>,
+    crlf: bool,
+}
+
+fn reader<R: Read>(bytes: R, delimiter: u8, escape: Option<u8>) -> csv::Reader<R> {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).escape(escape).has_headers(false).flexible(true).from_reader(bytes)
 }
 
 /// The delimiter that gives the most records the same number of fields, above one.
-fn sniff(sample: &[u8]) -> u8 {
+fn sniff(sample: &[u8], escape: Option<u8>) -> u8 {
     let score = |delimiter: &u8| {
         let mut widths = HashMap::<usize, usize>::new();
-        for record in reader(sample, *delimiter).byte_records().flatten().take(SAMPLE_RECORDS) {
+        for record in reader(sample, *delimiter, escape).byte_records().flatten().take(SAMPLE_RECORDS) {
             *widths.entry(record.len()).or_default() += 1;
         }
         let commonest = widths.into_iter().map(|(width, records)| (records, width)).max();
@@ -43,8 +56,9 @@ pub(super) struct Records {
     origin: (u64, u64),
     /// As bytes if it is not UTF-8. Empty only while it is being read.
     record: Option<Result<StringRecord, ByteRecord>>,
-    pub delimiter: u8,
-    pub crlf: bool,
+    strays: Strays,
+    has_stray_quote: bool,
+    pub marks: Marks,
     pub byte: u64,
     /// The line that `byte` is on, which may be before the record's own.
     pub line_at_byte: u64,
@@ -67,8 +81,8 @@ impl Read for Rationed {
 }
 
 impl Records {
-    /// From the file's start.
-    pub(super) fn open(file: &PinnedFile, delimiter: Option<char>) -> Outcome<Self> {
+    /// From the file's start, with its quotes checked.
+    pub(super) fn open(file: &PinnedFile, options: &TextOptions) -> Outcome<Self> {
         let (mut text, mut sample) = (super::open(file, 0..u64::MAX)?, Vec::new());
         text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
         let first_line = sample.split(|byte| *byte == b'\n').next().unwrap_or_default();
@@ -76,21 +90,25 @@ impl Records {
             return Err(NOT_UTF8.into());
         }
         let crlf = first_line.ends_with(b"\r");
-        let delimiter = delimiter.map_or_else(|| sniff(&sample), |mark| mark as u8);
-        Ok(Self::new(Box::new(io::Cursor::new(sample).chain(text)), (0, 1), delimiter, crlf))
+        let escape = options.escape.filter(|mark| *mark != '"').map(|mark| mark as u8);
+        let delimiter = options.delimiter.map_or_else(|| sniff(&sample, escape), |mark| mark as u8);
+        let marks = Marks { delimiter, escape, crlf };
+        let (text, strays) = QuoteWatch::new(io::Cursor::new(sample).chain(text), marks);
+        Ok(Self { strays, ..Self::new(Box::new(text), (0, 1), marks) })
     }
 
-    pub(super) fn new(text: Text, origin: (u64, u64), delimiter: u8, crlf: bool) -> Self {
+    pub(super) fn new(text: Text, origin: (u64, u64), marks: Marks) -> Self {
         let (allowance, end) = (Arc::<AtomicU64>::default(), format!("\n\"{END_MARK}\""));
         let bytes = Rationed(text, allowance.clone()).chain(io::Cursor::new(end));
-        let (reader, (byte, line)) = (reader(Box::new(bytes) as Text, delimiter), origin);
+        let (reader, (byte, line)) = (reader(Box::new(bytes) as Text, marks.delimiter, marks.escape), origin);
         Self {
             reader,
             allowance,
             origin,
             record: None,
-            delimiter,
-            crlf,
+            strays: Strays::default(),
+            has_stray_quote: false,
+            marks,
             byte,
             line_at_byte: line,
             line,
@@ -113,11 +131,12 @@ impl Records {
                 all if all == END_MARK.as_bytes() => return Ok(false),
                 all if !more || all.ends_with(b"\0end\"") => {
                     return Err(
-                        format!("a quote on line {} is never closed", self.line_at_byte).into()
+                        format!("a quote on line {} is never closed; if the file has \\\" for a quote, set the source's options = {{ escape = '\\' }}", self.line_at_byte).into()
                     );
                 }
                 all => self.line = self.first_line(all),
             }
+            self.has_stray_quote = self.strays.take_before(self.reader.position().byte());
             let record = StringRecord::from_byte_record(bytes).map_err(|it| it.into_byte_record());
             // Spreadsheets save an empty row as delimiters alone.
             let is_blank = |record: &StringRecord| record.iter().all(|it| it.trim().is_empty());
@@ -132,17 +151,18 @@ impl Records {
     fn first_line(&self, record: &[u8]) -> u64 {
         let inside = record.iter().filter(|byte| **byte == b'\n').count() as u64;
         let counted = (self.origin.1 + self.reader.position().line() - 1).saturating_sub(inside);
-        counted.saturating_sub(u64::from(!self.crlf)).max(self.line_at_byte)
+        counted.saturating_sub(u64::from(!self.marks.crlf)).max(self.line_at_byte)
     }
 
     /// The current record's fields.
     pub(super) fn text(&self) -> Result<&StringRecord, &'static str> {
-        self.record.as_ref().ok_or("there is no row")?.as_ref().map_err(|_| NOT_UTF8)
+        let record = self.record.as_ref().ok_or("there is no row")?.as_ref();
+        if self.has_stray_quote { Err(STRAY_QUOTE) } else { record.map_err(|_| NOT_UTF8) }
     }
 
     /// The current record, written out again.
     pub(super) fn as_line(&self) -> Outcome<String> {
-        let mut writer = WriterBuilder::new().delimiter(self.delimiter).from_writer(Vec::new());
+        let mut writer = WriterBuilder::new().delimiter(self.marks.delimiter).from_writer(Vec::new());
         if let Some(record) = &self.record {
             writer
                 .write_record(record.as_ref().map_or_else(|it| it, StringRecord::as_byte_record))?;

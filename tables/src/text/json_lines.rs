@@ -104,10 +104,14 @@ impl Survey<'_> {
 }
 
 /// Has an unsigned 64-bit id that no `BIGINT` holds inferred as text, since a float would round it.
+/// Also drops a list's nulls, which Arrow's inference refuses beside objects.
 fn keep_ids_exact(value: &mut Value) {
     match value {
         Value::Number(number) if number.is_u64() && !number.is_i64() => *value = "".into(),
-        Value::Array(items) => items.iter_mut().for_each(keep_ids_exact),
+        Value::Array(items) => {
+            items.retain(|item| !item.is_null());
+            items.iter_mut().for_each(keep_ids_exact);
+        }
         Value::Object(fields) => fields.values_mut().for_each(keep_ids_exact),
         _ => {}
     }
@@ -150,7 +154,8 @@ pub(super) fn batches(
     // A declared type is cast from text, because the decoder would read 1.5 as the integer 1.
     let fields = scan.columns.iter().zip(schema.fields()).filter_map(|(column, field)| {
         let Origin::File(reading) = &column.origin else { return None };
-        let read_as = if reading.is_some() { &DataType::Utf8View } else { field.data_type() };
+        let is_cast = reading.is_some() && !field.data_type().is_nested();
+        let read_as = if is_cast { &DataType::Utf8View } else { field.data_type() };
         Some(Field::new(&column.name, read_as.clone(), true))
     });
     let mut decoder = ReaderBuilder::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())))

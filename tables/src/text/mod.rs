@@ -4,10 +4,11 @@
 //! never from a sample, a malformed row is found before any task runs, and splits never cut a
 //! quoted line break.
 //!
-//! - `csv_file`, `csv_records`, `json_lines`: the formats. `reading`: the types of CSV's values.
+//! - `csv_*`, `json_lines`: the formats. `reading`: the types of CSV's values.
 //! - `partition`: what a task reads. `quarantine`: the rows that it is to leave out.
 
 mod csv_file;
+mod csv_quotes;
 mod csv_records;
 mod json_lines;
 mod partition;
@@ -22,7 +23,7 @@ pub(crate) use self::partition::TextPartition;
 pub(crate) use self::quarantine::{BadRow, bad_rows_batch, check_bad_rows, set_aside_misfits};
 pub(crate) use self::reading::{Reading, reading_as};
 use crate::table::{Outline, Piece, Stored};
-use crate::{Format, Outcome, PinnedFile, TextOptions, storage};
+use crate::{Format, Outcome, PinnedFile, Recipe, TextOptions, storage};
 
 /// The longest record. It also stops a quote that is never closed from filling the memory.
 const MAX_RECORD_BYTES: u64 = 256 << 20;
@@ -34,12 +35,11 @@ type Text = Box<dyn Read + Send>;
 pub(crate) fn outline(
     format: Format,
     files: &[PinnedFile],
-    options: &TextOptions,
-    piece_bytes: u64,
+    recipe: &Recipe,
 ) -> Outcome<(Vec<Stored>, Vec<Outline>)> {
     let (stored, outlines) = match format {
-        Format::Csv => csv_file::outline(files, options, piece_bytes)?,
-        _ => json_lines::outline(files, options, piece_bytes)?,
+        Format::Csv => csv_file::outline(files, recipe)?,
+        _ => json_lines::outline(files, &recipe.source.options, recipe.piece_bytes)?,
     };
     check_bad_rows(files.iter().zip(&outlines))?;
     if stored.is_empty() {
@@ -50,10 +50,10 @@ pub(crate) fn outline(
 
 /// The names in the first row of a CSV file that has a header, and its delimiter.
 pub(crate) fn csv_header(file: &PinnedFile) -> Outcome<(Vec<String>, u8)> {
-    let mut records = csv_records::Records::open(file, None)?;
+    let mut records = csv_records::Records::open(file, &TextOptions::default())?;
     records.next()?;
     let names = records.text()?.iter().map(|name| name.trim().to_owned()).collect();
-    Ok((names, records.delimiter))
+    Ok((names, records.marks.delimiter))
 }
 
 type Decoder = fn(Text) -> io::Result<Text>;

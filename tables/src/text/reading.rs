@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::datatypes::{DataType, TimeUnit};
+use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{Datelike, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +66,7 @@ impl Reading {
             }
             Self::Timestamp(format) => {
                 let (date, time) = date(text, format)?;
-                let text = format!("{date}{}", with_seconds(time)?);
+                let text = format!("{date}{}", with_seconds(&time)?);
                 return string_to_datetime(&Utc, &text).is_ok().then_some(text.into());
             }
         };
@@ -104,8 +105,15 @@ fn number(text: &str, mark: char) -> Option<Cow<'_, str>> {
     (well_formed && !is_id && text.parse::<f64>().is_ok_and(f64::is_finite)).then_some(text)
 }
 
-fn date<'a>(text: &'a str, format: &str) -> Option<(NaiveDate, &'a str)> {
-    let (date, rest) = NaiveDate::parse_and_remainder(text, format).ok()?;
+/// With its time, whether `format` has read that or left it.
+fn date<'a>(text: &'a str, format: &str) -> Option<(NaiveDate, Cow<'a, str>)> {
+    let mut parts = Parsed::new();
+    let rest = parse_and_remainder(&mut parts, text, StrftimeItems::new(format)).ok()?;
+    let (date, mut rest) = (parts.to_naive_date().ok()?, Cow::from(rest));
+    if parts.hour_mod_12().is_some() {
+        let zone = parts.to_fixed_offset().map(|zone| zone.to_string()).unwrap_or_default();
+        rest = format!(" {}{zone}{rest}", parts.to_naive_time().ok()?).into();
+    }
     // `%Y` would take the 24 of 1/2/24 for a year of the first century.
     let in_full = date.year() >= 1000 || text.contains(&format!("{:04}", date.year()));
     in_full.then_some((date, rest))
@@ -126,10 +134,16 @@ pub(super) struct Inference {
     fitting: Vec<Reading>,
     example: Option<String>,
     date_format_given: bool,
+    decimal_given: bool,
+    /// A value that fits no reading is then left to the cast, and says nothing of the others.
+    is_declared: bool,
+    /// Whether there was a value such as `1.5` in a file that commas separate, or any in another.
+    has_decimal_point: bool,
+    has_semicolons: bool,
 }
 
 impl Inference {
-    pub(super) fn new(options: &TextOptions) -> Self {
+    pub(super) fn new(options: &TextOptions, declared: Option<&DataType>) -> Self {
         let marks = options.decimal.map_or(vec!['.', ','], |mark| vec![mark]);
         let formats: Vec<String> = match &options.date_format {
             Some(format) => vec![format.clone(), DATE_FORMATS[0].into()],
@@ -140,33 +154,61 @@ impl Inference {
             .chain(marks.into_iter().map(Reading::Number))
             .chain(formats.iter().cloned().map(Reading::Date))
             .chain(formats.iter().cloned().map(Reading::Timestamp));
-        let date_format_given = options.date_format.is_some();
-        Self { fitting: fitting.collect(), example: None, date_format_given }
+        let suits = |reading: &Reading| match (declared, reading.data_type()) {
+            (Some(declared), own) if declared.is_numeric() => own.is_numeric(),
+            (Some(declared), own) => declared.is_temporal() && own.is_temporal(),
+            (None, _) => true,
+        };
+        Self {
+            fitting: fitting.filter(suits).collect(),
+            example: None,
+            date_format_given: options.date_format.is_some(),
+            decimal_given: options.decimal.is_some(),
+            is_declared: declared.is_some(),
+            has_decimal_point: false,
+            has_semicolons: false,
+        }
     }
 
-    pub(super) fn see(&mut self, text: &str) {
-        if !text.is_empty() && !self.fitting.is_empty() {
+    /// Whether `text` is like the values so far, and they are no text.
+    pub(super) fn fits(&self, text: &str) -> bool {
+        self.fitting.iter().any(|reading| reading.standard(text).is_some())
+    }
+
+    pub(super) fn see(&mut self, text: &str, comma_separated: bool) {
+        if text.is_empty() || self.fitting.is_empty() || self.is_declared && !self.fits(text) {
+            return;
+        }
+        if self.fitting.len() > 1 || !self.is_declared {
             self.fitting.retain(|reading| reading.standard(text).is_some());
-            if self.example.as_ref().is_none_or(|seen| !seen.contains(['.', ',', '/', '-'])) {
-                self.example = Some(text.into());
-            }
+        }
+        self.has_semicolons |= !comma_separated;
+        self.has_decimal_point |= comma_separated && text.contains('.') && !text.contains(',');
+        let says_more = |seen: &String| {
+            !seen.contains(',') && (text.contains(',') || !unsigned(seen).contains(['.', '/', '-']))
+        };
+        if self.example.as_ref().is_none_or(says_more) {
+            self.example = Some(text.into());
         }
     }
 
     /// The column's reading, and why it is in doubt if it is. In a file that commas separate,
     /// `1.234` is in no doubt: where the comma is the decimal mark, files use semicolons.
-    pub(super) fn conclude(self, comma_separated: bool) -> (Reading, Option<String>) {
+    pub(super) fn conclude(self) -> (Reading, Option<String>) {
         let (Some(example), Some(best)) = (&self.example, self.fitting.first()) else {
             return (Reading::Text, None);
         };
         let doubt = match (best, self.fitting.get(1)) {
             (Reading::Number(_), Some(Reading::Number(_)))
-                if !comma_separated || example.contains(',') =>
+                if self.has_semicolons || example.contains(',') =>
             {
                 Some(format!(
                     "the mark in {example} may be a decimal mark or group thousands; set the source's options = {{ decimal = \".\" }} or \",\""
                 ))
             }
+            (Reading::Number(','), _) if self.has_decimal_point && !self.decimal_given => Some(format!(
+                "{example} has a decimal comma, and other values seem to have a decimal point; set the source's options = {{ decimal = \",\" }} if that groups thousands"
+            )),
             _ if self.date_format_given => None,
             (Reading::Date(format), Some(Reading::Date(_)))
             | (Reading::Timestamp(format), Some(Reading::Timestamp(_))) => Some(format!(
@@ -187,17 +229,10 @@ impl Inference {
 pub(crate) fn reading_as(
     inferred: &Result<Option<Reading>, String>,
     declared: &DataType,
-    options: &TextOptions,
 ) -> Result<Reading, String> {
-    // One bad value makes a column text, and the others must still be read as the options say.
-    let by_options = match declared {
-        DataType::Date32 => options.date_format.clone().map(Reading::Date),
-        DataType::Timestamp(..) => options.date_format.clone().map(Reading::Timestamp),
-        _ => options.decimal.filter(|_| declared.is_numeric()).map(Reading::Number),
-    };
     match inferred.clone() {
         _ if declared.is_string() => Ok(Reading::Text),
-        Ok(None | Some(Reading::Text)) => Ok(by_options.unwrap_or(Reading::Declared)),
+        Ok(None | Some(Reading::Text)) => Ok(Reading::Declared),
         Ok(Some(reading)) => Ok(reading),
         Err(doubt) => Err(doubt),
     }
@@ -208,9 +243,9 @@ mod tests {
     use super::*;
 
     fn infer(values: &[&str], comma_separated: bool) -> Result<Vec<String>, String> {
-        let mut inference = Inference::new(&TextOptions::default());
-        values.iter().for_each(|value| inference.see(value));
-        match inference.conclude(comma_separated) {
+        let mut inference = Inference::new(&TextOptions::default(), None);
+        values.iter().for_each(|value| inference.see(value, comma_separated));
+        match inference.conclude() {
             (_, Some(doubt)) => Err(doubt),
             (reading, None) => {
                 let values = values.iter().map(|value| reading.standard(value).unwrap().into());
@@ -231,7 +266,8 @@ mod tests {
         assert_eq!(infer(&["1,234.5", "-2"], true).unwrap(), ["Float64", "1234.5", "-2"]);
         assert_eq!(infer(&["1.234,5", "0,25"], false).unwrap(), ["Float64", "1234.5", "0.25"]);
         assert_eq!(infer(&["1.234"], true).unwrap(), ["Float64", "1.234"]);
-        assert!(infer(&["7", "1,234"], true).unwrap_err().contains("1,234"));
+        assert!(infer(&["-7", "1,234"], true).unwrap_err().contains("1,234"));
+        assert!(infer(&["1.234", "2,5"], true).unwrap_err().contains("decimal point"));
         assert!(infer(&["1.234"], false).unwrap_err().contains("decimal"));
     }
 

@@ -47,7 +47,7 @@ impl Compaction {
             sink.bloom_filter = bloom_filters(&last.file).unwrap_or_default();
         }
         let (root, buckets, log) = (listing.root.clone(), None, listing.log.clone());
-        let listing = Listing { root, entries, buckets, log };
+        let listing = Listing { root, entries, buckets, log, ..*listing };
         let chosen =
             Table::open(Recipe::plain(table.name(), table.recipe.source.clone(), listing))?;
         chosen.want_all();

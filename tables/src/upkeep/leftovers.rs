@@ -41,8 +41,7 @@ pub fn vacuum(table: &Path, age: Option<Duration>, dry_run: bool) -> Result<Vacu
 
 fn clear(table: &Path, age: Option<Duration>, dry_run: bool) -> Outcome<Vacuumed> {
     let started = Utc::now();
-    let log = Log::latest(table)?;
-    let asked = log.as_ref().and_then(Log::retention).unwrap_or_default();
+    let asked = Log::latest(table)?.as_ref().and_then(Log::retention).unwrap_or_default();
     let age = age.unwrap_or(DEFAULT_AGE.max(asked));
     let cutoff =
         chrono::Duration::from_std(age).ok().and_then(|age| started.checked_sub_signed(age));
@@ -69,7 +68,8 @@ fn clear(table: &Path, age: Option<Duration>, dry_run: bool) -> Outcome<Vacuumed
             staging.remove()?;
         }
     }
-    if let Some(log) = log {
+    // Read only now, so that it has the commit of each job whose staging was already gone.
+    if let Some(log) = Log::latest(table)? {
         // A job puts its files in place just before the log names them.
         let is_awaited =
             |it: &PinnedFile| running.iter().any(|job| it.path.to_string_lossy().contains(job));

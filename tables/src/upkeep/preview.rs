@@ -27,7 +27,7 @@ pub struct Replaced {
 pub fn replaced_by(sink: &Sink, partitions: &[Values]) -> Result<Replaced, Failure> {
     let preview = || -> Outcome<_> {
         let (format, mode) = (sink.format.unwrap_or(Format::Parquet), sink.mode);
-        let present = contents(&sink.path, format, false)?;
+        let present = contents(&sink.path, format)?;
         let replaced =
             Terms::new(format, mode.into()).replaced(&present, &partitions.iter().collect());
         let in_folders = replaced.iter().filter(|entry| !entry.folders.is_empty());

@@ -12,7 +12,7 @@ use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use super::types::{has_shape_of, storable, without_views};
 use crate::commit::{Action, History, Terms, checksum, contents};
 use crate::{
-    Buckets, Compaction, Format, Layout, Listing, Outcome, Table, footers, hive, storage, text,
+    Buckets, Compaction, Format, Layout, Listing, Outcome, Table, delta, footers, hive, storage, text,
 };
 
 pub(crate) const TARGET_FILE_BYTES: u64 = 128 << 20;
@@ -73,7 +73,7 @@ impl Target {
         let mut terms = Terms::new(format, action);
         // Counted first, so that no commit falls between what is checked now and what is later.
         terms.manifests = History::of(&sink.path)?.next_number();
-        let present = contents(&sink.path, format, false)?;
+        let present = contents(&sink.path, format)?;
         terms.partition_by = sink.partition_by.clone();
         terms.buckets = sink.buckets.map(|count| Buckets::new(sink.bucket_by.clone(), count));
         terms.check(&present)?;
@@ -120,10 +120,16 @@ impl Target {
         if let Some(key) = terms.partition_by.iter().find(|key| key.starts_with('.')) {
             return Err(format!("readers would skip the folders of column {key}; rename it").into());
         }
+        if present.log.is_none() && terms.action != Action::Overwrite {
+            check_spellings(&present, layout.partition_by.iter().map(|column| &fields[*column]))?;
+        }
         let schema = Arc::new(Schema::new(fields));
         match (format, &present.log) {
             (Format::Delta, Some(log)) => terms.delta_schema = Some(log.schema().as_ref().clone()),
-            (Format::Delta, None) => terms.delta_schema = Some(schema.as_ref().try_into_kernel()?),
+            (Format::Delta, None) => {
+                terms.delta_schema = Some(schema.as_ref().try_into_kernel()?);
+                delta::check_new(&sink.path, &terms)?;
+            }
             (Format::Parquet, _) => {
                 let stored = schema
                     .fields()
@@ -143,6 +149,22 @@ impl Target {
     }
 }
 
+/// Beside `month=01`, a number would make `month=1`, and readers would find the month twice.
+fn check_spellings<'a>(present: &Listing, keys: impl Iterator<Item = &'a Field>) -> Outcome<()> {
+    for (level, key) in keys.enumerate().filter(|(_, key)| !key.data_type().is_string()) {
+        let texts = present.entries.iter().filter_map(|it| it.folders.get(level)?.1.as_ref());
+        for text in texts.collect::<BTreeSet<_>>() {
+            if let Ok(Some(ours)) = hive::respelt(text, key.data_type()) && ours != *text {
+                let name = key.name();
+                return Err(format!(
+                    "the table has a folder {name}={text}, which would be written as {name}={ours}; make column {name} text that is spelt as the folders are"
+                ).into());
+            }
+        }
+    }
+    Ok(())
+}
+
 fn has_column(schema: &Schema, name: &str) -> bool {
     schema.fields().iter().any(|field| fold_case(field.name()) == fold_case(name))
 }
@@ -150,7 +172,7 @@ fn has_column(schema: &Schema, name: &str) -> bool {
 impl Known {
     fn of(present: &Listing, terms: &Terms, job: &Circumstances) -> Outcome<Self> {
         if let Some(log) = &present.log {
-            log.begin(job.compaction.is_some())?;
+            log.begin(&terms.action)?;
             let schema: Schema = log.schema().as_ref().try_into_arrow()?;
             let plain =
                 |it: &Arc<Field>| Field::new(it.name(), it.data_type().clone(), it.is_nullable());
@@ -256,12 +278,12 @@ fn columns(
     Ok(columns)
 }
 
-/// If the job reads all of the table that it writes: the files that it saw there.
+/// If the job reads the table that it writes: the files that were there.
 fn seen(present: &Listing, job: &Circumstances) -> Option<BTreeSet<u32>> {
     let table = storage::resolved(&present.root);
-    let listings = job.sources.iter().map(|source| source.recipe());
-    let mut own =
-        listings.filter(|it| storage::resolved(&it.source.path) == table).map(|it| &it.listing);
-    let listing = own.next().filter(|_| job.compaction.is_none())?;
+    let sources = job.sources.iter().filter(|_| job.compaction.is_none()).map(|it| it.recipe());
+    let own = sources.into_iter().find(|it| storage::resolved(&it.listing.root).starts_with(&table))?;
+    // A glob or a partition's folder does not list them all.
+    let listing = if storage::resolved(&own.source.path) == table { &own.listing } else { present };
     Some(listing.entries.iter().map(|entry| checksum(listing.name(entry).as_ref())).collect())
 }

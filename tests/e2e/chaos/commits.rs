@@ -61,6 +61,10 @@ fn a_commit_killed_at_any_step_is_finished_by_vacuum_or_never_began() {
             desk.release(&point);
             let cut_short = rounds(table);
             assert!(cut_short[..2].iter().all(|it| [standing, round].contains(it)), "{step}");
+            if format == "parquet" {
+                let by_itself = Table { path: &format!("{path}/p=1"), ..table }.rows("n");
+                assert_eq!(by_itself, format!("{0} {0}", cut_short[1]), "{step}");
+            }
             seen.insert([cut_short[0] == round, cut_short[1] == round]);
             table.vacuum_all();
             standing = if ["decided", "placed"].contains(&step) { standing } else { round };

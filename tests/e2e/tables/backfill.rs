@@ -67,6 +67,13 @@ fn an_incremental_backfill_starts_from_the_watermark_less_its_lookback() {
         let table = Table::new(&desk, "x", format);
         assert_eq!(table.rows("n"), "100 50 50 50");
         assert_eq!(table.inspect()["watermarks"]["job"], "2026-01-04");
+
+        // A lookback that fails keeps the watermark where it is.
+        write_days(&desk, &[4, 4, 0, 4, 4]);
+        let next = "--incremental --lookback 2 --to 2026-01-05";
+        assert_eq!(states(&desk, next), "skipped skipped failed succeeded pending");
+        table.write("select 1 as n, date '2026-01-01' as dt", "mode = 'overwrite'\npartition_by = ['dt']").ok();
+        assert_eq!(table.inspect()["watermarks"], serde_json::json!({}));
     }
 }
 
@@ -81,4 +88,6 @@ fn a_backfill_that_could_lose_or_repeat_rows_is_refused() {
     backfill(&desk, &format!("{day} --force")).fails(2, &["appended"]);
     backfill(&desk, "--from 2026-01-02 --to 2026-01-01").fails(2, &["days"]);
     assert!(!desk.path("x").exists());
+    backfill(&desk, day).ok();
+    backfill(&desk, &format!("{day} --table raw=other.csv")).fails(2, &["another version"]);
 }

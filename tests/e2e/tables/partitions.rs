@@ -52,6 +52,14 @@ fn a_column_that_only_some_partitions_have_is_found() {
 }
 
 #[test]
+fn a_partition_never_gets_a_second_spelling() {
+    let desk = Desk::new();
+    let table = Table::new(&desk, "x", "parquet");
+    table.write(&values("101"), &by_p("append")).ok();
+    table.write("select 2 as n, 1 as p", &by_p("overwrite-partitions")).fails(2, &["p=01", "p=1"]);
+}
+
+#[test]
 fn many_tasks_make_one_file_for_each_partition_and_too_many_are_refused() {
     let cluster = Cluster::new();
     shuffled_ids(&cluster, 6000);

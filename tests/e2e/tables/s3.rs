@@ -44,6 +44,9 @@ fn each_mode_works_on_s3() {
         try_each_mode(Table::new(&desk, &format!("s3://lake/{format}"), format));
     }
     assert_eq!(desk.find("s3", ".staged"), [""; 0]);
+    let glob = |path| Table::new(&desk, path, "parquet").ask("select n from x");
+    glob("s3://lake/d*/*/*.parquet").fails(2, &["is a Delta table"]);
+    assert_eq!(glob("s3://lake/par*/p=a").rows(), ["9"]);
 }
 
 #[test]

@@ -49,6 +49,33 @@ fn written_text_reads_back() {
 }
 
 #[test]
+fn options_read_what_spark_and_spreadsheets_write() {
+    let desk = Desk::new();
+    desk.write("x.csv", "\"say \\\"hi\\\"\";31/01/2026 9:05 PM;1.234\nb;;12,50\nc;;N/A\n");
+    let source = r#"[sources.raw]
+        path = 'x.csv'
+        schema = { _c2 = 'decimal(9, 2)' }
+        options = { header = false, escape = '\', date_format = '%d/%m/%Y %I:%M %p', quarantine = 'bad' }"#;
+    let table = Table::new(&desk, "out", "parquet");
+    table.write("select * from raw", source).ok();
+    assert_eq!(table.rows("*"), "\"say \"\"hi\"\"\",2026-01-31T21:05:00,1234.00 b,,12.50");
+}
+
+#[test]
+fn only_the_partitions_that_are_read_decide_types_and_bad_rows() {
+    let desk = Desk::new();
+    desk.write("t/c/p=1/x.csv", "n,s\n9,a\n10,b\n");
+    desk.write("t/c/p=2/x.csv", "n,s\n1,2,3\n");
+    desk.write("t/c/p=3/x.csv", "n,s\nN/A,c\n");
+    let table = Table::new(&desk, "out", "parquet");
+    table.write("select max(n) as a, max(n * 2) as b from c where p = '1'", "").ok();
+    assert_eq!(table.rows("*"), "10,20");
+    assert_eq!(desk.run("select max(n) from c where p = '1'", &[]).rows(), ["10"]);
+    let keys = "mode = 'append'\n[sources.c]\npath = 't/c'\noptions.quarantine = 'bad'";
+    table.write("select count(*) as a from c where p = '2'", keys).fails(2, &["every row is bad"]);
+}
+
+#[test]
 fn bad_rows_fail_the_job_or_go_to_quarantine() {
     for (name, content, bad_lines) in [
         ("x.csv", "n,s\n1,a\n2\n3,c\nfour,d\n5,e,f\n6,g\n", "3 5 6"),
