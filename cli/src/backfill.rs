@@ -38,7 +38,7 @@ pub async fn backfill(mut args: args::Backfill) -> Result<(), Problem> {
     check_sinks(&spec, &args)?;
     let committed = committed(&spec, &param).await?;
     // A lookback comes first. Once the watermark has moved, a day of it that failed is not found again.
-let mut runs = [Vec::new(), Vec::new()];
+    let mut runs = [Vec::new(), Vec::new()];
     let mut days = BTreeMap::new();
     for (day, again) in days_to_consider(&args, &committed)? {
         let run = spec.for_day(&param, day)?;
@@ -49,8 +49,11 @@ let mut runs = [Vec::new(), Vec::new()];
         };
         let is_due = again || !committed.iter().all(has_it);
         let mut sinks = spec.sinks().into_iter().zip(&committed);
-        let differs = |days: &BTreeMap<_, u32>| days.get(&day).is_some_and(|it| Some(*it) != checksum);
-        if let Some(((name, _), _)) = sinks.find(|((_, sink), days)| is_due && sink.mode == Mode::Append && differs(days)) {
+        let differs =
+            |days: &BTreeMap<_, u32>| days.get(&day).is_some_and(|it| Some(*it) != checksum);
+        if let Some(((name, _), _)) =
+            sinks.find(|((_, sink), days)| is_due && sink.mode == Mode::Append && differs(days))
+        {
             return Err(Problem::usage(format!(
                 "sink {name}: {day} was appended by another version of this job, or with other parameters; start after it, or give this job another `name`"
             )));
@@ -132,8 +135,9 @@ fn days_to_consider(
     }
     let watermark = known().max().filter(|_| args.incremental);
     watermark.iter().for_each(|day| tell(format_args!("the watermark is {day}")));
-    let is_recent =
-        |day| watermark.is_some_and(|it: NaiveDate| (it - day).num_days() < args.lookback.into());
+    let is_recent = |day: NaiveDate| {
+        watermark.is_some_and(|it| (it - day).num_days() < i64::from(args.lookback))
+    };
     Ok(from
         .iter_days()
         .take_while(|day| *day <= to)
@@ -186,9 +190,9 @@ async fn run_all(
             Err(problem.adding(format_args!("{progress}; the same command goes on from there")))
         }
         None => {
-    tell(progress);
-    Ok(())
-}
+            tell(progress);
+            Ok(())
+        }
     }
 }
 

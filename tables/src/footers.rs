@@ -129,7 +129,10 @@ fn wider(one: &DataType, other: &DataType) -> Option<DataType> {
         }
         // As pandas writes a category.
         (Dictionary(_, values), plain) | (plain, Dictionary(_, values))
-            if values.is_string() && plain.is_string() => Some(plain.clone()),
+            if values.is_string() && plain.is_string() =>
+        {
+            Some(plain.clone())
+        }
         _ if both(DataType::is_signed_integer) || both(DataType::is_floating) => {
             Some(std::cmp::max_by_key(one, other, |it| it.primitive_width()).clone())
         }

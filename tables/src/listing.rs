@@ -136,7 +136,8 @@ impl Listing {
         let malformed = |error: glob::PatternError| format!("{}: {}", pattern.display(), error.msg);
         let pattern = Pattern::new(&escaped).map_err(malformed)?;
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        let matches = |file: &Path| file.ancestors().any(|it| pattern.matches_path_with(it, options));
+        let matches =
+            |file: &Path| file.ancestors().any(|it| pattern.matches_path_with(it, options));
         let list = || {
             if storage::is_remote(root) {
                 return Ok(storage::files_where(root, false, matches)?);

@@ -112,7 +112,9 @@ impl Table {
         let wanted = self.wanted.lock().clone();
         let files = wanted.iter().chain(self.outlines.keys()).copied().collect();
         // One value in a partition that is not read must not turn a column of numbers into text.
-        if self.is_sample && matches!(self.format, Format::Csv | Format::Json) && wanted != files
+        if self.is_sample
+            && matches!(self.format, Format::Csv | Format::Json)
+            && wanted != files
             && let Ok(table) = Self::with_files(self.recipe.clone(), wanted)
         {
             return Ok(table);
@@ -148,8 +150,15 @@ impl Table {
         }
         let (schema, outlines) =
             (Schema::new(fields).into(), files.into_iter().zip(outlines).collect());
-        let mut table =
-            Self { recipe, format, schema, columns: readings, outlines, wanted: Mutex::default(), is_sample: false };
+        let mut table = Self {
+            recipe,
+            format,
+            schema,
+            columns: readings,
+            outlines,
+            wanted: Mutex::default(),
+            is_sample: false,
+        };
         table.find_left_out_rows().map_err(bad_data)?;
         Ok(table)
     }

@@ -28,6 +28,7 @@ struct Page {
 }
 
 /// What the coordinator asks of its journal.
+#[expect(clippy::large_enum_variant, reason = "nearly every one is a record")]
 pub(super) enum Write {
     Record(JobId, Record),
     /// The job has dropped out of the history.

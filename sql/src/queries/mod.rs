@@ -225,9 +225,12 @@ impl<'a> Planning<'a> {
                 Some(previewed) if *previewed != name => continue,
                 Some(_) => self.preview(rows, &sink).await,
                 None => {
-    let job = batchctl_tables::Circumstances { mark: spec.mark.clone(), ..Default::default() };
-    self.sink(rows, &sink, job).await
-}
+                    let job = batchctl_tables::Circumstances {
+                        mark: spec.mark.clone(),
+                        ..Default::default()
+                    };
+                    self.sink(rows, &sink, job).await
+                }
             };
             let is_named = matches!(spec.work, Work::Steps { .. });
             queries.push(

@@ -157,7 +157,7 @@ impl Planning<'_> {
         let (rows, sink) =
             (rows.map_err(rejected)?.into_unoptimized_plan(), compaction.sink.clone());
         let job = Circumstances { compaction: Some(Arc::new(compaction)), ..Default::default() };
-self.sink(rows, &sink, job).await.map(Some)
+        self.sink(rows, &sink, job).await.map(Some)
     }
 
     fn partition_filter(&self, table: &Table, sql: &str) -> Result<crate::Expression, Failure> {

@@ -177,7 +177,9 @@ impl Publication {
         }
         let present = present?;
         if let (Action::Append, Some(own)) = (&self.terms.action, &self.terms.mark)
-            && let Some(theirs) = marks(self.table())?.iter().find(|it| (&it.series, it.day) == (&own.series, own.day))
+            && let Some(theirs) = marks(self.table())?
+                .iter()
+                .find(|it| (&it.series, it.day) == (&own.series, own.day))
         {
             let conflict = || format!("another job named {} has appended {}", own.series, own.day);
             return Ok((theirs == own).then_some(None).ok_or_else(conflict)?);

@@ -42,7 +42,8 @@ pub(crate) fn is_table(path: &Path) -> Outcome<bool> {
     if !storage::is_remote(path) {
         return Ok(path.join(LOG).exists());
     }
-    Ok(!storage::entries(&path.join(LOG))?.is_empty() || storage::found(storage::stat(&path.join(CLAIM)))?.is_some())
+    Ok(!storage::entries(&path.join(LOG))?.is_empty()
+        || storage::found(storage::stat(&path.join(CLAIM)))?.is_some())
 }
 
 fn engine(root: &Path) -> Outcome<(Arc<dyn Engine>, Url)> {
@@ -216,7 +217,9 @@ fn standard(text: Option<&String>, column: &StructField) -> Outcome<Option<Strin
     let text = text.filter(|text| !text.is_empty());
     let data_type: DataType = column.data_type().try_into_arrow()?;
     match (text, &data_type) {
-        (Some(text), DataType::Timestamp(..) | DataType::Decimal128(..)) => Ok(hive::respelt(text, &data_type)?),
+        (Some(text), DataType::Timestamp(..) | DataType::Decimal128(..)) => {
+            Ok(hive::respelt(text, &data_type)?)
+        }
         _ => Ok(text.cloned()),
     }
 }

@@ -70,7 +70,10 @@ pub(crate) fn check_new(table: &Path, terms: &Terms) -> Outcome<()> {
 }
 
 /// `None` if a rival has made the table.
-fn creation(table: &Path, terms: &Terms) -> Outcome<Option<(CreateTableTransaction, Arc<dyn Engine>)>> {
+fn creation(
+    table: &Path,
+    terms: &Terms,
+) -> Outcome<Option<(CreateTableTransaction, Arc<dyn Engine>)>> {
     let (engine, url) = engine(&storage::resolved(table))?;
     let schema = terms.delta_schema.clone().ok_or(NO_SCHEMA)?;
     let mut builder = create_table(url, Arc::new(schema), ENGINE, true);
@@ -92,13 +95,16 @@ impl Log {
             return Err(cannot("it uses column mapping".into()).into());
         }
         // The kernel would only say so when it commits.
-        let (is_rewrite, asked) = (matches!(action, Action::Rewrite { .. }), self.snapshot.table_properties());
+        let (is_rewrite, asked) =
+            (matches!(action, Action::Rewrite { .. }), self.snapshot.table_properties());
         let forbids_removal = [
             ("delta.appendOnly", asked.append_only.filter(|_| !is_rewrite)),
             ("delta.enableChangeDataFeed", asked.enable_change_data_feed.filter(|_| !is_rewrite)),
             ("delta.enableRowTracking", asked.enable_row_tracking),
         ];
-        if let Some((name, _)) = forbids_removal.iter().find(|it| it.1 == Some(true) && *action != Action::Append) {
+        if let Some((name, _)) =
+            forbids_removal.iter().find(|it| it.1 == Some(true) && *action != Action::Append)
+        {
             return Err(cannot(format!("with {name}, batchctl can only append to it")).into());
         }
         let operation =

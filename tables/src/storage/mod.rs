@@ -82,7 +82,11 @@ pub(crate) fn files(folder: &Path, with_hidden: bool) -> io::Result<Vec<PinnedFi
 }
 
 /// Those of [`files`] that are chosen.
-pub(crate) fn files_where(folder: &Path, with_hidden: bool, is_chosen: impl Fn(&Path) -> bool) -> io::Result<Vec<PinnedFile>> {
+pub(crate) fn files_where(
+    folder: &Path,
+    with_hidden: bool,
+    is_chosen: impl Fn(&Path) -> bool,
+) -> io::Result<Vec<PinnedFile>> {
     let mut files = Vec::new();
     if let Some(object) = Object::at(folder)? {
         let list = object.request(|store, key| async move {
@@ -98,7 +102,8 @@ pub(crate) fn files_where(folder: &Path, with_hidden: bool, is_chosen: impl Fn(&
             let is_mark = file.size == 0 && crate::Format::of(&file.path).is_none();
             with_hidden || !is_mark && !below.any(is_hidden)
         });
-        let mut above = files.iter().filter(|it| is_chosen(&it.path)).flat_map(|it| it.path.ancestors());
+        let mut above =
+            files.iter().filter(|it| is_chosen(&it.path)).flat_map(|it| it.path.ancestors());
         if let Some(table) = above.find(|it| delta_tables.contains(*it)) {
             return Err(io::Error::other(format!("{} is {DELTA_TABLE}", table.display())));
         }

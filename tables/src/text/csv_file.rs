@@ -105,7 +105,9 @@ impl Survey<'_> {
             outline.set_aside(row, options)?;
         }
         let mut columns = slots.iter().map(|slot| &self.columns[*slot]);
-        if let (None, Some(column)) = (options.header, columns.find(|it| it.inference.fits(&it.name))) {
+        if let (None, Some(column)) =
+            (options.header, columns.find(|it| it.inference.fits(&it.name)))
+        {
             return Err(format!(
                 "line {header_line} has {}, which looks more like a value than a column's name; set the source's options = {{ header = false }}, or true",
                 column.name
@@ -132,7 +134,8 @@ impl Survey<'_> {
                 ));
             }
             slots.push(entry.index());
-            let inference = Inference::new(&self.recipe.source.options, self.recipe.types.get(entry.key()));
+            let inference =
+                Inference::new(&self.recipe.source.options, self.recipe.types.get(entry.key()));
             entry.or_insert(SurveyedColumn { name, exists: named || !is_header, inference });
         }
         Ok(slots)

@@ -45,7 +45,10 @@ pub(super) struct QuoteWatch<R> {
 impl<R> QuoteWatch<R> {
     pub(super) fn new(bytes: R, marks: Marks) -> (Self, Strays) {
         let strays = Strays::default();
-        (Self { bytes, marks, state: State::FieldStart, position: 0, strays: strays.clone() }, strays)
+        (
+            Self { bytes, marks, state: State::FieldStart, position: 0, strays: strays.clone() },
+            strays,
+        )
     }
 }
 
@@ -54,7 +57,9 @@ impl<R: Read> Read for QuoteWatch<R> {
         use State::*;
         let read = self.bytes.read(buffer)?;
         let start = match &buffer[..read] {
-            bytes if matches!(self.state, FieldStart | Bare) && !bytes.contains(&b'"') => read.saturating_sub(1),
+            bytes if matches!(self.state, FieldStart | Bare) && !bytes.contains(&b'"') => {
+                read.saturating_sub(1)
+            }
             [0xef, 0xbb, 0xbf, ..] if self.position == 0 => 3,
             _ => 0,
         };

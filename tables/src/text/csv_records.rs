@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use csv::{ByteRecord, ReaderBuilder, StringRecord, WriterBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_RECORD_BYTES, NOT_UTF8, Text};
 use super::csv_quotes::{QuoteWatch, Strays};
+use super::{MAX_RECORD_BYTES, NOT_UTF8, Text};
 use crate::{Outcome, PinnedFile, TextOptions};
 
 const STRAY_QUOTE: &str = r#"text follows a closing quote; if the file has \" for a quote, as Spark's do, set the source's options = { escape = '\' }"#;
@@ -38,7 +38,9 @@ fn reader<R: Read>(bytes: R, delimiter: u8, escape: Option<u8>) -> csv::Reader<R
 fn sniff(sample: &[u8], escape: Option<u8>) -> u8 {
     let score = |delimiter: &u8| {
         let mut widths = HashMap::<usize, usize>::new();
-        for record in reader(sample, *delimiter, escape).byte_records().flatten().take(SAMPLE_RECORDS) {
+        for record in
+            reader(sample, *delimiter, escape).byte_records().flatten().take(SAMPLE_RECORDS)
+        {
             *widths.entry(record.len()).or_default() += 1;
         }
         let commonest = widths.into_iter().map(|(width, records)| (records, width)).max();
@@ -100,7 +102,8 @@ impl Records {
     pub(super) fn new(text: Text, origin: (u64, u64), marks: Marks) -> Self {
         let (allowance, end) = (Arc::<AtomicU64>::default(), format!("\n\"{END_MARK}\""));
         let bytes = Rationed(text, allowance.clone()).chain(io::Cursor::new(end));
-        let (reader, (byte, line)) = (reader(Box::new(bytes) as Text, marks.delimiter, marks.escape), origin);
+        let (reader, (byte, line)) =
+            (reader(Box::new(bytes) as Text, marks.delimiter, marks.escape), origin);
         Self {
             reader,
             allowance,
@@ -162,7 +165,8 @@ impl Records {
 
     /// The current record, written out again.
     pub(super) fn as_line(&self) -> Outcome<String> {
-        let mut writer = WriterBuilder::new().delimiter(self.marks.delimiter).from_writer(Vec::new());
+        let mut writer =
+            WriterBuilder::new().delimiter(self.marks.delimiter).from_writer(Vec::new());
         if let Some(record) = &self.record {
             writer
                 .write_record(record.as_ref().map_or_else(|it| it, StringRecord::as_byte_record))?;

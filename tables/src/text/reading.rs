@@ -206,9 +206,11 @@ impl Inference {
                     "the mark in {example} may be a decimal mark or group thousands; set the source's options = {{ decimal = \".\" }} or \",\""
                 ))
             }
-            (Reading::Number(','), _) if self.has_decimal_point && !self.decimal_given => Some(format!(
-                "{example} has a decimal comma, and other values seem to have a decimal point; set the source's options = {{ decimal = \",\" }} if that groups thousands"
-            )),
+            (Reading::Number(','), _) if self.has_decimal_point && !self.decimal_given => {
+                Some(format!(
+                    "{example} has a decimal comma, and other values seem to have a decimal point; set the source's options = {{ decimal = \",\" }} if that groups thousands"
+                ))
+            }
             _ if self.date_format_given => None,
             (Reading::Date(format), Some(Reading::Date(_)))
             | (Reading::Timestamp(format), Some(Reading::Timestamp(_))) => Some(format!(

@@ -12,7 +12,8 @@ use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use super::types::{has_shape_of, storable, without_views};
 use crate::commit::{Action, History, Terms, checksum, contents};
 use crate::{
-    Buckets, Compaction, Format, Layout, Listing, Outcome, Table, delta, footers, hive, storage, text,
+    Buckets, Compaction, Format, Layout, Listing, Outcome, Table, delta, footers, hive, storage,
+    text,
 };
 
 pub(crate) const TARGET_FILE_BYTES: u64 = 128 << 20;
@@ -154,7 +155,9 @@ fn check_spellings<'a>(present: &Listing, keys: impl Iterator<Item = &'a Field>)
     for (level, key) in keys.enumerate().filter(|(_, key)| !key.data_type().is_string()) {
         let texts = present.entries.iter().filter_map(|it| it.folders.get(level)?.1.as_ref());
         for text in texts.collect::<BTreeSet<_>>() {
-            if let Ok(Some(ours)) = hive::respelt(text, key.data_type()) && ours != *text {
+            if let Ok(Some(ours)) = hive::respelt(text, key.data_type())
+                && ours != *text
+            {
                 let name = key.name();
                 return Err(format!(
                     "the table has a folder {name}={text}, which would be written as {name}={ours}; make column {name} text that is spelt as the folders are"
@@ -282,7 +285,8 @@ fn columns(
 fn seen(present: &Listing, job: &Circumstances) -> Option<BTreeSet<u32>> {
     let table = storage::resolved(&present.root);
     let sources = job.sources.iter().filter(|_| job.compaction.is_none()).map(|it| it.recipe());
-    let own = sources.into_iter().find(|it| storage::resolved(&it.listing.root).starts_with(&table))?;
+    let own =
+        sources.into_iter().find(|it| storage::resolved(&it.listing.root).starts_with(&table))?;
     // A glob or a partition's folder does not list them all.
     let listing = if storage::resolved(&own.source.path) == table { &own.listing } else { present };
     Some(listing.entries.iter().map(|entry| checksum(listing.name(entry).as_ref())).collect())

@@ -72,7 +72,12 @@ fn an_incremental_backfill_starts_from_the_watermark_less_its_lookback() {
         write_days(&desk, &[4, 4, 0, 4, 4]);
         let next = "--incremental --lookback 2 --to 2026-01-05";
         assert_eq!(states(&desk, next), "skipped skipped failed succeeded pending");
-        table.write("select 1 as n, date '2026-01-01' as dt", "mode = 'overwrite'\npartition_by = ['dt']").ok();
+        table
+            .write(
+                "select 1 as n, date '2026-01-01' as dt",
+                "mode = 'overwrite'\npartition_by = ['dt']",
+            )
+            .ok();
         assert_eq!(table.inspect()["watermarks"], serde_json::json!({}));
     }
 }
