@@ -136,7 +136,7 @@ fn days_to_consider(
     let watermark = known().max().filter(|_| args.incremental);
     watermark.iter().for_each(|day| tell(format_args!("the watermark is {day}")));
     let is_recent = |day: NaiveDate| {
-        watermark.is_some_and(|it| (it - day).num_days() < i64::from(args.lookback))
+        watermark.is_some_and(|it| (0..args.lookback.into()).contains(&(it - day).num_days()))
     };
     Ok(from
         .iter_days()

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use batchctl_job::engine::fold_case;
@@ -69,8 +70,10 @@ pub struct Table {
     pub(crate) outlines: BTreeMap<usize, Outline>,
     /// The files that scans have asked for.
     pub(crate) wanted: Mutex<BTreeSet<usize>>,
-    /// Its one open file was opened only for its columns.
-    is_sample: bool,
+    /// If its one open file was opened only for its columns: the others to try for that.
+    other_samples: Option<Vec<usize>>,
+    /// A query could not be planned with these columns.
+    is_doubted: AtomicBool,
 }
 
 impl Table {
@@ -80,15 +83,23 @@ impl Table {
         if recipe.listing.log.is_some() {
             return Self::with_files(recipe, BTreeSet::new());
         }
-        if recipe.listing.entries.iter().any(|entry| !entry.folders.is_empty()) {
-            // The last is most often the newest, and so has the most columns.
-            for sample in [entries - 1, 0, entries / 2] {
-                if let Ok(table) = Self::with_files(recipe.clone(), [sample].into()) {
-                    return Ok(Self { is_sample: true, ..table });
-                }
+        let is_partitioned = recipe.listing.entries.iter().any(|entry| !entry.folders.is_empty());
+        // The last is most often the newest, and so has the most columns.
+        Self::sampled(
+            recipe,
+            if is_partitioned { vec![entries / 2, 0, entries - 1] } else { vec![] },
+        )
+    }
+
+    /// With the last of `samples` that opens, or else with every file.
+    fn sampled(recipe: Arc<Recipe>, mut samples: Vec<usize>) -> Result<Self, Failure> {
+        while let Some(sample) = samples.pop() {
+            if let Ok(table) = Self::with_files(recipe.clone(), [sample].into()) {
+                return Ok(Self { other_samples: Some(samples), ..table });
             }
         }
-        Self::with_files(recipe, (0..entries).collect())
+        let every_file = (0..recipe.listing.entries.len()).collect();
+        Self::with_files(recipe, every_file)
     }
 
     /// Whether a scan has asked for a file that is not open.
@@ -102,8 +113,9 @@ impl Table {
         log.is_none() && self.outlines.len() < entries.len()
     }
 
-    /// Has [`reopen`](Self::reopen) open every file.
+    /// Has [`reopen`](Self::reopen) open every file, once no other sample is left to try.
     pub fn want_all(&self) {
+        self.is_doubted.store(true, Ordering::Relaxed);
         self.wanted.lock().extend(0..self.recipe.listing.entries.len());
     }
 
@@ -112,12 +124,15 @@ impl Table {
         let wanted = self.wanted.lock().clone();
         let files = wanted.iter().chain(self.outlines.keys()).copied().collect();
         // One value in a partition that is not read must not turn a column of numbers into text.
-        if self.is_sample
-            && matches!(self.format, Format::Csv | Format::Json)
-            && wanted != files
-            && let Ok(table) = Self::with_files(self.recipe.clone(), wanted)
-        {
-            return Ok(table);
+        if let (Some(samples), Format::Csv | Format::Json) = (&self.other_samples, self.format) {
+            if self.is_doubted.load(Ordering::Relaxed) {
+                return Self::sampled(self.recipe.clone(), samples.clone());
+            }
+            if wanted != files
+                && let Ok(table) = Self::with_files(self.recipe.clone(), wanted)
+            {
+                return Ok(table);
+            }
         }
         Self::with_files(self.recipe.clone(), files)
     }
@@ -157,7 +172,8 @@ impl Table {
             columns: readings,
             outlines,
             wanted: Mutex::default(),
-            is_sample: false,
+            other_samples: None,
+            is_doubted: false.into(),
         };
         table.find_left_out_rows().map_err(bad_data)?;
         Ok(table)

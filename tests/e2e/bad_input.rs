@@ -34,10 +34,10 @@ fn wrong_flags_and_paths_are_exit_code_2() {
     let desk = Desk::new();
     desk.write("file", "");
     for (flags, words) in [
-        (&["--table", "x=nowhere"][..], &["table x", "nowhere", "No such file"][..]),
+        (&["--table", "x=nowhere"][..], &["table x", "nowhere", "no files"][..]),
         (&["--table", "x=t/*.csv"], &["table x", "no files"]),
         (&["--table", "x=file"], &["cannot tell the format"]),
-        (&["--table", "x=s3://bucket/x"], &["URL"]),
+        (&["--table", "x=s3://bucket/x"], &["AWS_ACCESS_KEY_ID"]),
         (&["--table", "x"], &["--table"]),
         (&["--tables", "nowhere"], &["nowhere"]),
         (&["--set", "shuffle.partition=2"], &["did you mean `shuffle.partitions`"]),

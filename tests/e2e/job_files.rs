@@ -65,7 +65,7 @@ fn a_mistake_in_a_job_file_is_named() {
         ("\"n.csv\"", "\"m.csv\"", &["table numbers", "m.csv"]),
         ("\"int\"", "\"date\"", &["parameter by", "a date"]),
         ("params.by", "params.buy", &["unknown parameter `by`"]),
-        ("\"error-if-exists\"", "\"append\"", &["line 8", "`append`", "error-if-exists"]),
+        ("\"error-if-exists\"", "\"upsert\"", &["line 8", "`upsert`", "error-if-exists"]),
         ("\"Shares\"", "\"share\"", &["sink b", "did you mean `shares`"]),
         ("lake/b", "lake/a/b", &["overlaps"]),
         ("x * 2", "y * 2", &["step doubled", "y"]),

@@ -28,7 +28,7 @@ fn sorted_files_are_even_and_in_order_by_name() {
     cluster.submit("select id from ids order by -id", &flags).ok();
     assert!(first_column(&cluster, "out").into_iter().eq((0..50_000).rev()));
 
-    let manifest = std::fs::read(cluster.path("out/_batchctl/0000000000.json")).unwrap();
+    let manifest = std::fs::read(cluster.path("out/_batchctl/0000000000.manifest")).unwrap();
     let manifest: serde_json::Value = serde_json::from_slice(&manifest).unwrap();
     let adds = manifest["adds"].as_array().unwrap();
     assert_eq!((&manifest["version"], adds.len()), (&1.into(), 12));

@@ -13,7 +13,7 @@ use std::path::Path;
 use batchctl_bus::FailurePoint;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::manifest::{Add, Manifest, Unit};
+use super::manifest::{Add, EXTENSION, Manifest, Unit};
 use super::{History, Staging};
 use crate::{Outcome, storage};
 
@@ -30,7 +30,7 @@ pub(crate) fn finish_latest(table: &Path) -> Outcome<History> {
         {
             return Err(format!(
                 "the commit {} is unfinished: {error}; once that is mended, `batchctl vacuum` or the next job finishes it",
-                History::path(table, number, "json").display()
+                History::path(table, number, EXTENSION).display()
             ).into());
         }
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use batchctl_bus::FailurePoint;
 
 use super::finish::{SUCCESS, link_below};
-use super::manifest::{Add, MANIFESTS, Manifest, VERSION};
+use super::manifest::{Add, EXTENSION, MANIFESTS, Manifest, VERSION};
 use super::{Action, History, NewFile, Publication, finish_latest};
 use crate::{Listing, Outcome, hive, storage};
 
@@ -30,7 +30,7 @@ pub(super) fn publish(
     if !storage::is_remote(table) && is_vacant() {
         return Ok(create(job, &manifest, &json).map_err(storage::cannot("write", table))?);
     }
-    if !storage::create(&History::path(table, number, "json"), json, &job.staging.root)? {
+    if !storage::create(&History::path(table, number, EXTENSION), json, &job.staging.root)? {
         return Ok(false);
     }
     FailurePoint::pass("commit-step", "manifest").block();
@@ -103,8 +103,8 @@ fn create(job: &Publication, manifest: &Manifest, json: &[u8]) -> io::Result<boo
             .or_else(|_| fs::copy(&from, &to).and_then(|_| storage::sync(&to)))?;
     }
     fs::create_dir(folder.join(MANIFESTS))?;
-    fs::write(History::path(&folder, 0, "json"), json)?;
-    storage::sync(&History::path(&folder, 0, "json"))?;
+    fs::write(History::path(&folder, 0, EXTENSION), json)?;
+    storage::sync(&History::path(&folder, 0, EXTENSION))?;
     File::create(History::path(&folder, 0, "done"))?;
     File::create(folder.join(SUCCESS))?;
     let below = manifest.adds.iter().flat_map(|add| Path::new(&add.path).ancestors().skip(1));

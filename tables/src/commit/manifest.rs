@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Buckets, Outcome, PinnedFile, storage};
 
 pub(super) const MANIFESTS: &str = "_batchctl";
+/// Not `json`, which a reader's `*/*.json` would take for data.
+pub(super) const EXTENSION: &str = "manifest";
 pub(super) const VERSION: u32 = 1;
 
 const LISTINGS: usize = 100;
@@ -106,7 +108,9 @@ impl History {
         let entries =
             if table.is_file() { None } else { storage::found(storage::entries(&folder))? };
         let entries: BTreeSet<_> = entries.into_iter().flatten().map(|(name, _)| name).collect();
-        for number in entries.iter().filter_map(|name| name.strip_suffix(".json")) {
+        for number in
+            entries.iter().filter_map(|name| name.strip_suffix(EXTENSION)?.strip_suffix('.'))
+        {
             let has = |(end, extension)| {
                 entries.contains(&format!("{number}.{extension}")).then_some(end)
             };
@@ -125,7 +129,7 @@ impl History {
     }
 
     fn read(&self, number: u64) -> Outcome<Manifest> {
-        let path = Self::path(&self.table, number, "json");
+        let path = Self::path(&self.table, number, EXTENSION);
         let json = storage::read(&path, 0..storage::stat(&path)?.size)?;
         let unreadable =
             |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());

@@ -23,6 +23,7 @@ use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{Engine, Snapshot, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+use object_store::ObjectStore;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -51,8 +52,12 @@ fn engine(root: &Path) -> Outcome<(Arc<dyn Engine>, Url)> {
     let key = bucket_and_key(root).map_or(root, |(_, key)| Path::new(key));
     let parts = key.iter().map(|part| part.to_string_lossy()).filter(|part| part != "/");
     url.path_segments_mut().map_err(|()| "no URL")?.pop_if_empty().extend(parts).push("");
+    Ok((engine_over(store), url))
+}
+
+fn engine_over(store: Arc<dyn ObjectStore>) -> Arc<dyn Engine> {
     let executor = Arc::new(TokioMultiThreadExecutor::new(storage::RUNTIME.handle().clone()));
-    Ok((Arc::new(DefaultEngineBuilder::new(store).with_task_executor(executor).build()), url))
+    Arc::new(DefaultEngineBuilder::new(store).with_task_executor(executor).build())
 }
 
 /// One version of a table.

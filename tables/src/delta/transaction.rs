@@ -22,10 +22,12 @@ use delta_kernel::transaction::create_table::{CreateTableTransaction, create_tab
 use delta_kernel::transaction::data_layout::DataLayout;
 use delta_kernel::transaction::{CommitResult, Transaction, UpdateTableOperation};
 use delta_kernel::{Engine, EngineData};
+use object_store::memory::InMemory;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, json};
+use url::Url;
 
-use super::{CLAIM, LOG, Log, engine};
+use super::{CLAIM, LOG, Log, engine, engine_over};
 use crate::commit::{Action, NewFile, Publication, Terms};
 use crate::{Listing, Outcome, storage};
 
@@ -65,25 +67,19 @@ fn standing_transactions(log: &Log) -> Outcome<impl Iterator<Item = (String, i64
 }
 
 /// Fails if the kernel would not make this table, as for a column whose name has a space.
-pub(crate) fn check_new(table: &Path, terms: &Terms) -> Outcome<()> {
-    creation(table, terms).map(drop)
+pub(crate) fn check_new(terms: &Terms) -> Outcome<()> {
+    // The kernel wants a local table's folder to be there already, and planning makes none.
+    creation(engine_over(Arc::new(InMemory::new())).as_ref(), "memory:///".parse()?, terms)
+        .map(drop)
 }
 
-/// `None` if a rival has made the table.
-fn creation(
-    table: &Path,
-    terms: &Terms,
-) -> Outcome<Option<(CreateTableTransaction, Arc<dyn Engine>)>> {
-    let (engine, url) = engine(&storage::resolved(table))?;
+fn creation(engine: &dyn Engine, url: Url, terms: &Terms) -> Outcome<CreateTableTransaction> {
     let schema = terms.delta_schema.clone().ok_or(NO_SCHEMA)?;
     let mut builder = create_table(url, Arc::new(schema), ENGINE, true);
     if !terms.partition_by.is_empty() {
         builder = builder.with_data_layout(DataLayout::partitioned(&terms.partition_by));
     }
-    match builder.build(engine.as_ref(), Box::new(FileSystemCommitter::new())) {
-        Err(_) if Log::latest(table)?.is_some() => Ok(None),
-        transaction => Ok(Some((transaction?, engine))),
-    }
+    Ok(builder.build(engine, Box::new(FileSystemCommitter::new()))?)
 }
 
 impl Log {
@@ -154,8 +150,12 @@ pub(crate) fn publish(job: &Publication, present: &Listing, doomed: &[String]) -
     // A vacuum removes a job's staging before the files that the job has placed.
     job.staging.check_whole(&job.files)?;
     let Some(log) = &present.log else {
-        let Some((transaction, engine)) = creation(table, terms)? else { return Ok(false) };
-        return commit(transaction, engine.as_ref(), job, &files);
+        let (engine, url) = engine(&storage::resolved(table))?;
+        return match creation(engine.as_ref(), url, terms) {
+            // A rival has made the table.
+            Err(_) if Log::latest(table)?.is_some() => Ok(false),
+            transaction => commit(transaction?, engine.as_ref(), job, &files),
+        };
     };
     let is_kept = |field: &StructField| {
         let now = log.schema().field(field.name()).cloned();

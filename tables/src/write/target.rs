@@ -129,7 +129,7 @@ impl Target {
             (Format::Delta, Some(log)) => terms.delta_schema = Some(log.schema().as_ref().clone()),
             (Format::Delta, None) => {
                 terms.delta_schema = Some(schema.as_ref().try_into_kernel()?);
-                delta::check_new(&sink.path, &terms)?;
+                delta::check_new(&terms)?;
             }
             (Format::Parquet, _) => {
                 let stored = schema

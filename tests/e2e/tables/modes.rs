@@ -20,7 +20,10 @@ pub fn try_each_mode(table: Table) {
     write("7b 8e", "overwrite").ok();
     holds("7b 8e");
     table.write(&nothing, &(by_p("overwrite") + "allow_empty = true")).ok();
-    assert_eq!(table.ask("select * from x").ok(), "n,p\n", "{}", table.format);
+    match table.format {
+        "json" => table.ask("select * from x").fails(1, &["is empty"]),
+        format => assert_eq!(table.ask("select * from x").ok(), "n,p\n", "{format}"),
+    }
     write("9a", "append").ok();
     holds("9a");
 }
@@ -104,7 +107,9 @@ fn a_check_that_finds_a_row_keeps_every_sink_unpublished() {
         [sinks.copy]\ninput = 'result'\npath = 'lake/copy'\nmode = 'append'
         [checks.small]\nsql = 'select * from result where n > 5'";
     table.write(&values("1a"), keys).ok();
-    table.write(&values("2a 7z"), keys).fails(1, &["check small", "7", "z"]);
+    let refused = table.write(&values("2a 7z"), keys);
+    assert!(refused.stderr.contains("| 7 | z |"), "{}", refused.stderr);
+    refused.fails(1, &["check small"]);
     assert_eq!([table.rows("n"), Table { path: "lake/copy", ..table }.rows("n")], ["1", "1"]);
     table.write(&values("2a"), &keys.replace("n > 5", "m > 5")).fails(2, &["check small", "m"]);
     assert_eq!(desk.list("lake"), ["copy", "x"]);
