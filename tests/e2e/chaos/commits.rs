@@ -148,7 +148,7 @@ fn a_table_can_be_overwritten_from_itself_with_a_recompute_on_the_way() {
     let table = Table::new(&arena, "lake/x", "parquet");
     table.write("select value as n from range(1, 3)", "max_rows_per_file = 1").ok();
     arena.arm("fetch-0");
-    let submit = ["submit", SPREAD[0], SPREAD[1], "--json"];
+    let submit = ["submit", SPREAD[0], SPREAD[1], "--set=shuffle.partitions=6", "--json"];
     let job = table.start(&submit, "select n + 1 as n from x group by n", "mode = 'overwrite'");
     arena.held_at("fetch-0");
     signal(arena.pid("shuffle-1"), Signal::KILL);

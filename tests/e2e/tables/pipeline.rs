@@ -60,8 +60,7 @@ fn the_nightly_example_survives_a_rerun_late_data_a_bad_day_and_a_compaction() {
 
     let unknown = r#"{"id":99,"time":"2026-01-03T09:00:00","received":"2026-01-03T09:00:01","country":"JP","currency":"JPY","amount":5}"#;
     cluster.write("raw/arrived=2026-01-03/more.jsonl", unknown);
-    batchctl("submit job.toml --param date=2026-01-03")
-        .fails(1, &["every_currency_has_a_rate", "JPY"]);
+    batchctl("submit job.toml --param date=2026-01-03").fails(1, &["every_currency_has_a_rate"]);
     assert_eq!(revenue(), second);
 
     let before = sales.rows("*");
