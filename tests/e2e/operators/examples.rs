@@ -96,10 +96,13 @@ fn terasort_and_a_validator_that_can_say_no() {
     let mut expected = keys("unsorted");
     expected.sort();
     assert!(expected.len() == 200_000 && keys("sorted") == expected);
+    let some = "select * from sorted order by key limit 25000";
+    let flags = ["--tables=examples/terasort/out", "--output=examples/terasort/out/some"];
+    cluster.batchctl(&[&["submit", "-e", some], &flags[..]].concat()).ok();
     for (sorted, report) in [
         ("out/sorted", "200000,true,true"),
         ("out/unsorted", "200000,false,true"),
-        ("out/unsorted/part-00000.parquet", "25000,false,false"),
+        ("out/some", "25000,true,false"),
     ] {
         let table = format!("--table=sorted=examples/terasort/{sorted}");
         cluster.batchctl(&["submit", "examples/terasort/validate.toml", &table]).ok();

@@ -22,7 +22,7 @@ fn narrow_steps_share_a_stage_and_nothing_moves_through_an_operator() {
     ids.sort();
     assert!(ids.into_iter().eq((504..899).step_by(4)));
     assert_eq!(status["counters"], json!({ "first.rows": 450 }));
-    assert_eq!(labels(&status).last(), Some(&"scan ids, first, second, write"));
+    assert!(labels(&status).ends_with(&["scan ids, first, second", "write"]), "{status}");
     let explained = job(&desk, "explain", steps, &[]).ok();
     assert!(explained.contains("Operator: first = pass (ops)") && !desk.path("out").exists());
 }
