@@ -82,6 +82,8 @@ pub struct TextOptions {
     pub date_format: Option<String>,
     /// The mark between a number's whole part and its fraction.
     pub decimal: Option<char>,
+    /// What stands for NULL, besides an empty field.
+    pub nulls: Vec<String>,
     /// The folder to which bad rows are appended, where they would otherwise fail the job.
     pub quarantine: Option<PathBuf>,
 }

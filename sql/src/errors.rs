@@ -6,6 +6,8 @@ pub(crate) use batchctl_job::engine::{invalid, unknown};
 use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::error::DataFusionError;
 
+const TEXT_ADVICE: &str = "Utf8View is text, as a column of a text file is if it is empty or one value is no number; cast it, or give its type in the source's `schema`, to have that value named";
+
 pub(crate) fn wrap(failure: impl Into<Failure>) -> DataFusionError {
     DataFusionError::External(Box::new(failure.into()))
 }
@@ -23,6 +25,11 @@ pub(crate) fn unwrap(error: &DataFusionError, otherwise: ErrorClass) -> Failure 
             || cause::<datafusion::object_store::Error>(error).is_some() =>
         {
             ErrorClass::Transient.because(root.strip_backtrace())
+        }
+        DataFusionError::Plan(message)
+            if message.contains("coerce") && message.contains("Utf8View") =>
+        {
+            otherwise.because(format!("{message}; {TEXT_ADVICE}"))
         }
         DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
             otherwise.because(message)

@@ -28,6 +28,12 @@ pub(crate) struct CsvLayout {
     padded: bool,
     /// Folded.
     columns: Vec<String>,
+    nulls: Vec<String>,
+}
+
+/// Empty if it stands for NULL.
+fn unless_null<'a>(text: &'a str, nulls: &[String]) -> &'a str {
+    if nulls.iter().any(|null| null == text.trim()) { "" } else { text }
 }
 
 pub(super) fn outline(
@@ -90,7 +96,7 @@ impl Survey<'_> {
                     for (slot, field) in slots.iter().zip(record) {
                         let (column, field) = (&mut self.columns[*slot], field.trim());
                         column.exists |= !field.is_empty();
-                        column.inference.see(field, comma_separated);
+                        column.inference.see(unless_null(field, &options.nulls), comma_separated);
                     }
                     continue;
                 }
@@ -117,7 +123,8 @@ impl Survey<'_> {
             && header.len() > 1
             && header.iter().skip(1).all(|name| name.starts_with(' '));
         let columns = slots.iter().map(|slot| fold_case(&self.columns[*slot].name)).collect();
-        outline.csv = Some(Arc::new(CsvLayout { marks: records.marks, padded, columns }));
+        let nulls = options.nulls.clone();
+        outline.csv = Some(Arc::new(CsvLayout { marks: records.marks, padded, columns, nulls }));
         Ok(outline)
     }
 
@@ -157,7 +164,7 @@ pub(super) fn batches(
     let (wanted, bad_rows): (Vec<_>, _) = (wanted.collect(), split.bad_rows.clone());
     let (origin, padded) = ((split.bytes.start, split.line), layout.padded);
     let mut records = Records::new(text, origin, layout.marks);
-    let mut has_ended = false;
+    let (nulls, mut has_ended) = (layout.nulls.clone(), false);
     Box::new(move || {
         let mut builders: Vec<_> = wanted.iter().map(|_| StringViewBuilder::new()).collect();
         let (mut rows, mut bytes) = (Rows::default(), 0);
@@ -172,6 +179,7 @@ pub(super) fn batches(
             rows.texts.extend(with_texts.then(|| records.as_line()).transpose()?);
             for ((field, reading), builder) in wanted.iter().zip(&mut builders) {
                 let text = field.and_then(|field| record.get(field)).unwrap_or_default();
+                let text = unless_null(text, &nulls);
                 match if *reading != Reading::Text || padded { text.trim() } else { text } {
                     "" => builder.append_null(),
                     text => builder.append_value(reading.standard(text).unwrap_or(text.into())),

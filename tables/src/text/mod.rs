@@ -4,13 +4,14 @@
 //! never from a sample, a malformed row is found before any task runs, and splits never cut a
 //! quoted line break.
 //!
-//! - `csv_*`, `json_lines`: the formats. `reading`: the types of CSV's values.
+//! - `csv_*`, `json_lines`: the formats. `reading`, `mixture`: the types of CSV's values.
 //! - `partition`: what a task reads. `quarantine`: the rows that it is to leave out.
 
 mod csv_file;
 mod csv_quotes;
 mod csv_records;
 mod json_lines;
+mod mixture;
 mod partition;
 mod quarantine;
 mod reading;

@@ -8,6 +8,7 @@ use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{Datelike, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::mixture::Mixture;
 use crate::TextOptions;
 
 /// `%B` also takes a month's short name.
@@ -140,6 +141,7 @@ pub(super) struct Inference {
     /// Whether there was a value such as `1.5` in a file that commas separate, or any in another.
     has_decimal_point: bool,
     has_semicolons: bool,
+    mixture: Mixture,
 }
 
 impl Inference {
@@ -167,6 +169,7 @@ impl Inference {
             is_declared: declared.is_some(),
             has_decimal_point: false,
             has_semicolons: false,
+            mixture: Mixture::default(),
         }
     }
 
@@ -176,7 +179,11 @@ impl Inference {
     }
 
     pub(super) fn see(&mut self, text: &str, comma_separated: bool) {
-        if text.is_empty() || self.fitting.is_empty() || self.is_declared && !self.fits(text) {
+        if text.is_empty() || self.is_declared && !self.fits(text) {
+            return;
+        }
+        self.mixture.see(text);
+        if self.fitting.is_empty() {
             return;
         }
         if self.fitting.len() > 1 || !self.is_declared {
@@ -196,7 +203,7 @@ impl Inference {
     /// `1.234` is in no doubt: where the comma is the decimal mark, files use semicolons.
     pub(super) fn conclude(self) -> (Reading, Option<String>) {
         let (Some(example), Some(best)) = (&self.example, self.fitting.first()) else {
-            return (Reading::Text, None);
+            return (Reading::Text, self.mixture.doubt());
         };
         let doubt = match (best, self.fitting.get(1)) {
             (Reading::Number(_), Some(Reading::Number(_)))

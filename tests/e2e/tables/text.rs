@@ -51,14 +51,14 @@ fn written_text_reads_back() {
 #[test]
 fn options_read_what_spark_and_spreadsheets_write() {
     let desk = Desk::new();
-    desk.write("x.csv", "\"say \\\"hi\\\"\";31/01/2026 9:05 PM;1.234\nb;;12,50\nc;;N/A\n");
+    desk.write("x.csv", "\"say \\\"hi\\\"\";31/01/2026 9:05 PM;1.234\nb;;12,50\nc;;N/A\nd;-;-\n");
     let source = r#"[sources.raw]
         path = 'x.csv'
         schema = { _c2 = 'decimal(9, 2)' }
-        options = { header = false, escape = '\', date_format = '%d/%m/%Y %I:%M %p', quarantine = 'bad' }"#;
+        options = { header = false, escape = '\', date_format = '%d/%m/%Y %I:%M %p', nulls = ['-'], quarantine = 'bad' }"#;
     let table = Table::new(&desk, "out", "parquet");
     table.write("select * from raw", source).ok();
-    assert_eq!(table.rows("*"), "\"say \"\"hi\"\"\",2026-01-31T21:05:00,1234.00 b,,12.50");
+    assert_eq!(table.rows("*"), "\"say \"\"hi\"\"\",2026-01-31T21:05:00,1234.00 b,,12.50 d,,");
 }
 
 #[test]
