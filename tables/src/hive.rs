@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use arrow::array::{Array, StringArray};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -88,7 +88,14 @@ pub(crate) fn can_partition_by(data_type: &DataType) -> bool {
 pub fn partition_texts(column: &dyn Array) -> Result<Values, ArrowError> {
     let time = Some("%Y-%m-%d %H:%M:%S%.f");
     let options = FormatOptions::new().with_timestamp_format(time).with_timestamp_tz_format(time);
-    let formatter = ArrayFormatter::try_new(column, &options)?;
+    // A local time happens twice when the clocks go back.
+    let in_utc = match column.data_type() {
+        DataType::Timestamp(unit, Some(_)) => {
+            Some(cast(column, &DataType::Timestamp(*unit, Some("+00:00".into())))?)
+        }
+        _ => None,
+    };
+    let formatter = ArrayFormatter::try_new(in_utc.as_deref().unwrap_or(column), &options)?;
     let text = |row| Ok(Some(formatter.value(row).try_to_string()?).filter(|it| !it.is_empty()));
     (0..column.len()).map(text).collect()
 }
@@ -96,6 +103,10 @@ pub fn partition_texts(column: &dyn Array) -> Result<Values, ArrowError> {
 /// How we write the value of `data_type` that another writer has written as `text`.
 pub(crate) fn respelt(text: &str, data_type: &DataType) -> Result<Option<String>, ArrowError> {
     let strictly = CastOptions { safe: false, ..CastOptions::default() };
+    let data_type = match data_type {
+        DataType::Timestamp(unit, Some(_)) => &DataType::Timestamp(*unit, Some("+00:00".into())),
+        other => other,
+    };
     let typed = cast_with_options(&StringArray::from(vec![text]), data_type, &strictly)?;
     Ok(partition_texts(&typed)?.remove(0))
 }

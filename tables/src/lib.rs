@@ -7,12 +7,14 @@
 //! - `listing`: finding a table's files and pinning them. `delta`: the same from a Delta log.
 //! - `table`: its columns. `footers`, `text`: what Parquet, CSV and JSON Lines files hold.
 //! - `selection`: the files that one scan reads, and their splits. `scan`: reading those.
+//! - `floats`: what a scan may not skip.
 //! - `write`: what a sink's files are to be like, and writing them.
 //! - `commit`: publishing them.
 //! - `upkeep`: `inspect`, `vacuum`, and choosing what to compact.
 
 mod commit;
 mod delta;
+mod floats;
 mod footers;
 mod hive;
 mod listing;
@@ -26,6 +28,7 @@ mod write;
 
 use batchctl_job::{Format, Source, TextOptions};
 pub use commit::{TableCommitter, marks};
+pub use floats::spare_odd_floats;
 pub use hive::{Values, partition_texts};
 pub use listing::{Listing, tables_in};
 pub use scan::{Scan, Split};

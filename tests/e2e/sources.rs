@@ -51,6 +51,8 @@ fn a_text_file_in_doubt_is_refused_with_its_cause() {
         ("x.csv", b"day\n01/02/2026\n", &["column day", "day first", "date_format"]),
         ("x.csv", b"n\nN/A\n9\n10\n", &["column n", "N/A", "nulls"]),
         ("x.csv", b"n,m\n9,1\n10,2\nTotal,3\n", &["column n", "Total", "remove"]),
+        ("x.csv", b"d\n31/01/2026\n2026-02-01\n", &["31/01/2026 and 2026-02-01"]),
+        ("x.csv", b"n;m\n1,5;x\n2.5;y\n", &["1,5 and 2.5"]),
         ("x.csv", b"", &["is empty"]),
         ("x.json", b"[{\"a\": 1}]", &["x.json", "line 1", "one whole object"]),
         ("x.json", b"{\"a\": 1}\n\n{\"a\": ", &["line 3"]),

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use batchctl_bus::JobId;
 use batchctl_runtime::{ErrorClass, Failure, Task, TaskOutput, TaskRunner, TaskTarget};
 use batchctl_shuffle_service::Reservation;
-use batchctl_tables::StagedWriter;
+use batchctl_tables::{StagedWriter, spare_odd_floats};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::error::DataFusionError;
@@ -129,11 +129,8 @@ impl SqlRunner {
             }
             _ => Ok(Transformed::no(plan)),
         });
-        DefaultPhysicalPlanner::default().optimize_physical_plan(
-            plan.data()?,
-            &self.state,
-            |_, _| {},
-        )
+        let planner = DefaultPhysicalPlanner::default();
+        spare_odd_floats(planner.optimize_physical_plan(plan.data()?, &self.state, |_, _| {})?)
     }
 }
 

@@ -49,6 +49,14 @@ pub(crate) fn is_table(path: &Path) -> Outcome<bool> {
 
 fn engine(root: &Path) -> Outcome<(Arc<dyn Engine>, Url)> {
     let (store, mut url) = storage::store(root)?;
+    // The kernel decodes a path once too often, and would find another table's log.
+    let text = root.to_string_lossy();
+    if percent_decode_str(&text).decode_utf8_lossy() != text {
+        return Err(format!(
+            "{text} has a % and two hex digits, which no Delta table's path may have"
+        )
+        .into());
+    }
     let key = bucket_and_key(root).map_or(root, |(_, key)| Path::new(key));
     let parts = key.iter().map(|part| part.to_string_lossy()).filter(|part| part != "/");
     url.path_segments_mut().map_err(|()| "no URL")?.pop_if_empty().extend(parts).push("");

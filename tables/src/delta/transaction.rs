@@ -67,7 +67,8 @@ fn standing_transactions(log: &Log) -> Outcome<impl Iterator<Item = (String, i64
 }
 
 /// Fails if the kernel would not make this table, as for a column whose name has a space.
-pub(crate) fn check_new(terms: &Terms) -> Outcome<()> {
+pub(crate) fn check_new(table: &Path, terms: &Terms) -> Outcome<()> {
+    engine(&storage::resolved(table))?;
     // The kernel wants a local table's folder to be there already, and planning makes none.
     creation(engine_over(Arc::new(InMemory::new())).as_ref(), "memory:///".parse()?, terms)
         .map(drop)

@@ -65,6 +65,13 @@ impl Lines {
     }
 }
 
+/// Those of a file's first object.
+pub(crate) fn json_keys(file: &PinnedFile) -> Option<Vec<String>> {
+    let mut lines = Lines::new(super::open(file, 0..u64::MAX).ok()?, 0, 1);
+    lines.next().ok()?;
+    Some(lines.object().ok()?.as_object()?.keys().cloned().collect())
+}
+
 /// Walks the objects of all files, and notes where each is.
 struct Survey<'a> {
     files: &'a [PinnedFile],

@@ -20,6 +20,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 pub(crate) use self::csv_file::CsvLayout;
+pub(crate) use self::json_lines::json_keys;
 pub(crate) use self::partition::TextPartition;
 pub(crate) use self::quarantine::{BadRow, bad_rows_batch, check_bad_rows, set_aside_misfits};
 pub(crate) use self::reading::{Reading, reading_as};

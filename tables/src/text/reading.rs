@@ -142,6 +142,10 @@ pub(super) struct Inference {
     has_decimal_point: bool,
     has_semicolons: bool,
     mixture: Mixture,
+    /// Once no reading fits all values: those of their kind, for as long as one fits each value.
+    kindred: Vec<Reading>,
+    /// The first value that was written in another way.
+    odd_one: Option<String>,
 }
 
 impl Inference {
@@ -161,8 +165,11 @@ impl Inference {
             (Some(declared), own) => declared.is_temporal() && own.is_temporal(),
             (None, _) => true,
         };
+        let fitting: Vec<_> = fitting.filter(suits).collect();
         Self {
-            fitting: fitting.filter(suits).collect(),
+            kindred: fitting.clone(),
+            odd_one: None,
+            fitting,
             example: None,
             date_format_given: options.date_format.is_some(),
             decimal_given: options.decimal.is_some(),
@@ -183,11 +190,24 @@ impl Inference {
             return;
         }
         self.mixture.see(text);
-        if self.fitting.is_empty() {
-            return;
-        }
-        if self.fitting.len() > 1 || !self.is_declared {
+        if let Some(kind) = self.fitting.first().map(Reading::data_type)
+            && (self.fitting.len() > 1 || !self.is_declared)
+        {
             self.fitting.retain(|reading| reading.standard(text).is_some());
+            if self.fitting.is_empty() {
+                let is_alike = |other: DataType| {
+                    other.is_numeric() && kind.is_numeric()
+                        || other.is_temporal() && kind.is_temporal()
+                };
+                self.kindred.retain(|it| self.example.is_some() && is_alike(it.data_type()));
+                self.odd_one = Some(text.into());
+            }
+        }
+        if self.fitting.is_empty() {
+            if !self.kindred.iter().any(|reading| reading.standard(text).is_some()) {
+                self.kindred.clear();
+            }
+            return;
         }
         self.has_semicolons |= !comma_separated;
         self.has_decimal_point |= comma_separated && text.contains('.') && !text.contains(',');
@@ -203,7 +223,11 @@ impl Inference {
     /// `1.234` is in no doubt: where the comma is the decimal mark, files use semicolons.
     pub(super) fn conclude(self) -> (Reading, Option<String>) {
         let (Some(example), Some(best)) = (&self.example, self.fitting.first()) else {
-            return (Reading::Text, self.mixture.doubt());
+            let pair = self.example.zip(self.odd_one).filter(|_| !self.kindred.is_empty());
+            let mixed = pair.map(|(one, other)| format!(
+                "{one} and {other} are written in different ways; write them alike, or give the column's type as varchar in the source's `schema`"
+            ));
+            return (Reading::Text, mixed.or(self.mixture.doubt()));
         };
         let doubt = match (best, self.fitting.get(1)) {
             (Reading::Number(_), Some(Reading::Number(_)))

@@ -129,7 +129,7 @@ impl Target {
             (Format::Delta, Some(log)) => terms.delta_schema = Some(log.schema().as_ref().clone()),
             (Format::Delta, None) => {
                 terms.delta_schema = Some(schema.as_ref().try_into_kernel()?);
-                delta::check_new(&terms)?;
+                delta::check_new(&sink.path, &terms)?;
             }
             (Format::Parquet, _) => {
                 let stored = schema
@@ -200,6 +200,11 @@ impl Known {
                 is_closed: true,
                 delimiter: Some(delimiter),
             };
+        } else if terms.format == Format::Json {
+            // `ID` beside `id` would make the table unreadable.
+            let field = |name| Field::new(name, arrow::datatypes::DataType::Null, true);
+            known.fields =
+                text::json_keys(newest).unwrap_or_default().into_iter().map(field).collect();
         } else if terms.format == Format::Parquet {
             let spread = files.step_by(present.entries.len().div_ceil(SAMPLE_FILES));
             let sample = job

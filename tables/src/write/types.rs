@@ -128,10 +128,10 @@ pub(super) fn cast_exactly(column: &ArrayRef, field: &Field) -> Outcome<ArrayRef
     let cast = cast_with_options(column, to, &strictly).ok().filter(|cast| {
         is_safe || cast_with_options(cast, from, &strictly).is_ok_and(|back| back == column.clone())
     });
-    let advice = match before
-        .iter()
-        .any(|it| matches!(it, DataType::Timestamp(TimeUnit::Nanosecond, _)))
-    {
+    let is_rounded = |types| {
+        matches!(types, (&DataType::Timestamp(TimeUnit::Nanosecond, _), &DataType::Timestamp(..)))
+    };
+    let advice = match before.iter().zip(&after).any(is_rounded) {
         true => {
             "cast it to timestamp(6), or keep nanoseconds in a new Parquet table with --set write.nanoseconds=true"
         }

@@ -106,6 +106,22 @@ fn only_tables_with_the_same_buckets_join_with_no_exchange() {
 }
 
 #[test]
+fn neither_nan_nor_minus_zero_is_skipped() {
+    let desk = Desk::new();
+    let table = Table::new(&desk, "t/x", "parquet");
+    let rows = "select * from (values (1.0::double), ('NaN'::double), (-(0.0::double))) v(f)";
+    table.write(rows, "bloom_filter = ['f']").ok();
+    let conditions =
+        ["f > 5", "f not between -1 and 1", "f = 0", "f between 0 and 0", "f = 'NaN'::double"];
+    let counts =
+        conditions.map(|it| format!("(select count(*) from x where {it})")).join(" || '' || ");
+    assert_eq!(desk.run(&format!("select {counts}"), &[]).rows(), ["11111"]);
+    let status =
+        desk.run("select f from x where f between 2 and 3", &["--output", "o", "--json"]).json();
+    assert_eq!(status["stages"][0]["scan_bytes"], 0);
+}
+
+#[test]
 fn orders_and_bloom_filters_let_a_query_skip_most_bytes() {
     let desk = Desk::new();
     let rows = "select value * 7919 % 251 as a, value * 104729 % 241 as b, md5(value::text) as h from range(60000)";

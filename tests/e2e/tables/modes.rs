@@ -65,6 +65,7 @@ fn an_overwrite_removes_nothing_that_is_no_part_of_the_table() {
     assert_eq!(table.rows("n || p"), "2b");
     assert!(desk.path("x/_README").exists() && desk.path("x/p=a/.owner").exists());
 
+    Table::new(&desk, "a%20b", "delta").write(&values("1a"), "").fails(2, &["hex digits"]);
     desk.write("x/_spark_metadata/0", "");
     table.write(&values("3b"), &by_p("append")).fails(2, &["_spark_metadata"]);
     Table { format: "delta", ..table }

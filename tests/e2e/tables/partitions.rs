@@ -16,6 +16,16 @@ pub fn try_awkward_values(table: Table) {
 }
 
 #[test]
+fn the_hour_that_repeats_makes_two_partitions() {
+    let desk = Desk::new();
+    let moment =
+        "arrow_cast(1792888200 + value * 3600, 'Timestamp(Second, Some(\\\"Europe/Berlin\\\"))')";
+    let table = Table::new(&desk, "x", "parquet");
+    table.write(&format!("select value as n, {moment} as p from range(2)"), &by_p("append")).ok();
+    assert_eq!(table.rows("p"), "2026-10-25 00:30:00 2026-10-25 01:30:00");
+}
+
+#[test]
 fn awkward_partition_values_read_back() {
     for format in ["parquet", "json", "delta"] {
         try_awkward_values(Table::new(&Desk::new(), "x", format));

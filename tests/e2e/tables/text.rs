@@ -49,6 +49,19 @@ fn written_text_reads_back() {
 }
 
 #[test]
+fn text_is_not_written_so_that_it_would_be_misread() {
+    let desk = Desk::new();
+    let (csv, json) = (Table::new(&desk, "c", "csv"), Table::new(&desk, "j", "json"));
+    csv.write("select null::int as n, ' ' as s, 'a' as p", &by_p("append"))
+        .fails(1, &["blank line"]);
+    csv.write("select 'a;b' as \"x;y\"", "").ok();
+    assert_eq!(csv.ask("select * from x").ok(), "x;y\na;b\n");
+    json.write("select 1 as id", "").ok();
+    json.write("select 2 as \"ID\"", "mode = 'append'").ok();
+    assert_eq!(json.rows("id"), "1 2");
+}
+
+#[test]
 fn options_read_what_spark_and_spreadsheets_write() {
     let desk = Desk::new();
     desk.write("x.csv", "\"say \\\"hi\\\"\";31/01/2026 9:05 PM;1.234\nb;;12,50\nc;;N/A\nd;-;-\n");
