@@ -2,14 +2,21 @@
 
 use batchctl_bus::Shelf;
 use batchctl_job::JobSpec;
+use batchctl_runtime::{OperatorStatus, StageStatus};
 use batchctl_sql::{Bundles, ExplainedStage};
+use bytesize::ByteSize;
 
-use crate::args::{self, Format};
+use crate::args::{self, Capacity, Format, Server, Venue};
 use crate::nodes::{cores, python, scratch};
 use crate::problem::Problem;
-use crate::terminal::{count, print, print_json, tell};
+use crate::progress::summary;
+use crate::run::in_process;
+use crate::terminal::{count, plain, print, print_json, seconds, tell};
 
 pub async fn explain(args: args::Explain) -> Result<(), Problem> {
+    if args.analyze {
+        return analyze(args).await;
+    }
     let slots = args.slots.unwrap_or_else(cores);
     let stages = stages(&args.job.spec()?, slots).await?;
     if args.job.format() == Format::Json {
@@ -21,6 +28,50 @@ pub async fn explain(args: args::Explain) -> Result<(), Problem> {
         "\nPlanned for {slots} from estimates. A run plans each stage from measured sizes."
     ));
     Ok(())
+}
+
+async fn analyze(args: args::Explain) -> Result<(), Problem> {
+    let mut spec = args.job.spec()?;
+    spec.is_rehearsal = true;
+    spec.set("job.profile", "true");
+    let mut session = match args.server {
+        Some(url) => Venue { server: Server { url }, local: false }.open(&spec).await?,
+        None => in_process(&spec, &Capacity { slots: args.slots, ..Capacity::default() }).await?,
+    };
+    let (status, _) = session.see_through(spec.request(None)?, Format::Table).await?;
+    match args.job.format() {
+        Format::Json => print_json(&status)?,
+        _ => print(status.stages.iter().map(describe_run).collect::<Vec<_>>().join("\n\n"))?,
+    }
+    tell(format_args!("\n{}\nNothing was published.", summary(&status)));
+    status.error.map_or(Ok(()), |failure| Err(failure.into()))
+}
+
+fn describe_run(stage: &StageStatus) -> String {
+    let mut lines = vec![
+        format!("stage {}: {}", stage.id, plain(&stage.label)),
+        format!(
+            "  {} in {}, the slowest {}; {} shuffled, {} spilled",
+            count(stage.tasks, "task"),
+            seconds(stage.elapsed_ms),
+            seconds(stage.slowest_task_ms),
+            ByteSize(stage.shuffle_write_bytes),
+            ByteSize(stage.spill_bytes),
+        ),
+    ];
+    lines
+        .extend(stage.adaptations.iter().map(|it| format!("  {}: {}", it.rule, plain(&it.detail))));
+    for OperatorStatus { depth, name, detail, rows, bytes, spill_bytes, time_us, .. } in
+        &stage.operators
+    {
+        let (indent, time) = ("  ".repeat(*depth as usize + 2), seconds(time_us / 1000));
+        let (rows, bytes, spill) = (count(*rows, "row"), ByteSize(*bytes), ByteSize(*spill_bytes));
+        lines.push(format!(
+            "{indent}{name} [{rows}, {time}, {bytes}, {spill} spilled] {}",
+            plain(detail)
+        ));
+    }
+    lines.join("\n")
 }
 
 pub async fn stages(spec: &JobSpec, slots: u32) -> Result<Vec<ExplainedStage>, Problem> {

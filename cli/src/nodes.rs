@@ -11,7 +11,7 @@ use batchctl_runtime::{
     run_coordinator, run_shuffle_node, run_worker,
 };
 use batchctl_shuffle_service::{ServerOptions, ShuffleServer};
-use batchctl_sql::{Bundles, SqlPlanner, SqlRunner, fingerprint};
+use batchctl_sql::{Budget, Bundles, SqlPlanner, SqlRunner, fingerprint};
 use batchctl_tables::TableCommitter;
 use bytesize::ByteSize;
 use tempfile::TempDir;
@@ -21,6 +21,8 @@ use crate::args::{self, Capacity};
 use crate::network::{Network, on_new_thread};
 use crate::problem::Problem;
 use crate::terminal::Interrupts;
+
+const SPILL_QUOTA: ByteSize = ByteSize::gib(100);
 
 pub const PYTHON_VARIABLE: &str = "BATCHCTL_PYTHON";
 
@@ -48,11 +50,12 @@ pub fn shuffle_memory(nodes: u32) -> u64 {
 }
 
 impl Capacity {
-    /// The slots and memory of each of `workers` on one machine.
-    pub fn of_each(&self, workers: u32) -> (u32, u64) {
+    /// Of each of `workers` on one machine.
+    pub fn of_each(&self, workers: u32) -> Budget {
         let share = || ByteSize(machine_memory() / 2 / u64::from(workers.max(1)));
         let slots = self.slots.unwrap_or_else(|| (cores() / workers.max(1)).max(1));
-        (slots, self.memory.unwrap_or_else(share).as_u64())
+        let spill = self.spill.unwrap_or(SPILL_QUOTA).as_u64();
+        Budget { slots, memory: self.memory.unwrap_or_else(share).as_u64(), spill }
     }
 }
 
@@ -76,7 +79,7 @@ pub fn coordinator_options(identity: Identity) -> CoordinatorOptions {
 pub async fn worker(
     network: &Network,
     identity: Identity,
-    (slots, memory): (u32, u64),
+    budget: Budget,
     (labels, shelf): (Vec<String>, Option<Shelf>),
     dir: &Path,
     departure: Departure,
@@ -88,7 +91,7 @@ pub async fn worker(
     fs::create_dir_all(&spill).map_err(unusable)?;
     let abilities = Abilities { labels: labels.into_iter().collect(), bundles: shelf.is_some() };
     let bundles = shelf.map(|shelf| Bundles::new(shelf, spill.clone(), python()));
-    let runner = Arc::new(SqlRunner::new(memory, slots, spill, bundles)?);
+    let (slots, runner) = (budget.slots, Arc::new(SqlRunner::new(budget, spill, bundles)));
     let (control, data) = (network.connect("worker").await?, network.data_plane().await?);
     let options =
         WorkerOptions { identity, slots, abilities, fingerprint: fingerprint(), runner, departure };

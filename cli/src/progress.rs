@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use batchctl_bus::{JobId, StageId};
-use batchctl_runtime::{JobStatus, StageState, StageStatus};
+use batchctl_runtime::{Adaptation, JobStatus, StageState, StageStatus};
 use bytesize::ByteSize;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
@@ -25,6 +25,7 @@ pub struct Progress {
     introduced: bool,
     incidents_told: usize,
     finished: HashSet<StageId>,
+    warned: HashSet<StageId>,
     waiting_for: Option<String>,
     last_line: Instant,
 }
@@ -41,6 +42,7 @@ impl Progress {
             introduced: false,
             incidents_told: 0,
             finished: HashSet::new(),
+            warned: HashSet::new(),
             waiting_for: None,
             last_line,
         }
@@ -74,6 +76,12 @@ impl Progress {
         }
         let told = std::mem::replace(&mut self.incidents_told, status.incidents.len());
         status.incidents.iter().skip(told).for_each(|it| self.say(&plain(&it.message)));
+        for StageStatus { id, adaptations, .. } in &status.stages {
+            let warnings = adaptations.iter().filter(|it| it.rule == Adaptation::WARNING);
+            if self.warned.insert(*id) {
+                warnings.for_each(|it| self.say(&format!("warning: stage {id}: {}", it.detail)));
+            }
+        }
         match &mut self.bars {
             Some((all, bars)) => draw(all, bars, &status.stages),
             None => self.log(&status.stages),

@@ -53,6 +53,11 @@ pub async fn status(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
     let mut lines = vec![format!("job {}: {}", job.id, plain(&job.name)), summary(&job)];
     lines.extend(job.waiting_for.map(|what| format!("waiting for {what}")));
     lines.extend(job.error.map(|failure| format!("cause: {failure}")));
+    let mut adaptations = Vec::new();
+    for StageStatus { id, adaptations: own, .. } in &job.stages {
+        adaptations
+            .extend(own.iter().map(|it| [id.to_string(), it.rule.clone(), it.detail.clone()]));
+    }
     let row = |stage: StageStatus| {
         [
             stage.id.to_string(),
@@ -67,6 +72,9 @@ pub async fn status(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
     if !job.stages.is_empty() {
         let header = ["STAGE", "STATE", "TASKS", "ROWS", "SHUFFLED", "TIME", "WORK"];
         lines.push(columns(header, job.stages.into_iter().map(row)));
+    }
+    if !adaptations.is_empty() {
+        lines.push(format!("\n{}", columns(["STAGE", "RULE", "WHY"], adaptations.into_iter())));
     }
     print(lines.join("\n"))
 }

@@ -6,6 +6,7 @@ use batchctl_bus::Shelf;
 use batchctl_job::JobSpec;
 use batchctl_runtime::{Departure, Role, start_coordinator};
 use batchctl_shuffle_service::ServerOptions;
+use batchctl_sql::Budget;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
@@ -62,14 +63,14 @@ pub async fn in_process(spec: &JobSpec, capacity: &Capacity) -> Result<Session, 
 async fn start(
     network: Network,
     dir: std::path::PathBuf,
-    capacity: (u32, u64),
+    capacity: Budget,
     offer: (Vec<String>, Option<Shelf>),
 ) -> Result<JoinHandle<Result<(), Problem>>, Problem> {
     on_new_thread(async move || {
         let named = |role: Role| identity(role, role.to_string().parse().ok());
         let (bus, options) = (network.connect("coordinator").await?, nodes::coordinator_options(named(Role::Coordinator)));
         let coordinator = start_coordinator(bus, options).await.map_err(Problem::failed)?;
-        let (memory_bytes, disk_bytes) = (capacity.1 / 4, u64::MAX);
+        let (memory_bytes, disk_bytes) = (capacity.memory / 4, u64::MAX);
         let store = ServerOptions { dir: dir.join("shuffle"), memory_bytes, disk_bytes };
         Ok(actix::spawn(async move {
             tokio::select! {

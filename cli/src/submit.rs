@@ -134,7 +134,7 @@ impl Session {
         }
     }
 
-    async fn see_through(
+    pub async fn see_through(
         &mut self,
         request: JobRequest,
         format: Format,

@@ -84,10 +84,12 @@ impl Job {
             text if text.is_empty() || text.contains("://") => relative.to_owned(),
             _ => folder.join(relative),
         };
-        let both = folded("steps", self.steps, |step| Ok((step.respread()?, step.spec(beside)?)))?;
-        let respread = both.iter().filter_map(|(name, step)| Some((name.clone(), step.0.clone()?)));
+        let parts = |step: Step| Ok((step.respread()?, step.keeping()?, step.spec(beside)?));
+        let all = folded("steps", self.steps, parts)?;
+        let keeping = all.iter().filter_map(|(name, step)| Some((name.clone(), step.1?))).collect();
+        let respread = all.iter().filter_map(|(name, step)| Some((name.clone(), step.0.clone()?)));
         let (respread, checks) = (respread.collect(), folded("checks", self.checks, Ok)?);
-        let steps = both.into_iter().map(|(name, (_, step))| (name, step)).collect();
+        let steps = all.into_iter().map(|(name, (.., step))| (name, step)).collect();
         let sinks = folded("sinks", self.sinks, |sink| {
             Ok(Sink {
                 input: fold_case(&sink.input),
@@ -96,6 +98,7 @@ impl Job {
             })
         })?;
         let mut spec = JobSpec::new(&self.name, Work::Steps { steps, sinks, checks, respread });
+        spec.keeping = keeping;
         spec.sources.extend(folded("sources", self.sources, |mut source| {
             let quarantine = source.options.quarantine.as_deref().map(beside);
             source.options.quarantine = quarantine.as_deref().map(destination).transpose()?;

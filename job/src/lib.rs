@@ -21,7 +21,7 @@
 //! client, and never DataFusion, so it leaves the SQL for the cluster to check.
 //!
 //! - `builder`, `step`, `source`, `sink`: a job as its author gives it. `file`: the same from TOML.
-//! - `spec`, `params`, `paths`, `settings`, `bundle`: a job as the cluster is told it.
+//! - `spec`, `params`, `paths`, `settings`, `rules`, `bundle`: a job as the cluster is told it.
 //! - `cluster`: submitting. `error`: what can go wrong.
 
 mod builder;
@@ -31,6 +31,7 @@ mod error;
 mod file;
 mod params;
 mod paths;
+mod rules;
 mod settings;
 mod sink;
 mod source;
@@ -53,8 +54,9 @@ pub mod engine {
     pub use crate::error::{invalid, unknown};
     pub use crate::params::Param;
     pub use crate::paths::{absolute, bucket_and_key, destination};
+    pub use crate::rules::Rule;
     pub use crate::settings::Settings;
     pub use crate::sink::Mark;
     pub use crate::spec::{Work, fold_case};
-    pub use crate::step::{LoopStep, OperatorStep, Respread, StepSpec};
+    pub use crate::step::{Keeping, LoopStep, OperatorStep, Respread, StepSpec};
 }

@@ -6,12 +6,17 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use crate::error::unknown;
+use crate::rules::Rule;
 
 pub(crate) const MAX_PARTITIONS: u32 = 20_000;
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 13] = [
     "cluster.wait",
+    "job.profile",
     "join.broadcast_bytes",
+    "join.filter_bytes",
+    "join.hash_bytes",
+    "join.skew_bytes",
     "operator.timeout",
     "scan.split_bytes",
     "shuffle.partitions",
@@ -30,7 +35,14 @@ pub struct Settings {
     pub speculate: bool,
     /// How long an operator may keep its task waiting without a sign of life.
     pub operator_timeout: Duration,
-    pub broadcast_bytes: u64,
+    /// Each of these four stands in place of what follows from sizes and memory.
+    pub broadcast_bytes: Option<u64>,
+    pub filter_bytes: Option<u64>,
+    pub hash_bytes: Option<u64>,
+    pub skew_bytes: Option<u64>,
+    switched_off: Vec<Rule>,
+    /// Whether tasks measure each operator.
+    pub profile: bool,
     pub split_bytes: u64,
     /// With this, every partition that has rows gets a task of its own.
     pub partitions: Option<u32>,
@@ -42,12 +54,20 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn allows(&self, rule: Rule) -> bool {
+        !self.switched_off.contains(&rule)
+    }
     pub(crate) fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
         let mut settings = Self {
             cluster_wait: Duration::from_secs(30),
             speculate: true,
             operator_timeout: Duration::from_secs(300),
-            broadcast_bytes: 64 << 20,
+            broadcast_bytes: None,
+            filter_bytes: None,
+            hash_bytes: None,
+            skew_bytes: None,
+            switched_off: Vec::new(),
+            profile: false,
             split_bytes: 128 << 20,
             partitions: None,
             nulls_are_smallest: false,
@@ -62,7 +82,11 @@ impl Settings {
             match key.as_str() {
                 "cluster.wait" => settings.cluster_wait = time()?,
                 "operator.timeout" => settings.operator_timeout = time()?,
-                "join.broadcast_bytes" => settings.broadcast_bytes = size()?.as_u64(),
+                "join.broadcast_bytes" => settings.broadcast_bytes = Some(size()?.as_u64()),
+                "join.filter_bytes" => settings.filter_bytes = Some(size()?.as_u64()),
+                "join.hash_bytes" => settings.hash_bytes = Some(size()?.as_u64()),
+                "join.skew_bytes" => settings.skew_bytes = Some(size()?.as_u64().max(1)),
+                "job.profile" => settings.profile = flag()?,
                 "scan.split_bytes" => settings.split_bytes = size()?.as_u64().max(1),
                 "shuffle.partitions" => {
                     let count = value.parse().ok().filter(|n| (1..=MAX_PARTITIONS).contains(n));
@@ -79,7 +103,15 @@ impl Settings {
                 "task.speculate" => settings.speculate = flag()?,
                 "write.nanoseconds" => settings.write_nanoseconds = flag()?,
                 "write.pack_files" => settings.pack_files = flag()?,
-                _ => return Err(unknown("setting", key, &KEYS)),
+                _ => {
+                    let rules = Rule::NAMED.map(|(rule, _)| rule);
+                    let Some(rule) = rules.into_iter().find(|rule| rule.key() == *key) else {
+                        let keys = rules.map(Rule::key).into_iter().chain(KEYS.map(String::from));
+                        return Err(unknown("setting", key, &keys.collect::<Vec<_>>()));
+                    };
+                    let is_on: bool = flag()?;
+                    settings.switched_off.extend((!is_on).then_some(rule));
+                }
             }
         }
         Ok(settings)

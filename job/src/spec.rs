@@ -15,7 +15,7 @@ use crate::params::Param;
 use crate::paths::{absolute, destination};
 use crate::settings::Settings;
 use crate::sink::Mark;
-use crate::step::{OperatorStep, Respread, StepSpec};
+use crate::step::{Keeping, OperatorStep, Respread, StepSpec};
 use crate::{Sink, Source, file};
 
 const SPEC_VERSION: u32 = 1;
@@ -38,6 +38,10 @@ pub struct JobSpec {
     pub params: BTreeMap<String, Param>,
     #[doc(hidden)]
     pub work: Work,
+    /// By step.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub keeping: BTreeMap<String, Keeping>,
     settings: BTreeMap<String, String>,
     #[doc(hidden)]
     #[serde(default)]
@@ -46,6 +50,10 @@ pub struct JobSpec {
     #[doc(hidden)]
     #[serde(default)]
     pub preview: Option<String>,
+    /// Does all the work, and then publishes and prints nothing.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rehearsal: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -86,9 +94,20 @@ impl JobSpec {
     }
 
     pub(crate) fn new(name: &str, work: Work) -> Self {
-        let (sources, params, settings, mark, preview) = Default::default();
+        let (sources, params, keeping, settings, mark, preview, is_rehearsal) = Default::default();
         let name = name.to_owned();
-        Self { version: SPEC_VERSION, name, sources, params, work, settings, mark, preview }
+        Self {
+            version: SPEC_VERSION,
+            name,
+            sources,
+            params,
+            work,
+            keeping,
+            settings,
+            mark,
+            preview,
+            is_rehearsal,
+        }
     }
 
     /// A backfill's run for one day, which is the value of `param`.

@@ -33,6 +33,19 @@ pub struct Step {
     speculate: Option<bool>,
     repartition: Option<Repartition>,
     coalesce: Option<u32>,
+    cache: Option<bool>,
+    broadcast: bool,
+}
+
+/// What a step asks of its rows, whoever reads them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keeping {
+    /// Computed again for each reader.
+    Never,
+    Cached,
+    /// Cached, and copied to every task of a join.
+    Broadcast,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -134,6 +147,24 @@ impl Step {
         Self { coalesce: Some(tasks), ..self }
     }
 
+    /// With `true` it is computed once for all its readers, and with `false` once for each.
+    pub fn cache(self, cache: bool) -> Self {
+        Self { cache: Some(cache), ..self }
+    }
+
+    /// With `true`, a join copies it to every task whatever its size, if that is right.
+    pub fn broadcast(self, broadcast: bool) -> Self {
+        Self { broadcast, ..self }
+    }
+
+    pub(crate) fn keeping(&self) -> Result<Option<Keeping>, Failure> {
+        Ok(match (self.broadcast, self.cache) {
+            (true, Some(false)) => return Err(invalid("`broadcast` implies `cache`")),
+            (true, _) => Some(Keeping::Broadcast),
+            (_, cache) => cache.map(|cache| if cache { Keeping::Cached } else { Keeping::Never }),
+        })
+    }
+
     pub(crate) fn respread(&self) -> Result<Option<Respread>, Failure> {
         let (tasks, respread) = match (&self.repartition, self.coalesce) {
             (None, None) => return Ok(None),
@@ -231,7 +262,7 @@ pub struct LoopStep {
 
 impl StepSpec {
     /// The sources and steps that it names outside of SQL.
-    pub(crate) fn named_inputs(&self) -> Vec<&String> {
+    pub fn named_inputs(&self) -> Vec<&String> {
         match self {
             Self::Sql(_) => Vec::new(),
             Self::Operator(step) => step.input.iter().chain(&step.side_inputs).collect(),

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Abilities, DataPlane, Failure, TaskLog};
+use crate::{Abilities, Adaptation, DataPlane, Failure, OperatorStatus, TaskLog};
 
 /// Turns a job into stages, deciding each from the measured sizes of those before it.
 #[async_trait]
@@ -26,6 +26,8 @@ pub struct PlanRequest {
     pub spec: String,
     /// The cluster's slots when the job started.
     pub slots: u32,
+    /// The least memory that one of them had.
+    pub task_memory: u64,
     /// When the job was submitted, since the Unix epoch.
     pub submitted_micros: i64,
     /// What the job's planner pinned under an earlier leader.
@@ -62,6 +64,8 @@ pub struct StageSpec {
     pub needs: Abilities,
     /// Whether a slow task may get a second attempt.
     pub speculate: bool,
+    /// Only for users to read.
+    pub adaptations: Vec<Adaptation>,
 }
 
 impl StageSpec {
@@ -69,10 +73,11 @@ impl StageSpec {
     pub(crate) fn outline(tasks: u32, inputs: Vec<StageId>, output: StageOutput) -> Self {
         let ((label, plan, needs), tasks) =
             (Default::default(), vec![Bytes::new(); tasks as usize]);
-        Self { label, plan, tasks, inputs, output, needs, speculate: true }
+        Self { label, plan, tasks, inputs, output, needs, speculate: true, adaptations: Vec::new() }
     }
 
-    pub(crate) fn hash(&self) -> String {
+    /// The same for stages that do the same work.
+    pub fn hash(&self) -> String {
         let outline = format!("{:?} {:?}", self.inputs, self.output);
         hash(
             [outline.as_bytes(), &self.plan]
@@ -134,6 +139,8 @@ pub struct Finished {
 pub enum Ending {
     /// Commit the files of the stages that wrote files.
     Publish,
+    /// Succeed, and publish nothing.
+    Discard,
     /// Let the client read this stage's one partition. `schema` is passed on to it.
     Deliver { stage: StageId, schema: Bytes },
 }
@@ -144,8 +151,32 @@ pub trait TaskRunner: Send + Sync + 'static {
     /// Dropped if the attempt is stopped.
     async fn run(&self, task: Task) -> Result<TaskOutput, Failure>;
 
+    /// What each slot's task may use.
+    fn task_memory(&self) -> u64;
+
     /// Frees whatever is cached for a job that has ended.
     fn forget(&self, job: JobId);
+}
+
+/// How an attempt is to spare memory, after those before it ran out.
+#[derive(Archive, Serialize, Deserialize, Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Leanness {
+    #[default]
+    Usual,
+    /// By a slower plan.
+    Lean,
+    /// By that plan, with all of its worker's memory.
+    Alone,
+}
+
+impl Leanness {
+    pub(crate) fn leaner(self) -> Option<Self> {
+        match self {
+            Self::Usual => Some(Self::Lean),
+            Self::Lean => Some(Self::Alone),
+            Self::Alone => None,
+        }
+    }
 }
 
 /// One attempt at a task, with all that it needs.
@@ -154,6 +185,7 @@ pub struct Task {
     /// Its place in its stage.
     pub index: u32,
     pub attempt: AttemptId,
+    pub leanness: Leanness,
     pub log: TaskLog,
     pub worker: NodeName,
     pub plan: Bytes,
@@ -191,6 +223,11 @@ pub struct TaskOutput {
     pub counters: BTreeMap<String, u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,
+    /// Each with a count, which is added up over the stage.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adapted: Vec<(Adaptation, u64)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<OperatorStatus>,
 }
 
 /// A complete file that no reader can see yet.

@@ -1,7 +1,7 @@
 //! Errors, classed by what should be done about them.
 
 use batchctl_bus::{AttemptId, NodeId, StageId};
-use batchctl_shuffle_service::ShuffleError;
+use batchctl_shuffle_service::{OverQuota, ShuffleError};
 use rkyv::{Archive, Deserialize, Serialize};
 
 /// What the scheduler does about an error.
@@ -25,6 +25,7 @@ pub enum ErrorClass {
     LostNode,
     /// The attempt moves to another home, or runs again once space is freed.
     HomeFull,
+    /// The task runs again, leaner each time.
     OutOfMemory,
     Cancelled,
 }
@@ -86,6 +87,12 @@ impl Failure {
     /// An error may quote a value of any size, and must still fit in a heartbeat.
     const MAX_MESSAGE_BYTES: usize = 8 << 10;
 
+    /// A quota that is too small would be so again.
+    pub fn of_storage(error: &std::io::Error) -> Self {
+        let is_over_quota = error.get_ref().is_some_and(|cause| cause.is::<OverQuota>());
+        if is_over_quota { ErrorClass::User } else { ErrorClass::Transient }.because(error)
+    }
+
     /// Says where the error happened.
     pub fn context(self, place: impl std::fmt::Display) -> Self {
         self.class.because(format!("{place}: {}", self.message))
@@ -109,7 +116,9 @@ impl From<ShuffleError> for Failure {
             }
             ShuffleError::HomeLost { .. } => ErrorClass::LostNode,
             ShuffleError::HomeFull { .. } => ErrorClass::HomeFull,
-            ShuffleError::Spill(_) => ErrorClass::Transient,
+            ShuffleError::Spill(error) => {
+                return Self::of_storage(error).context("cannot use a spill file");
+            }
             ShuffleError::RowTooLarge(_) | ShuffleError::Arrow(_) => ErrorClass::User,
         };
         class.because(error)

@@ -33,8 +33,8 @@ pub use client::{Client, ClientError, persist};
 pub use coordinator::{CoordinatorOptions, run_coordinator, start_coordinator};
 pub use data_plane::DataPlane;
 pub use engine::{
-    Committer, Ending, Finished, PlanRequest, Planner, StageOutput, StageSpec, Staged, StagedFile,
-    Stages, Task, TaskOutput, TaskRunner, TaskTarget,
+    Committer, Ending, Finished, Leanness, PlanRequest, Planner, StageOutput, StageSpec, Staged,
+    StagedFile, Stages, Task, TaskOutput, TaskRunner, TaskTarget,
 };
 pub use failure::{ErrorClass, Failure};
 pub use heartbeat::{Departure, Identity};
@@ -43,8 +43,8 @@ pub use needs::Abilities;
 pub use protocol::{JobRequest, JobResult};
 pub use shuffle_node::{ShuffleNodeOptions, run_shuffle_node};
 pub use status::{
-    Incident, JobState, JobStatus, NodeState, NodeStatus, OutputStatus, Role, StageState,
-    StageStatus,
+    Adaptation, Incident, JobState, JobStatus, NodeState, NodeStatus, OperatorStatus, OutputStatus,
+    Role, StageState, StageStatus,
 };
 pub use threads::{DEEP_STACK_BYTES, compute_runtime};
 pub use worker::{WorkerOptions, run_worker};

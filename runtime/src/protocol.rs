@@ -8,7 +8,9 @@ use batchctl_shuffle_service::protocol::{Accepted, Home, Location};
 use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use crate::{Abilities, Failure, Identity, JobLog, JobStatus, NodeStatus, StageOutput, TaskOutput};
+use crate::{
+    Abilities, Failure, Identity, JobLog, JobStatus, Leanness, NodeStatus, StageOutput, TaskOutput,
+};
 
 #[derive(Archive, Serialize, Deserialize, Debug)]
 pub(crate) enum FromNode {
@@ -60,6 +62,7 @@ pub(crate) struct Heartbeat {
 pub(crate) enum Holding {
     Worker {
         slots: u32,
+        task_memory: u64,
         abilities: Abilities,
         fingerprint: String,
         running: Vec<AttemptId>,
@@ -119,6 +122,7 @@ pub(crate) struct Assignment {
     pub attempt: AttemptId,
     pub stage: StageVersion,
     pub task: u32,
+    pub leanness: Leanness,
     pub payload: Bytes,
     /// `None` for a stage that writes no shuffle.
     pub home: Option<Home>,

@@ -142,6 +142,51 @@ pub struct StageStatus {
     pub scan_bytes: u64,
     /// From its first launch to its first barrier.
     pub elapsed_ms: u64,
+    /// Of the tasks that finished under this leader.
+    #[serde(default)]
+    pub median_task_ms: u64,
+    #[serde(default)]
+    pub slowest_task_ms: u64,
+    #[serde(default)]
+    pub adaptations: Vec<Adaptation>,
+    /// If the job was profiled: the plans that its tasks ran, each operator before its inputs.
+    #[serde(default)]
+    pub operators: Vec<OperatorStatus>,
+}
+
+/// A rule that shaped a stage, and the sizes that made it do so.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Adaptation {
+    pub rule: String,
+    pub detail: String,
+}
+
+impl Adaptation {
+    /// The `rule` of something that users should mend.
+    pub const WARNING: &str = "warning";
+
+    pub fn new(rule: impl ToString, detail: impl Into<String>) -> Self {
+        Self { rule: rule.to_string(), detail: detail.into() }
+    }
+}
+
+/// What one operator of a plan gave, over all the tasks that ran it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct OperatorStatus {
+    /// 0 for the last of a plan, and one more for its inputs.
+    pub depth: u32,
+    pub name: String,
+    pub detail: String,
+    pub rows: u64,
+    /// As Arrow arrays.
+    pub bytes: u64,
+    pub spill_bytes: u64,
+    /// Without that of its inputs.
+    pub time_us: u64,
 }
 
 /// One published destination.

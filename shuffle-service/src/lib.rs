@@ -10,7 +10,7 @@
 //! - `server`: the shuffle node's actor and its store.
 //! - `reader`: verified reads, in map order or merged by key.
 //! - `relocate`: copying an attempt's output from a home that is leaving.
-//! - `memory`: how writer and reader share their task's budget.
+//! - `memory`: how writer and reader share their task's budget. `spill`: its files.
 
 mod block;
 mod codec;
@@ -22,6 +22,7 @@ pub mod protocol;
 mod reader;
 mod relocate;
 mod server;
+mod spill;
 mod writer;
 
 pub use error::ShuffleError;
@@ -31,4 +32,5 @@ pub use order::{KeyEncoder, SortKey};
 pub use reader::{BatchStream, ShuffleReader};
 pub use relocate::relocate;
 pub use server::{ServerOptions, ShuffleServer, Usage, UsageQuery};
+pub use spill::{OverQuota, SpillFile, SpillSpace};
 pub use writer::{Destination, ShuffleWriter};

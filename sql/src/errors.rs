@@ -8,6 +8,21 @@ use datafusion::error::DataFusionError;
 
 const TEXT_ADVICE: &str = "Utf8View is text, as a column of a text file is if it is empty or one value is no number; cast it, or give its type in the source's `schema`, to have that value named";
 
+/// How DataFusion names what holds memory, how we do, and the way out.
+const HOLDERS: [(&str, &str, &str); 7] = [
+    ("Window", "a window", ", or the window a finer PARTITION BY"),
+    (
+        "HashJoin",
+        "a hash join",
+        ", or let it spill: write NOT IN as NOT EXISTS, and cast float or nested keys",
+    ),
+    ("CrossJoin", "a cross join", ", or give the join a condition"),
+    ("Join", "a join", ""),
+    ("Agg", "an aggregate", ", or collect fewer values in one group"),
+    ("TopK", "ORDER BY with a LIMIT", ", or lower the limit"),
+    ("Sort", "a sort", ""),
+];
+
 pub(crate) fn wrap(failure: impl Into<Failure>) -> DataFusionError {
     DataFusionError::External(Box::new(failure.into()))
 }
@@ -16,11 +31,19 @@ pub(crate) fn wrap(failure: impl Into<Failure>) -> DataFusionError {
 pub(crate) fn unwrap(error: &DataFusionError, otherwise: ErrorClass) -> Failure {
     if let Some(failure) = cause::<Failure>(error) {
         return failure.clone();
+    } else if let Some(failure) =
+        cause(error).map(Failure::of_storage).filter(|it| it.class == ErrorClass::User)
+    {
+        return failure;
     }
     match error.find_root() {
-        DataFusionError::ResourcesExhausted(message) => ErrorClass::OutOfMemory.because(format!(
-            "out of memory; give workers more --memory or fewer --slots: {message}"
-        )),
+        DataFusionError::ResourcesExhausted(message) => {
+            let known = HOLDERS.into_iter().find(|(consumer, ..)| message.contains(consumer));
+            let (_, holder, advice) = known.unwrap_or(("", "a task", ""));
+            ErrorClass::OutOfMemory.because(format!(
+                "{holder} ran out of memory, even alone on its worker; give workers more --memory{advice} ({message})"
+            ))
+        }
         root if cause::<std::io::Error>(error).is_some()
             || cause::<datafusion::object_store::Error>(error).is_some() =>
         {

@@ -39,7 +39,7 @@ pub async fn explain(
 ) -> Result<Vec<ExplainedStage>, Failure> {
     let (stages, now) = (OnPaper(Mutex::default(), bundles), chrono::Utc::now().timestamp_micros());
     let queries = plan_queries(spec, now, &mut Pins::new(), &stages).await?;
-    launch_job(spec, queries, slots, &stages).await?;
+    launch_job(spec, queries, (slots, 0), &stages).await?;
     Ok(stages.0.into_inner())
 }
 
@@ -48,7 +48,7 @@ struct OnPaper(Mutex<Vec<ExplainedStage>>, Arc<Bundles>);
 #[async_trait]
 impl Launcher for OnPaper {
     async fn launch(&self, stage: StageSpec, draft: &Draft) -> Result<Finished, Failure> {
-        let StageSpec { label, tasks, inputs, output, .. } = stage;
+        let StageSpec { label, tasks, inputs, output, adaptations, .. } = stage;
         let (partitions, output) = match output {
             StageOutput::Shuffle { partitions, .. } => (partitions, draft.exchange.clone()),
             StageOutput::Answer | StageOutput::Files { .. } => (0, draft.exchange.clone()),
@@ -56,9 +56,10 @@ impl Launcher for OnPaper {
         let as_text = |plan: &Plan| displayable(plan.as_ref()).indent(false).to_string();
         let plan = draft.plans.iter().map(as_text).collect();
         let mut stages = self.0.lock();
-        let (id, notes) = (StageId(stages.len() as u32), draft.notes.clone());
+        let notes = adaptations.iter().map(|it| format!("{}: {}", it.rule, it.detail)).collect();
+        let id = StageId(stages.len() as u32);
         stages.push(ExplainedStage { id, label, tasks: tasks.len(), inputs, output, notes, plan });
-        let share = |total: f64| (total / f64::from(partitions)).ceil() as u64;
+        let share = |total: f64| (total / f64::from(partitions)).ceil().max(1.0) as u64;
         let (rows, bytes) = (share(draft.rows), share(draft.bytes));
         let size = Size { blocks: 1, rows, bytes, raw_bytes: bytes };
         Ok(Finished { stage: id, sizes: vec![size; partitions as usize], answer: None })

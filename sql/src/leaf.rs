@@ -71,6 +71,27 @@ pub(crate) struct ShuffleRead {
     pub share: Share,
     /// If not empty, the writers sorted by this and the reader merges.
     pub order: Vec<SortKey>,
+    /// A task's range of maps is for one side of a join.
+    pub side: usize,
+}
+
+impl ShuffleRead {
+    pub(crate) fn new(stage: StageId, partitions: u32, share: Share) -> Self {
+        Self { stage, partitions, share, order: Vec::new(), side: 0 }
+    }
+}
+
+impl fmt::Display for ShuffleRead {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let share = match self.share {
+            Share::Own => "by partition",
+            Share::All => "whole",
+            Share::Broadcast => "broadcast",
+            Share::Nothing => "known to be empty",
+        };
+        let merged = if self.order.is_empty() { "" } else { ", merged by key" };
+        write!(f, "Read: stage {}, {share}{merged}", self.stage)
+    }
 }
 
 /// How much of a table each task reads.
@@ -91,6 +112,8 @@ pub(crate) enum Share {
     All,
     /// All of it, which is small enough for a worker to fetch once and keep.
     Broadcast,
+    /// It had no rows, and the task fails if it has some now.
+    Nothing,
 }
 
 impl Leaf {
@@ -125,15 +148,7 @@ impl DisplayAs for Leaf {
                 )
             }
             Input::Deferred(_) => f.write_str("Deferred"),
-            Input::Shuffle(ShuffleRead { stage, share, order, .. }) => {
-                let share = match share {
-                    Share::Own => "by partition",
-                    Share::All => "whole",
-                    Share::Broadcast => "broadcast",
-                };
-                let merged = if order.is_empty() { "" } else { ", merged by key" };
-                write!(f, "Read: stage {stage}, {share}{merged}")
-            }
+            Input::Shuffle(read) => write!(f, "{read}"),
         }
     }
 }

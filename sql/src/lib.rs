@@ -7,7 +7,8 @@
 //! - `catalog`: a job's tables and views. `queries`: its plans.
 //! - `planner`: what the coordinator calls. `explain`: the same, with nothing run.
 //! - `distribute`: cutting a plan into stages, one barrier at a time.
-//! - `leaf`, `stage`, `codec`: a stage as it travels to a worker.
+//! - `leaf`, `stage`, `key_filter`, `codec`: a stage as it travels to a worker.
+//! - `sort_merge`: the join that either of them turns to for lack of memory.
 //! - `task`: what a worker calls. `operators`: the steps that are not SQL.
 //! - `errors`: carrying an error's class through DataFusion.
 
@@ -17,10 +18,12 @@ mod dialect;
 mod distribute;
 mod errors;
 mod explain;
+mod key_filter;
 mod leaf;
 mod operators;
 mod planner;
 mod queries;
+mod sort_merge;
 mod stage;
 mod task;
 
@@ -31,7 +34,7 @@ pub use operators::Bundles;
 pub use planner::SqlPlanner;
 pub use queries::validate;
 pub use stage::result_schema;
-pub use task::{SqlRunner, fingerprint};
+pub use task::{Budget, SqlRunner, fingerprint};
 
 type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
 type Expression = std::sync::Arc<dyn datafusion::physical_plan::PhysicalExpr>;

@@ -27,21 +27,21 @@ impl Planner for SqlPlanner {
         {
             stages.pin(name, listing).await;
         }
-        launch_job(&spec, queries, request.slots, &cluster).await
+        launch_job(&spec, queries, (request.slots, request.task_memory), &cluster).await
     }
 }
 
 pub(crate) async fn launch_job(
     spec: &JobSpec,
     queries: Vec<Query>,
-    slots: u32,
+    (slots, task_memory): (u32, u64),
     launcher: &dyn Launcher,
 ) -> Result<Ending, Failure> {
     let settings = spec.settings()?;
-    let distributor = Distributor::new(launcher, &settings, slots);
+    let distributor = Distributor::new(launcher, &settings, slots, task_memory);
     let endings = try_join_all(queries.into_iter().map(|query| distributor.run(query))).await;
     let mut endings = endings.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;
-    Ok(endings.pop().unwrap_or(Ending::Publish))
+    Ok(if spec.is_rehearsal { Ending::Discard } else { endings.pop().unwrap_or(Ending::Publish) })
 }
 
 struct OnCluster(Arc<dyn Stages>);

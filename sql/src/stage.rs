@@ -28,15 +28,29 @@ pub(crate) enum Routing {
     /// The check of this name: the task fails if it has a row.
     Forbidden(String),
     /// By a hash of these columns. Those beyond the stage's schema are then dropped.
-    Hash(Vec<usize>),
-    /// By the stage's order, between bounds drawn from this sample.
-    Range(ShuffleRead),
+    Hash(Vec<usize>, NullKeys),
+    /// By the stage's order, between bounds drawn from `samples`.
+    Range {
+        samples: ShuffleRead,
+        /// Whether a key that fills several partitions is spread over them.
+        spreads: bool,
+    },
+    /// Only a summary of the keys is written, with a Bloom filter of this many words.
+    Summary(u32),
     /// Only a sample of this many keys is written.
     Sample(Vec<SortKey>, usize),
     /// The stage answers whether its one row is true.
     Verdict,
     /// The plan is an operator, which is not run: the stage answers with its description.
     Check,
+}
+
+/// What becomes of a row that has a NULL among the columns that it is hashed by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum NullKeys {
+    Hash,
+    Drop,
+    Spread,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,7 +70,7 @@ pub(crate) enum Splits {
 }
 
 /// What sets a task apart from the others of its stage.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct TaskPlan {
     /// Which of the stage's plans it runs. A union has one for each input.
     pub branch: usize,
@@ -64,6 +78,13 @@ pub(crate) struct TaskPlan {
     pub partitions: Option<Range<u32>>,
     /// Of those partitions, it reads only what these tasks wrote.
     pub maps: Option<Range<u32>>,
+    /// The side of a join that `maps` is for.
+    pub side: usize,
+    /// Running it on a few of its partitions at a time gives the same result.
+    pub is_divisible: bool,
+    pub is_profiled: bool,
+    /// Partial aggregates go on even where they reduce little.
+    pub always_aggregates: bool,
     /// The split that a source is to make, if any. It may be JSON's null.
     pub source_splits: Vec<serde_json::Value>,
 }

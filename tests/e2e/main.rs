@@ -2,6 +2,7 @@
 //!
 //! One test binary, because each links DataFusion.
 
+mod adaptive;
 mod bad_input;
 mod chaos;
 mod commands;

@@ -24,7 +24,7 @@ pub enum Command {
     Run(Run),
     /// Run a job on a cluster, and wait for it
     Submit(Submit),
-    /// Show a job's stages without running it
+    /// Show a job's stages, as estimates predict them or as they ran
     Explain(Explain),
     /// Run a job once for each day that its sinks do not have yet
     Backfill(Backfill),
@@ -121,6 +121,9 @@ pub struct Capacity {
     /// Memory for all of a worker's tasks, such as 4GiB [default: its share of half the machine's]
     #[arg(long, value_name = "SIZE", value_parser = worker_memory)]
     pub memory: Option<ByteSize>,
+    /// The most that a worker's spill files may take [default: 100GiB]
+    #[arg(long, value_name = "SIZE")]
+    pub spill: Option<ByteSize>,
 }
 
 #[derive(Args)]
@@ -158,9 +161,12 @@ pub struct Explain {
     /// Plan for a cluster with this many slots [default: this machine's cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub slots: Option<u32>,
-    /// Taken so that a submit line can be explained as it is. No cluster is asked
-    #[arg(long = "server", value_name = "URL")]
-    pub _server: Option<String>,
+    /// Run the job, publish nothing, and show what each operator did
+    #[arg(long)]
+    pub analyze: bool,
+    /// The cluster that --analyze runs on [default: one inside this process]
+    #[arg(long, value_name = "URL")]
+    pub server: Option<String>,
 }
 
 #[derive(Args)]

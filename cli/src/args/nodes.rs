@@ -50,6 +50,9 @@ pub struct ClusterUp {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(0..=MAX_LOCAL_NODES))]
     pub shuffle_nodes: u32,
+    /// Memory for each one's blocks [default: its share of an eighth of the machine's]
+    #[arg(long, value_name = "SIZE")]
+    pub shuffle_memory: Option<ByteSize>,
 }
 
 #[derive(Args)]

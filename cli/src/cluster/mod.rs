@@ -76,8 +76,9 @@ async fn start(
     for number in 2..=args.coordinators {
         start_node(folder, Role::Coordinator, number, &[])?;
     }
-    let (slots, memory) = args.capacity.of_each(args.workers);
-    let mut flags = vec![format!("--slots={slots}"), format!("--memory={memory}")];
+    let batchctl_sql::Budget { slots, memory, spill } = args.capacity.of_each(args.workers);
+    let mut flags =
+        vec![format!("--slots={slots}"), format!("--memory={memory}"), format!("--spill={spill}")];
     flags.extend(args.offer.label.iter().map(|label| format!("--label={label}")));
     flags.extend(args.offer.no_bundles.then(|| "--no-bundles".into()));
     for number in 1..=args.workers {
@@ -88,7 +89,11 @@ async fn start(
             folder,
             Role::Shuffle,
             number,
-            &[format!("--memory={}", shuffle_memory(args.shuffle_nodes))],
+            &[format!(
+                "--memory={}",
+                args.shuffle_memory
+                    .map_or_else(|| shuffle_memory(args.shuffle_nodes), |it| it.as_u64())
+            )],
         )?;
     }
     wait_for(folder, joined).await

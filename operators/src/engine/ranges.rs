@@ -2,6 +2,7 @@
 //!
 //! Keys are bytes that compare in sort order, as `arrow-row` makes them.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -83,8 +84,16 @@ impl RangeRouter {
         Self { bounds }
     }
 
-    pub fn partition(&self, key: &[u8]) -> u32 {
-        self.bounds.partition_point(|bound| bound.as_slice() <= key) as u32
+    /// Where `key` may go. A key that fills several partitions may go to any of them.
+    pub fn partitions(&self, key: &[u8]) -> RangeInclusive<u32> {
+        let last = self.bounds.partition_point(|bound| bound.as_slice() <= key);
+        let first = match self.bounds[..last] {
+            [.., ref before, _] if before == key => {
+                self.bounds.partition_point(|bound| bound.as_slice() < key) + 1
+            }
+            _ => last,
+        };
+        first as u32..=last as u32
     }
 }
 
@@ -105,7 +114,8 @@ mod tests {
     fn tasks_of_unequal_size_still_give_even_partitions() {
         let samples = [0..1000, 1000..100_000].map(|keys| sample(keys.map(u32::to_be_bytes)));
         let (router, mut rows) = (RangeRouter::new(&samples, 4), [0; 4]);
-        (0..100_000_u32).for_each(|key| rows[router.partition(&key.to_be_bytes()) as usize] += 1);
+        (0..100_000_u32)
+            .for_each(|key| rows[*router.partitions(&key.to_be_bytes()).end() as usize] += 1);
         assert!(rows.iter().all(|rows| (18_000..32_000).contains(rows)), "{rows:?}");
     }
 
@@ -120,7 +130,8 @@ mod tests {
         ) {
             let router = RangeRouter::new(&[sample(keys.iter().take(sampled))], partitions);
             keys.sort();
-            let routed: Vec<_> = keys.iter().map(|key| router.partition(key)).collect();
+            keys.dedup();
+            let routed: Vec<_> = keys.iter().flat_map(|key| router.partitions(key)).collect();
             prop_assert!(routed.is_sorted() && routed.iter().all(|routed| *routed < partitions));
         }
     }

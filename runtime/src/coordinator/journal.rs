@@ -165,9 +165,22 @@ mod tests {
     #[test]
     fn a_page_of_version_1_opens_whole() {
         let stored = include_str!("journal-v1.json");
-        let page = serde_json::to_string(&decode(stored.as_bytes()).unwrap()).unwrap();
-        let page = page.replace(r#""scan_bytes":0,"#, "").parse::<serde_json::Value>().unwrap();
-        assert_eq!(page, serde_json::from_str::<serde_json::Value>(stored).unwrap());
+        let page = serde_json::to_value(decode(stored.as_bytes()).unwrap()).unwrap();
+        assert_keeps(&page, &stored.parse().unwrap());
+    }
+
+    /// `opened` may have more fields.
+    fn assert_keeps(opened: &serde_json::Value, stored: &serde_json::Value) {
+        use serde_json::Value::{Array, Object};
+        match (opened, stored) {
+            (Object(opened), Object(stored)) => {
+                stored.iter().for_each(|(key, it)| assert_keeps(&opened[key], it))
+            }
+            (Array(opened), Array(stored)) if opened.len() == stored.len() => {
+                opened.iter().zip(stored).for_each(|(opened, stored)| assert_keeps(opened, stored));
+            }
+            _ => assert_eq!(opened, stored),
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use batchctl_shuffle_service::protocol::{Control, Home, Location};
 use super::stage::Stage;
 use super::{Effect, Record, Scheduler};
 use crate::protocol::Report;
-use crate::{ErrorClass, Failure, LogLine, TaskOutput};
+use crate::{ErrorClass, Failure, Leanness, LogLine, TaskOutput};
 
 /// How often a task may fail by its own fault.
 pub(super) const MAX_FAILURES: u32 = 4;
@@ -24,6 +24,7 @@ pub(super) struct Running {
     pub worker: NodeId,
     pub home: Option<Home>,
     pub inputs: Vec<Arc<Location>>,
+    pub leanness: Leanness,
     pub launched: Duration,
     pub last_listed: Duration,
 }
@@ -92,9 +93,12 @@ impl Scheduler {
         let Some(attempt) = self.abandon(id) else { return };
         let Running { job, stage, task, .. } = attempt;
         tracing::info!(%job, %stage, task, %failure, "an attempt failed");
-        if matches!(failure.class, ErrorClass::Invalid | ErrorClass::User | ErrorClass::OutOfMemory)
-        {
-            return self.fail(job, Some(stage), failure);
+        match (&failure.class, attempt.leanness.leaner()) {
+            (ErrorClass::OutOfMemory, Some(leaner)) => return self.run_leaner(&attempt, leaner),
+            (ErrorClass::Invalid | ErrorClass::User | ErrorClass::OutOfMemory, _) => {
+                return self.fail(job, Some(stage), failure);
+            }
+            _ => {}
         }
         if let Some(limit) = self.charge(&attempt, &failure.class) {
             // Only a user's cancel may end a job as cancelled.
@@ -130,6 +134,15 @@ impl Scheduler {
             job,
             format!("stage {stage}: a task on worker {} runs again: {failure}", attempt.worker),
         );
+    }
+
+    fn run_leaner(&mut self, &Running { job, stage, task, .. }: &Running, leanness: Leanness) {
+        let Some(state) = self.stage_mut(job, stage) else { return };
+        state.tally.retried += 1;
+        state.tasks[task as usize].leanness = leanness;
+        let how =
+            if leanness == Leanness::Alone { "alone on its worker" } else { "with a leaner plan" };
+        self.note(job, format!("stage {stage}: a task ran out of memory, and runs again {how}"));
     }
 
     /// Counts a failure against its task. Gives the limit, if that is now reached.

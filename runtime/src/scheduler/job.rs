@@ -17,6 +17,7 @@ pub(super) struct Job {
     pub phase: Phase,
     /// The cluster's slots when it started.
     pub slots: Option<u32>,
+    pub task_memory: u64,
     pub pins: BTreeMap<String, String>,
     pub stages: Vec<Stage>,
     /// This leader's planner has asked for every stage.
@@ -63,6 +64,7 @@ impl Job {
             admitted_at: 0,
             phase: Phase::Queued,
             slots: None,
+            task_memory: 0,
             pins,
             stages,
             is_planned: false,

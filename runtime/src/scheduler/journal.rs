@@ -43,6 +43,9 @@ pub(crate) enum Record {
     },
     Started {
         slots: u32,
+        /// 0 if it is not known.
+        #[serde(default)]
+        task_memory: u64,
     },
     Pinned {
         name: String,
@@ -214,7 +217,9 @@ impl Job {
                 let damaged = ErrorClass::LostNode.because("part of the job's journal is missing");
                 self.phase = Phase::CleaningUp(Err(damaged));
             }
-            Record::Started { slots } => self.slots = Some(slots),
+            Record::Started { slots, task_memory } => {
+                (self.slots, self.task_memory) = (Some(slots), task_memory)
+            }
             Record::Pinned { name, value } => drop(self.pins.insert(name, value)),
             Record::Planned { hash, label, tasks, inputs, output } => {
                 let spec = StageSpec { label, ..StageSpec::outline(tasks, inputs, output) };

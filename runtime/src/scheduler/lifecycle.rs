@@ -91,6 +91,7 @@ impl Scheduler {
     /// Starts the jobs that can start, and commits those that have staged everything.
     pub(super) fn advance_jobs(&mut self) {
         let (served, mut steps) = (self.nodes.lacking().is_none(), Vec::new());
+        let mut discarded = Vec::new();
         for (&id, job) in &mut self.jobs {
             if served && self.nodes.unmet(job).is_none() {
                 job.last_served = self.now;
@@ -98,14 +99,18 @@ impl Scheduler {
             match job.phase {
                 Phase::Queued if served => {
                     job.phase = Phase::Running(None);
+                    if job.slots.is_none() {
+                        job.task_memory = self.nodes.task_memory();
+                    }
                     let slots = *job.slots.get_or_insert_with(|| self.nodes.slots());
+                    let task_memory = job.task_memory;
                     let (spec, pins) = (job.request.spec.clone(), std::mem::take(&mut job.pins));
                     let submitted_micros = job.submitted.as_micros() as i64;
-                    let request = PlanRequest { spec, slots, submitted_micros, pins };
+                    let request = PlanRequest { spec, slots, task_memory, submitted_micros, pins };
                     let destinations = job.request.destinations.clone();
                     steps.push((
                         id,
-                        Record::Started { slots },
+                        Record::Started { slots, task_memory },
                         Effect::Plan { job: id, destinations, request },
                     ));
                 }
@@ -116,9 +121,11 @@ impl Scheduler {
                         steps.push((id, record, Effect::Commit { job: id, staged }));
                     }
                 }
+                Phase::Running(Some(Ending::Discard)) => discarded.push(id),
                 _ => {}
             }
         }
+        discarded.into_iter().for_each(|job| self.end(job, Ok(())));
         for (job, record, effect) in steps {
             // Nothing that is still running can matter to a commit.
             self.stop_attempts(|attempt| attempt.job == job);

@@ -46,6 +46,7 @@ pub(super) struct Node<T> {
 #[derive(Default)]
 pub(super) struct Worker {
     pub slots: u32,
+    task_memory: u64,
     pub abilities: Abilities,
     pub attempts: BTreeSet<AttemptId>,
     /// Its failures since its last success.
@@ -115,6 +116,10 @@ impl Nodes {
 
     pub(super) fn slots(&self) -> u32 {
         self.workers.values().map(|worker| worker.state.slots).sum()
+    }
+
+    pub(super) fn task_memory(&self) -> u64 {
+        self.workers.values().map(|worker| worker.state.task_memory).min().unwrap_or(0)
     }
 
     pub(super) fn has_worker_besides(&self, name: &NodeName) -> bool {
@@ -207,14 +212,14 @@ impl Scheduler {
                     self.hand_over(&node);
                 }
             }
-            Holding::Worker { slots, abilities, running, finished, .. } => {
+            Holding::Worker { slots, task_memory, abilities, running, finished, .. } => {
                 let worker = self.nodes.workers.entry(name.clone()).or_insert_with(|| {
                     self.nodes.free_slots.extend(std::iter::repeat_n(name.clone(), slots as usize));
                     Node {
                         identity,
                         last_heard,
                         draining: false,
-                        state: Worker { slots, abilities, ..Worker::default() },
+                        state: Worker { slots, task_memory, abilities, ..Worker::default() },
                     }
                 });
                 worker.last_heard = last_heard;

@@ -4,7 +4,7 @@
 //! give the same effects. Any event may be late or repeated.
 //!
 //! - `event`: what comes in and goes out.
-//! - `job`, `stage`: the state.
+//! - `job`, `stage`, `tally`: the state.
 //! - `lifecycle`: a job from submit to its end.
 //! - `membership`: nodes joining and dying.
 //! - `placement`: which task runs where, and pushes to which home.
@@ -31,6 +31,7 @@ mod set_aside;
 mod simulation;
 mod speculation;
 mod stage;
+mod tally;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

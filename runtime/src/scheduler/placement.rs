@@ -76,10 +76,11 @@ impl Scheduler {
             attempt,
             stage: StageVersion { epoch: self.epoch, job: job_id, stage: stage_id, seals },
             task,
+            leanness: stage.tasks[task as usize].leanness,
             payload: stage.spec.tasks[task as usize].clone(),
             home: home.clone(),
         };
-        let partitions = stage.spec.output.partitions();
+        let (partitions, leanness) = (stage.spec.output.partitions(), assignment.leanness);
         self.effects.push(Effect::Launch { worker: worker.clone(), assignment, partitions });
         let (launched, last_listed) = (self.now, self.now);
         let running = Running {
@@ -89,6 +90,7 @@ impl Scheduler {
             worker,
             home,
             inputs,
+            leanness,
             launched,
             last_listed,
         };

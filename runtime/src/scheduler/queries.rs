@@ -8,7 +8,8 @@ use batchctl_shuffle_service::protocol::Location;
 
 use super::Scheduler;
 use super::job::{Job, Phase};
-use super::stage::{Stage, add_counters};
+use super::stage::Stage;
+use super::tally::add_counters;
 use crate::protocol::{JobRequest, JobResult, StageDescription, StageVersion};
 use crate::{
     Ending, ErrorClass, Failure, JobLog, JobState, JobStatus, NodeState, NodeStatus, OutputStatus,
@@ -217,7 +218,14 @@ impl Scheduler {
             Some(_) => (StageState::Running, stage.done),
         };
         let elapsed = stage.first_barrier.or(stage.first_launch.map(|launch| self.now - launch));
+        let mut times: Vec<_> = stage.times.iter().map(|time| time.as_millis() as u64).collect();
+        times.sort_unstable();
+        let planned = stage.spec.adaptations.iter().cloned();
         StageStatus {
+            median_task_ms: times.get(times.len() / 2).copied().unwrap_or(0),
+            slowest_task_ms: times.last().copied().unwrap_or(0),
+            adaptations: planned.chain(stage.tally.adaptations()).collect(),
+            operators: stage.tally.plans.concat(),
             id: stage.id,
             label: stage.spec.label.clone(),
             state,

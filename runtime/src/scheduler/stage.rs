@@ -5,7 +5,8 @@ use std::time::Duration;
 use batchctl_bus::{AttemptId, NodeId, StageId};
 use batchctl_shuffle_service::protocol::{Home, Location, Size};
 
-use crate::{StageSpec, StagedFile, TaskOutput};
+use super::tally::Tally;
+use crate::{Leanness, StageSpec, StagedFile, TaskOutput};
 
 pub(super) struct Stage {
     pub id: StageId,
@@ -47,6 +48,7 @@ pub(super) struct Task {
     pub failures: u32,
     pub failed_on: BTreeSet<NodeId>,
     pub losses: u32,
+    pub leanness: Leanness,
 }
 
 /// What an accepted attempt left, and where.
@@ -65,29 +67,6 @@ pub(super) enum Barrier {
         sizes: Vec<Size>,
     },
     Sealed(Arc<Location>),
-}
-
-#[derive(Default)]
-pub(super) struct Tally {
-    pub retried: u32,
-    pub recomputed: u32,
-    pub speculated: u32,
-    pub rows: u64,
-    pub shuffle_bytes: u64,
-    pub spill_bytes: u64,
-    pub scan_bytes: u64,
-    pub counters: BTreeMap<String, u64>,
-}
-
-/// Adds to `total`, which takes no new name once it has many.
-pub(super) fn add_counters(total: &mut BTreeMap<String, u64>, more: &BTreeMap<String, u64>) {
-    const MAX_COUNTERS: usize = 1000;
-    for (name, count) in more {
-        if total.len() < MAX_COUNTERS || total.contains_key(name) {
-            let sum = total.entry(name.clone()).or_default();
-            *sum = sum.saturating_add(*count);
-        }
-    }
 }
 
 impl Stage {
@@ -142,11 +121,7 @@ impl Stage {
         if std::mem::replace(&mut task.finished_before, true) {
             self.tally.recomputed += 1;
         } else {
-            self.tally.rows += made.rows;
-            self.tally.shuffle_bytes += made.shuffle_bytes;
-            self.tally.spill_bytes += made.spill_bytes;
-            self.tally.scan_bytes += made.scan_bytes;
-            add_counters(&mut self.tally.counters, &made.counters);
+            self.tally.add(&made);
         }
         self.answer = made.answer;
         // In a replay the lost output is still there, since losses are not recorded.

@@ -193,6 +193,7 @@ impl Handler<HoldingQuery> for Supervisor {
         let (running, finished) = (self.unfinished().collect(), self.finished.clone());
         MessageResult(Holding::Worker {
             slots: self.slots,
+            task_memory: self.services.runner.task_memory(),
             abilities: self.abilities.clone(),
             fingerprint: self.fingerprint.clone(),
             running,

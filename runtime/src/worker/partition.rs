@@ -76,7 +76,7 @@ async fn run(
     stage: StageCell,
     log: TaskLog,
 ) -> Result<TaskOutput, Failure> {
-    let Assignment { attempt, stage: version, task, payload, home } = assignment;
+    let Assignment { attempt, stage: version, task, leanness, payload, home } = assignment;
     let shuffle = ShuffleId { job: version.job, stage: version.stage };
     let describe = async || match services
         .control
@@ -115,6 +115,7 @@ async fn run(
     };
     let (job, index, worker, data) =
         (shuffle.job, task, services.name.clone(), services.data.clone());
-    let task = Task { job, index, attempt, log, worker, plan, payload, inputs, target, data };
+    let task =
+        Task { job, index, attempt, leanness, log, worker, plan, payload, inputs, target, data };
     services.runner.run(task).await
 }

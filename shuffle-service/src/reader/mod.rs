@@ -7,9 +7,6 @@ mod runs;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -22,7 +19,7 @@ use self::runs::Runs;
 use crate::block::Block;
 use crate::codec::Decoder;
 use crate::protocol::{Location, Selection};
-use crate::{Reservation, ShuffleError, SortKey};
+use crate::{Reservation, ShuffleError, SortKey, SpillSpace};
 
 /// The bytes that one read may have asked for and not yet used, over all its homes.
 pub(crate) const FETCH_CREDIT: usize = 8 << 20;
@@ -92,17 +89,15 @@ impl ShuffleReader {
     /// Rows in `order`, which the writers sorted by. Equal keys come in map order.
     ///
     /// Every run is fetched before the first row is given: holding a window of each run open
-    /// on the wire would take unbounded credit. Runs that `memory` cannot hold go to a file in
-    /// `spill_dir`, and their bytes are added to `spilled`.
+    /// on the wire would take unbounded credit. Runs that `memory` cannot hold are spilled.
     pub fn merged(
         mut self,
         order: Vec<SortKey>,
         memory: Box<dyn Reservation>,
-        spill_dir: PathBuf,
-        spilled: Arc<AtomicU64>,
+        space: SpillSpace,
     ) -> BatchStream {
         stream::once(async move {
-            let mut runs = Runs::new(memory, spill_dir, spilled);
+            let mut runs = Runs::new(memory, space);
             while let Some(block) = self.next_block().await? {
                 runs.add(block)?;
             }
@@ -110,6 +105,11 @@ impl ShuffleReader {
         })
         .try_flatten()
         .boxed()
+    }
+
+    /// Whether there is no row, which takes no schema to tell.
+    pub async fn is_empty(mut self) -> Result<bool, ShuffleError> {
+        Ok(self.next_block().await?.is_none())
     }
 
     async fn next_block(&mut self) -> Result<Option<Block>, ShuffleError> {

@@ -1,23 +1,19 @@
 //! Sorted runs waiting to be merged, still compressed: in memory while the task's budget
-//! allows, and otherwise in a file that vanishes with the process.
+//! allows, and otherwise in a spill file.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::Reservation;
 use crate::block::{Block, Header};
+use crate::{Reservation, SpillFile, SpillSpace};
 
 /// Leaves the rest of the task's budget to the operators that the merge feeds.
 const MAX_MEMORY_BYTES: usize = 256 << 20;
 
 pub(super) enum Held {
     Memory(Block),
-    File { file: Arc<File>, offset: u64, length: usize },
+    File { file: Arc<SpillFile>, offset: u64, length: usize },
 }
 
 /// The blocks of one run, in order.
@@ -31,26 +27,20 @@ pub(super) struct Runs {
     last: Option<(u32, u32, u32)>,
     memory: Box<dyn Reservation>,
     reserved: usize,
-    spill_dir: PathBuf,
-    spill: Option<(Arc<File>, u64)>,
-    spilled: Arc<AtomicU64>,
+    space: SpillSpace,
+    spill: Option<Arc<SpillFile>>,
 }
 
 impl Runs {
-    pub(super) fn new(
-        memory: Box<dyn Reservation>,
-        spill_dir: PathBuf,
-        spilled: Arc<AtomicU64>,
-    ) -> Self {
+    pub(super) fn new(memory: Box<dyn Reservation>, space: SpillSpace) -> Self {
         Self {
             runs: Vec::new(),
             largest_block: 0,
             last: None,
             memory,
             reserved: 0,
-            spill_dir,
+            space,
             spill: None,
-            spilled,
         }
     }
 
@@ -76,14 +66,11 @@ impl Runs {
     }
 
     pub(super) fn spill(&mut self, frame: &[u8]) -> io::Result<Held> {
-        let (file, end) = match &mut self.spill {
+        let file = match &mut self.spill {
             Some(spill) => spill,
-            none => none.insert((Arc::new(tempfile::tempfile_in(&self.spill_dir)?), 0)),
+            none => none.insert(Arc::new(self.space.file()?)),
         };
-        file.write_all_at(frame, *end)?;
-        let offset = std::mem::replace(end, *end + frame.len() as u64);
-        self.spilled.fetch_add(frame.len() as u64, Ordering::Relaxed);
-        Ok(Held::File { file: file.clone(), offset, length: frame.len() })
+        Ok(Held::File { file: file.clone(), offset: file.append(frame)?, length: frame.len() })
     }
 
     /// Later spills go to a new file, so that this one is freed once its runs are merged.
@@ -98,9 +85,7 @@ impl Held {
         match self {
             Self::Memory(block) => Ok(block),
             Self::File { file, offset, length } => {
-                let mut frame = vec![0; length];
-                file.read_exact_at(&mut frame, offset)?;
-                let block = Block::from_frame(frame.into());
+                let block = Block::from_frame(file.read(offset, length)?.into());
                 block
                     .is_intact(shuffle)
                     .then_some(block)

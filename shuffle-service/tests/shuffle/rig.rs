@@ -14,7 +14,7 @@ use batchctl_bus::{
 use batchctl_shuffle_service::protocol::{Accepted, Control, ControlReply, Home, Location, Size};
 use batchctl_shuffle_service::{
     BatchStream, Destination, Reservation, ServerOptions, ShuffleError, ShuffleReader,
-    ShuffleServer, ShuffleWriter, SortKey, Usage, UsageQuery,
+    ShuffleServer, ShuffleWriter, SortKey, SpillSpace, Usage, UsageQuery,
 };
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -96,7 +96,7 @@ pub struct Rig {
     pub partitions: u32,
     pub order: Vec<SortKey>,
     pub task_memory: usize,
-    pub spilled: Arc<AtomicU64>,
+    pub spill: SpillSpace,
     attempts: AtomicU64,
 }
 
@@ -113,10 +113,14 @@ impl Rig {
             nodes.push(Node { id, dir, server });
         }
         let shuffle = ShuffleId { job: JobId::generate(), stage: StageId(0) };
-        let (order, task_memory, spilled, attempts) =
-            (Vec::new(), usize::MAX, Arc::default(), AtomicU64::new(0));
+        let (order, task_memory, spill, attempts) = (
+            Vec::new(),
+            usize::MAX,
+            SpillSpace::new(std::env::temp_dir(), u64::MAX),
+            AtomicU64::new(0),
+        );
         let rig =
-            Self { wire, bus, nodes, shuffle, partitions, order, task_memory, spilled, attempts };
+            Self { wire, bus, nodes, shuffle, partitions, order, task_memory, spill, attempts };
         for home in 0..2 {
             rig.control(home, Control::Open { shuffle, partitions }).await;
         }
@@ -203,12 +207,7 @@ impl Rig {
         if self.order.is_empty() {
             return reader.in_map_order();
         }
-        reader.merged(
-            self.order.clone(),
-            Box::new(Budget(self.task_memory)),
-            std::env::temp_dir(),
-            self.spilled.clone(),
-        )
+        reader.merged(self.order.clone(), Box::new(Budget(self.task_memory)), self.spill.clone())
     }
 
     pub async fn read_numbers(&self, location: &Location) -> Result<Vec<i64>, ShuffleError> {

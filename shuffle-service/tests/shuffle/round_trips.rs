@@ -1,5 +1,4 @@
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use arrow::array::{
     ArrayRef, DictionaryArray, Int64Array, ListBuilder, NullArray, RecordBatch, RecordBatchOptions,
@@ -144,7 +143,7 @@ async fn check_merge(maps: &[Vec<Vec<i64>>], task_memory: usize, descending: boo
         rig.read(&location, schema.unwrap(), 0..1, 0..u32::MAX).try_collect().await.unwrap();
     expected.sort_by_key(|(key, _)| if descending { -key } else { *key });
     assert_eq!(column(&read, 0).into_iter().zip(column(&read, 1)).collect::<Vec<_>>(), expected);
-    rig.spilled.load(Ordering::Relaxed)
+    rig.spill.written()
 }
 
 #[actix::test]

@@ -1,11 +1,13 @@
 //! Where batchctl's SQL departs from DataFusion's defaults.
 //!
 //! - `parse`: scripts, parameters and the case of names.
+//! - `distinct`: DISTINCT aggregates that bear a hot key.
 //! - `fields`: the case of struct fields.
 //! - `layout`: the functions that sinks use.
 //! - `materialized`: CTEs that are computed once.
 //! - `overflow`: integers that fail, and never wrap.
 
+pub(crate) mod distinct;
 mod fields;
 pub(crate) mod layout;
 mod materialized;
@@ -39,7 +41,9 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.splice(0..0, datafusion_spark::all_default_scalar_functions());
     scalars.extend(
-        overflow::functions().chain([crate::codec::clause_function()]).chain(layout::functions()),
+        overflow::functions()
+            .chain([crate::codec::clause_function(), crate::key_filter::placeholder()])
+            .chain(layout::functions()),
     );
     let mut state = builder.build();
     for function in datafusion_spark::all_default_aggregate_functions() {

@@ -1,11 +1,14 @@
 //! Aggregates. DataFusion plans each as a partial one with a final one above it.
 
+use batchctl_job::engine::Rule;
+use bytesize::ByteSize;
 use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 
 use super::Distributor;
 use super::fragment::{Fragment, can_route_by};
 use crate::Plan;
+use crate::dialect::distinct::VALUE_COLUMNS;
 use crate::leaf::column;
 
 /// The lower half, if `aggregate` is the upper.
@@ -39,6 +42,12 @@ impl Distributor<'_> {
             let shuffled = self.shuffle_by_hash(combined, keys, Vec::new(), partitions).await?;
             self.settle(shuffled.by_partition())
         };
+        if groups.expr().iter().any(|(_, name)| VALUE_COLUMNS.contains(&name.as_str())) {
+            let bytes = ByteSize(grouped.bytes() as u64);
+            let detail =
+                format!("{bytes} of distinct values are spread by value before they are counted");
+            return grouped.adapted(Rule::Distinct, detail).then(&upper);
+        }
         grouped.then(&upper)
     }
 }

@@ -1,23 +1,27 @@
 //! Leaves whose rows are only there once other stages have run: a loop's result, its rounds,
-//! and what its rounds have in common.
+//! what its rounds have in common, and a step that has several readers.
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::expressions::{cast, col};
 use datafusion::physical_plan::materialized_cte::{MaterializedCteExec, MaterializedCteScanExec};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::union::UnionExec;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::Distributor;
+use super::estimate::Estimate;
 use super::exchange::Shuffled;
-use super::fragment::with_children;
+use super::fragment::{Fragment, renamed, with_children};
 use super::rounds::Loop;
 use super::shared::{all, uses_subquery};
 use crate::Plan;
@@ -28,6 +32,12 @@ pub(crate) struct Deferred(Kind, OnceCell<Arc<Shuffled>>);
 enum Kind {
     Once(Plan),
     Loop(Loop),
+    /// Each of its leaves has some of its columns.
+    Step {
+        name: String,
+        is_broadcast: bool,
+        plan: Mutex<Option<Plan>>,
+    },
     /// The rows that a round of the loop `name` starts from, or those that it has made.
     Round {
         name: String,
@@ -43,7 +53,48 @@ impl fmt::Debug for Deferred {
 
 impl Deferred {
     fn plan(kind: Kind, schema: SchemaRef) -> Plan {
-        Leaf::plan(Input::Deferred(Arc::new(Self(kind, OnceCell::new()))), schema, None)
+        Arc::new(Self(kind, OnceCell::new())).leaf(schema)
+    }
+
+    pub(crate) fn leaf(self: &Arc<Self>, schema: SchemaRef) -> Plan {
+        Leaf::plan(Input::Deferred(self.clone()), schema, None)
+    }
+
+    /// It must be told what it [stands for](Self::stand_for) before it is read.
+    pub(crate) fn step(name: &str, is_broadcast: bool) -> Arc<Self> {
+        Arc::new(Self(
+            Kind::Step { name: name.into(), is_broadcast, plan: Mutex::default() },
+            OnceCell::new(),
+        ))
+    }
+
+    pub(crate) fn stand_for(&self, rows: Plan) {
+        if let Kind::Step { plan, .. } = &self.0 {
+            *plan.lock() = Some(rows);
+        }
+    }
+
+    pub(super) fn estimate(&self) -> Estimate {
+        match &self.0 {
+            Kind::Once(plan) => Estimate::of_plan(plan),
+            Kind::Step { plan, .. } => {
+                plan.lock().as_ref().map_or(Estimate::UNKNOWN, Estimate::of_plan)
+            }
+            Kind::Loop(_) | Kind::Round { .. } => Estimate::UNKNOWN,
+        }
+    }
+
+    /// Its `rows` as a leaf of `schema` gives them.
+    pub(super) fn shaped(&self, rows: Plan, schema: &Schema) -> Result<Plan> {
+        let Kind::Step { .. } = self.0 else { return renamed(rows, schema) };
+        let own = rows.schema();
+        let columns = schema.fields().iter().map(|field| {
+            Ok((
+                cast(col(field.name(), &own)?, &own, field.data_type().clone())?,
+                field.name().clone(),
+            ))
+        });
+        Ok(Arc::new(ProjectionExec::try_new(columns.collect::<Result<Vec<_>>>()?, rows)?))
     }
 
     pub(crate) fn round(name: &str, is_next: bool, schema: SchemaRef) -> Plan {
@@ -100,19 +151,48 @@ fn stands_alone(plan: &Plan, has_own_subqueries: bool) -> Result<bool> {
 }
 
 impl Distributor<'_> {
+    pub(super) async fn read_deferred(
+        &self,
+        deferred: &Deferred,
+        schema: &Schema,
+    ) -> Result<Fragment> {
+        let stored = self.resolve(deferred).await?;
+        let rows = match deferred.0 {
+            Kind::Step { is_broadcast, .. } => {
+                Fragment { wants_broadcast: is_broadcast, ..self.read_kept(&stored) }
+            }
+            _ => self.settle(stored.by_partition()),
+        };
+        match rows.schema().fields() == schema.fields() {
+            true => Ok(rows),
+            false => rows.map(|rows| deferred.shaped(rows, schema)),
+        }
+    }
+
     /// Runs what it stands for, unless that has been done.
     pub(super) fn resolve<'a>(
         &'a self,
         Deferred(kind, cell): &'a Deferred,
     ) -> BoxFuture<'a, Result<Arc<Shuffled>>> {
         async move {
-            let outside = Distributor::with_sizing(self.root, self.sizing);
+            let outside = self.outside();
             let rows = match kind {
                 Kind::Once(plan) => {
                     let run = async || {
                         Ok(Arc::new(
                             outside.materialize(outside.distribute(plan.clone()).await?).await?,
                         ))
+                    };
+                    cell.get_or_try_init(run).await
+                }
+                Kind::Step { name, plan, .. } => {
+                    let plan = plan
+                        .lock()
+                        .clone()
+                        .ok_or_else(|| internal_datafusion_err!("step {name} has no plan"))?;
+                    let run = async || {
+                        let kept = outside.keep(outside.distribute(plan).await?).await?;
+                        Ok(Arc::new(kept.reused(&format!("step {name}"))))
                     };
                     cell.get_or_try_init(run).await
                 }

@@ -6,7 +6,11 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::expressions::{BinaryExpr, InListExpr, IsNotNullExpr, LikeExpr};
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::union::UnionExec;
 
+use super::join::Join;
+use crate::key_filter::KeyFilter;
+use crate::leaf::{Input, Leaf};
 use crate::{Expression, Plan};
 
 #[derive(Debug, Clone, Copy)]
@@ -28,7 +32,21 @@ impl Estimate {
         Self { rows: rows as f64, unfiltered: self.unfiltered.max(rows as f64) }
     }
 
-    fn share(self) -> f64 {
+    /// For a plan of which no part has run.
+    pub(super) fn of_plan(plan: &Plan) -> Self {
+        let inputs: Vec<_> = plan.children().into_iter().map(Self::of_plan).collect();
+        match (plan.downcast_ref::<Leaf>().map(|leaf| &leaf.input), Join::of(plan), &inputs[..]) {
+            (Some(Input::Table { files, .. }), ..) => Self::of(files.rows()),
+            (Some(Input::Deferred(deferred)), ..) => deferred.estimate(),
+            (_, Some(join), [left, right]) => join.estimate(*left, *right),
+            _ if plan.is::<UnionExec>() => {
+                Self::of(inputs.iter().map(|it| it.rows as u64).fold(0, u64::saturating_add))
+            }
+            _ => inputs.first().map_or(Self::UNKNOWN, |input| input.after(plan)),
+        }
+    }
+
+    pub(super) fn share(self) -> f64 {
         self.rows.max(1.0) / self.unfiltered.max(1.0)
     }
 
@@ -38,7 +56,9 @@ impl Estimate {
 
     pub(super) fn after(self, operator: &Plan) -> Self {
         let aggregate = operator.downcast_ref::<AggregateExec>();
-        if let Some(filter) = operator.downcast_ref::<FilterExec>() {
+        if let Some(filter) = KeyFilter::of(operator) {
+            self.scaled(filter.share)
+        } else if let Some(filter) = operator.downcast_ref::<FilterExec>() {
             self.scaled(selectivity(filter.predicate()))
         } else if let Some(partial) = aggregate.filter(|it| *it.mode() == AggregateMode::Partial) {
             Self::of(if partial.group_expr().is_empty() { 1 } else { (self.rows / 4.0) as u64 })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use batchctl_runtime::StageOutput;
+use batchctl_runtime::{Adaptation, StageOutput};
 use batchctl_shuffle_service::SortKey;
 use batchctl_shuffle_service::protocol::Size;
 use datafusion::common::Result;
@@ -15,15 +15,20 @@ use super::estimate::Estimate;
 use super::fragment::{Fragment, Spread};
 use super::sizing::Slice;
 use crate::leaf::{Input, Leaf, Share, ShuffleRead, column};
-use crate::stage::{Outlet, Routing};
+use crate::stage::{NullKeys, Outlet, Routing};
 use crate::{Expression, Plan};
 
 /// A fragment that has run as a stage.
+#[derive(Clone)]
 pub(super) struct Shuffled {
     pub read: ShuffleRead,
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     pub sizes: Vec<Size>,
-    hashed_by: Option<Vec<Expression>>,
+    /// How many tasks wrote it.
+    pub maps: u32,
+    pub hashed_by: Option<Vec<Expression>>,
+    /// For each stage that reads it.
+    pub notes: Vec<Adaptation>,
     pub estimate: Estimate,
 }
 
@@ -31,6 +36,21 @@ impl Shuffled {
     /// As Arrow arrays.
     pub(super) fn bytes(&self) -> u64 {
         self.sizes.iter().map(|size| size.raw_bytes).sum()
+    }
+
+    pub(super) fn rows(&self) -> u64 {
+        self.sizes.iter().map(|size| size.rows).sum()
+    }
+
+    fn fragment(&self, plan: Plan, spread: Spread) -> Fragment {
+        let (notes, origin) = (self.notes.clone(), Some(Arc::new(self.clone())));
+        Fragment { notes, origin, ..Fragment::new(plan, spread, self.estimate) }
+    }
+
+    /// One side of a join whose tasks may each read only some maps of either.
+    pub(super) fn as_side(&self, side: usize) -> Fragment {
+        Self { read: ShuffleRead { side, ..self.read.clone() }, ..self.clone() }
+            .in_slices(Vec::new())
     }
 
     fn leaf(&self, share: Share, hashed_by: Option<Vec<Expression>>) -> Plan {
@@ -43,16 +63,16 @@ impl Shuffled {
         // Rows with no columns still count.
         let sizes = self.sizes.iter().map(|size| size.raw_bytes.max(size.rows)).collect();
         let plan = self.leaf(Share::Own, self.hashed_by.clone());
-        Fragment::new(plan, Spread::Partitions(sizes), self.estimate)
+        self.fragment(plan, Spread::Partitions(sizes))
     }
 
     pub(super) fn in_slices(&self, slices: Vec<Slice>) -> Fragment {
-        Fragment::new(self.leaf(Share::Own, None), Spread::Chosen(slices), self.estimate)
+        self.fragment(self.leaf(Share::Own, None), Spread::Chosen(slices))
     }
 
     /// One task reads all of it.
     pub(super) fn whole(&self) -> Fragment {
-        Fragment::new(self.leaf(Share::All, None), Spread::One, self.estimate)
+        self.fragment(self.leaf(Share::All, None), Spread::One)
     }
 }
 
@@ -72,15 +92,16 @@ impl Distributor<'_> {
         partitions: u32,
     ) -> Result<Shuffled> {
         let (schema, order, estimate) = (nullable(schema), outlet.order.clone(), fragment.estimate);
-        let all = fragment.schema();
+        let (all, maps) = (fragment.schema(), self.tasks(&fragment));
         let names = |columns: &mut dyn Iterator<Item = usize>| {
             columns.map(|column| all.field(column).name().as_str()).collect::<Vec<_>>().join(", ")
         };
         let mut exchange = match &outlet.routing {
             Routing::InTurn => format!("{partitions} partitions in turn"),
             Routing::Sample(..) => "a sample of the sort keys".to_owned(),
-            Routing::Range(_) => format!("{partitions} partitions by range"),
-            Routing::Hash(columns) => {
+            Routing::Summary(_) => "a filter".to_owned(),
+            Routing::Range { .. } => format!("{partitions} partitions by range"),
+            Routing::Hash(columns, _) => {
                 format!(
                     "{partitions} partitions by hash of {}",
                     names(&mut columns.iter().copied())
@@ -92,16 +113,20 @@ impl Distributor<'_> {
             exchange += &format!(", sorted by {}", names(&mut order.iter().map(|key| key.column)));
         }
         let small = fragment.is_small() && self.sizing.settings.partitions.is_none()
-            || matches!(outlet.routing, Routing::Sample(..));
+            || matches!(outlet.routing, Routing::Sample(..) | Routing::Summary(_));
         let output = StageOutput::Shuffle { partitions, small };
-        let finished = self.launch(fragment, outlet, schema.clone(), output, exchange).await?;
-        Ok(Shuffled {
-            read: ShuffleRead { stage: finished.stage, partitions, share: Share::All, order },
+        let (finished, is_reused) =
+            self.launch(fragment, outlet, schema.clone(), output, exchange).await?;
+        let shuffled = Shuffled {
+            read: ShuffleRead { order, ..ShuffleRead::new(finished.stage, partitions, Share::All) },
+            maps,
+            notes: Vec::new(),
             schema,
             hashed_by: None,
             estimate: estimate.measured(finished.sizes.iter().map(|size| size.rows).sum()),
             sizes: finished.sizes,
-        })
+        };
+        Ok(if is_reused { shuffled.reused("a subplan") } else { shuffled })
     }
 
     pub(super) async fn shuffle_by_hash(
@@ -111,9 +136,20 @@ impl Distributor<'_> {
         order: Vec<SortKey>,
         partitions: u32,
     ) -> Result<Shuffled> {
+        self.hash(fragment, keys, NullKeys::Hash, order, partitions).await
+    }
+
+    pub(super) async fn hash(
+        &self,
+        fragment: Fragment,
+        keys: Vec<Expression>,
+        nulls: NullKeys,
+        order: Vec<SortKey>,
+        partitions: u32,
+    ) -> Result<Shuffled> {
         let schema = fragment.schema();
         let (fragment, columns) = fragment.with_keys(&keys)?;
-        let outlet = Outlet { routing: Routing::Hash(columns), order };
+        let outlet = Outlet { routing: Routing::Hash(columns, nulls), order };
         let shuffled = self.shuffle(fragment, &schema, outlet, partitions).await?;
         Ok(Shuffled { hashed_by: Some(keys), ..shuffled })
     }
@@ -172,17 +208,17 @@ impl Distributor<'_> {
 
     /// A leaf by which every task reads all of `shuffled`.
     pub(super) fn copy_to_all(&self, shuffled: &Shuffled) -> Plan {
-        let is_small = shuffled.bytes() <= self.sizing.settings.broadcast_bytes;
+        let is_small = shuffled.bytes() <= self.sizing.broadcast_bytes();
         shuffled.leaf(if is_small { Share::Broadcast } else { Share::All }, None)
     }
 
     /// Partitions too small for two tasks become one task, which needs no further exchange.
     pub(super) fn settle(&self, mut fragment: Fragment) -> Fragment {
         for branch in &mut fragment.branches {
-            if let (Spread::Partitions(sizes), None) =
-                (&branch.spread, self.sizing.settings.partitions)
+            if let (Spread::Partitions(sizes), true) = (&branch.spread, self.sizing.coalesces())
                 && self.sizing.coalesce(sizes).len() == 1
             {
+                fragment.notes.extend(self.sizing.note_on(sizes));
                 branch.spread = Spread::One;
             }
         }

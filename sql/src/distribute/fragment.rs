@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
+use batchctl_job::engine::Rule;
+use batchctl_runtime::Adaptation;
 use batchctl_tables::Split;
 use datafusion::common::{Result, internal_err};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -12,6 +14,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
 use super::estimate::{Estimate, row_bytes};
+use super::exchange::Shuffled;
 use super::sizing::Slice;
 use crate::leaf::column;
 use crate::{Expression, Plan};
@@ -25,8 +28,12 @@ pub(super) struct Fragment {
     /// More than one after a union. Their columns agree in name and type.
     pub branches: Vec<Branch>,
     pub estimate: Estimate,
-    /// For `explain`.
-    pub notes: Vec<String>,
+    /// For `explain` and `status`.
+    pub notes: Vec<Adaptation>,
+    /// The shuffle whose rows these are, for as long as nothing is done to them.
+    pub origin: Option<Arc<Shuffled>>,
+    /// It comes from a step with `broadcast`.
+    pub wants_broadcast: bool,
 }
 
 #[derive(Clone)]
@@ -62,7 +69,7 @@ pub(super) struct Layout {
     pub is_stored: bool,
 }
 
-pub(super) fn with_children(plan: &Plan, children: Vec<Plan>) -> Result<Plan> {
+pub(crate) fn with_children(plan: &Plan, children: Vec<Plan>) -> Result<Plan> {
     let afresh = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
     plan.clone().replace_children(children, afresh)
 }
@@ -86,13 +93,15 @@ pub(super) fn can_route_by(keys: &[Expression]) -> bool {
 
 impl Fragment {
     pub(super) fn new(plan: Plan, spread: Spread, estimate: Estimate) -> Self {
-        Self { branches: vec![Branch { plan, spread }], estimate, notes: Vec::new() }
+        let (notes, origin, wants_broadcast) = Default::default();
+        Self { branches: vec![Branch { plan, spread }], estimate, notes, origin, wants_broadcast }
     }
 
     pub(super) fn union(inputs: Vec<Self>, schema: &Schema) -> Result<Self> {
         let rows = inputs.iter().map(|input| input.estimate.rows).sum::<f64>();
-        let (branches, notes) = Default::default();
-        let mut union = Self { branches, estimate: Estimate::of(rows as u64), notes };
+        let (branches, notes, origin, wants_broadcast) = Default::default();
+        let mut union =
+            Self { branches, estimate: Estimate::of(rows as u64), notes, origin, wants_broadcast };
         for input in inputs {
             let input = input.map(|plan| renamed(plan, schema))?;
             union.branches.extend(input.branches);
@@ -106,7 +115,8 @@ impl Fragment {
     }
 
     pub(super) fn bytes(&self) -> f64 {
-        self.estimate.rows * row_bytes(&self.schema())
+        let guess = || self.estimate.rows * row_bytes(&self.schema());
+        self.origin.as_ref().map_or_else(guess, |origin| origin.bytes() as f64)
     }
 
     pub(super) fn is_small(&self) -> bool {
@@ -125,7 +135,12 @@ impl Fragment {
     }
 
     pub(super) fn noting(mut self, note: impl Into<String>) -> Self {
-        self.notes.push(note.into());
+        self.notes.push(Adaptation::new("plan", note));
+        self
+    }
+
+    pub(super) fn adapted(mut self, rule: Rule, detail: String) -> Self {
+        self.notes.push(Adaptation::new(rule, detail));
         self
     }
 
@@ -133,6 +148,7 @@ impl Fragment {
         for branch in &mut self.branches {
             branch.plan = change(branch.plan.clone())?;
         }
+        self.origin = None;
         Ok(self)
     }
 

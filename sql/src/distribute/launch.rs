@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use batchctl_bus::StageId;
+use batchctl_job::engine::Rule;
 use batchctl_runtime::{Abilities, ErrorClass, Failure, Finished, StageOutput, StageSpec};
 use datafusion::common::Result;
 use indexmap::IndexSet;
@@ -13,8 +14,10 @@ use indexmap::IndexSet;
 use super::Distributor;
 use super::estimate::Estimate;
 use super::fragment::{Fragment, Spread};
-use super::sizing::Slice;
+use super::shared::all;
+use super::sizing::{Sizing, Slice};
 use crate::errors::{invalid, unwrap, wrap};
+use crate::key_filter::KeyFilter;
 use crate::leaf::{Input, Leaf};
 use crate::operators::{Description, OperatorExec};
 use crate::stage::{Outlet, Parcel, Routing, TaskPlan, to_json};
@@ -37,8 +40,7 @@ pub(crate) trait Launcher: Send + Sync {
         let fragment = Fragment::new(Arc::new(operator), Spread::One, Estimate::of(0));
         let (schema, outlet) =
             (fragment.schema(), Outlet { routing: Routing::Check, order: Vec::new() });
-        let drafted =
-            draft(fragment, outlet, schema, StageOutput::Answer, String::new(), |_| Vec::new());
+        let drafted = draft(fragment, outlet, schema, StageOutput::Answer, String::new(), None);
         let (stage, draft) = drafted.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;
         serde_json::from_str(&self.launch(stage, &draft).await?.answer.unwrap_or_default())
             .map_err(invalid)
@@ -49,14 +51,14 @@ pub(crate) trait Launcher: Send + Sync {
 pub(crate) struct Draft {
     pub plans: Vec<Plan>,
     pub exchange: String,
-    pub notes: Vec<String>,
+
     /// Estimates of its output.
     pub rows: f64,
     pub bytes: f64,
 }
 
 impl Distributor<'_> {
-    /// Waits at the stage's barrier. `schema` is that of the rows written.
+    /// Waits at the stage's barrier, and says whether it was reused. `schema` is that of the rows written.
     pub(super) async fn launch(
         &self,
         fragment: Fragment,
@@ -64,11 +66,10 @@ impl Distributor<'_> {
         schema: SchemaRef,
         output: StageOutput,
         exchange: String,
-    ) -> Result<Finished> {
-        let (fragment, coalesce) =
-            (self.give_subqueries(fragment)?, |sizes: &[u64]| self.sizing.coalesce(sizes));
-        let (stage, draft) = draft(fragment, outlet, schema, output, exchange, coalesce)?;
-        self.launcher.launch(stage, &draft).await.map_err(wrap)
+    ) -> Result<(Finished, bool)> {
+        let fragment = self.give_subqueries(fragment)?;
+        let (stage, draft) = draft(fragment, outlet, schema, output, exchange, Some(self.sizing))?;
+        self.launch_once(stage, &draft).await.map_err(wrap)
     }
 
     /// How many it would be launched as.
@@ -84,21 +85,26 @@ impl Distributor<'_> {
     }
 }
 
-/// `coalesce` makes tasks of partitions.
+/// A fragment of one task needs no `sizing`.
 fn draft(
     fragment: Fragment,
     outlet: Outlet,
     schema: SchemaRef,
     output: StageOutput,
     exchange: String,
-    coalesce: impl Fn(&[u64]) -> Vec<std::ops::Range<u32>>,
+    sizing: Option<Sizing>,
 ) -> Result<(StageSpec, Draft)> {
     let (rows, bytes) = (fragment.estimate.rows, fragment.bytes());
-    let Fragment { branches, notes, .. } = fragment;
+    let Fragment { branches, mut notes, .. } = fragment;
     let (mut tasks, mut survey) = (Vec::new(), Survey::default());
     for (index, branch) in branches.iter().enumerate() {
         survey.visit(&branch.plan);
-        let task = || TaskPlan { branch: index, ..TaskPlan::default() };
+        let task = || TaskPlan {
+            branch: index,
+            is_profiled: sizing.is_some_and(|it| it.settings.profile),
+            always_aggregates: sizing.is_some_and(|it| !it.allows(Rule::PartialAggregation)),
+            ..TaskPlan::default()
+        };
         match &branch.spread {
             Spread::One => tasks.push(task()),
             Spread::Splits(all) => {
@@ -108,20 +114,29 @@ fn draft(
                 all.iter().map(|own| TaskPlan { source_splits: vec![own.clone()], ..task() }),
             ),
             Spread::Chosen(all) => {
-                tasks.extend(all.iter().cloned().map(|Slice { partitions, maps }| TaskPlan {
+                tasks.extend(all.iter().cloned().map(|Slice { partitions, maps, side }| TaskPlan {
                     partitions: Some(partitions),
                     maps,
+                    side,
                     ..task()
                 }))
             }
             Spread::Partitions(sizes) | Spread::Buckets(sizes) => {
-                let ranges = coalesce(sizes).into_iter();
-                tasks.extend(ranges.map(|own| TaskPlan { partitions: Some(own), ..task() }));
+                // An operator is told the number of its task, and may count on having it alone.
+                let is_divisible = all::<OperatorExec>(&branch.plan).is_empty();
+                let ranges = sizing.iter().flat_map(|sizing| sizing.coalesce(sizes));
+                tasks.extend(ranges.map(|own| TaskPlan {
+                    partitions: Some(own),
+                    is_divisible,
+                    ..task()
+                }));
+                notes.extend(sizing.and_then(|sizing| sizing.note_on(sizes)));
             }
         }
     }
     match (&outlet.routing, &output) {
-        (Routing::Range(sample), _) => survey.inputs.extend([sample.stage]),
+        (Routing::Range { samples, .. }, _) => survey.inputs.extend([samples.stage]),
+        (Routing::Summary(_), _) => survey.words.extend(["make a filter".into()]),
         (Routing::Sample(..), _) => survey.words.extend(["sample".into()]),
         (Routing::Verdict, _) => survey.words.extend(["until".into()]),
         (Routing::Forbidden(name), _) => survey.words.extend([format!("check {name}")]),
@@ -141,8 +156,9 @@ fn draft(
         output,
         needs: survey.needs,
         speculate: !survey.forbids_rivals,
+        adaptations: notes,
     };
-    Ok((stage, Draft { plans, exchange, notes, rows, bytes }))
+    Ok((stage, Draft { plans, exchange, rows, bytes }))
 }
 
 /// What a stage reads, and in a few words what it does.
@@ -171,6 +187,7 @@ impl Survey {
             self.needs.add(&call.needs());
             self.forbids_rivals |= !call.step.speculate;
         }
+        self.inputs.extend(KeyFilter::of(plan).map(|filter| filter.stage));
         let word = match plan.downcast_ref::<Leaf>().map(|leaf| &leaf.input) {
             Some(Input::Table { files, .. }) => Some(format!("scan {}", files.table.name())),
             Some(Input::Shuffle(read)) => {

@@ -9,22 +9,29 @@
 //! - `sizing`: how many partitions and tasks.
 //! - `exchange`, `launch`: running a fragment as a stage.
 //! - `aggregate`, `join`, `order`, `shared`, `operator`: the operators that need rows to meet.
+//! - `strategy`: how a join's do. `filter`, `empty`, `null_keys`, `skew`, `reuse`: one rule each.
 //! - `buckets`: a join whose rows have met on storage. `write`: sinks.
 //! - `deferred`, `rounds`: loops.
 
 mod aggregate;
 mod buckets;
 mod deferred;
+mod empty;
 mod estimate;
 mod exchange;
+mod filter;
 mod fragment;
 mod join;
 mod launch;
+mod null_keys;
 mod operator;
 mod order;
+mod reuse;
 mod rounds;
 mod shared;
 mod sizing;
+mod skew;
+mod strategy;
 mod write;
 
 use std::collections::HashMap;
@@ -50,10 +57,11 @@ use futures::future::{BoxFuture, try_join_all};
 pub(crate) use self::deferred::{Deferred, reads_another_loop};
 use self::estimate::Estimate;
 use self::exchange::Shuffled;
-pub(crate) use self::fragment::renamed;
-use self::fragment::{Fragment, Spread, with_children};
+use self::fragment::{Fragment, Spread};
+pub(crate) use self::fragment::{renamed, with_children};
 use self::join::Join;
 pub(crate) use self::launch::{Draft, Launcher};
+use self::reuse::Launched;
 pub(crate) use self::rounds::Loop;
 use self::sizing::Sizing;
 use crate::leaf::{Input, Leaf, Portion};
@@ -73,6 +81,7 @@ pub(crate) struct Distributor<'a> {
     /// Inside a loop: the rows that the round starts from, and then those that it has made.
     round: Vec<Arc<Shuffled>>,
     sizing: Sizing<'a>,
+    launched: Launched,
     /// Gives the values of the scalar subqueries in scope. Each stage's plan becomes its input.
     subqueries: Option<Plan>,
     /// The materialized CTEs in scope, by id.
@@ -80,13 +89,23 @@ pub(crate) struct Distributor<'a> {
 }
 
 impl<'a> Distributor<'a> {
-    pub(crate) fn new(launcher: &'a dyn Launcher, settings: &'a Settings, slots: u32) -> Self {
-        Self::with_sizing(launcher, Sizing { settings, slots: slots.max(1).into() })
+    /// A `task_memory` of 0 is not known, and is taken to be plenty.
+    pub(crate) fn new(
+        launcher: &'a dyn Launcher,
+        settings: &'a Settings,
+        slots: u32,
+        task_memory: u64,
+    ) -> Self {
+        let task_memory = if task_memory == 0 { u64::MAX } else { task_memory };
+        let sizing = Sizing { settings, slots: slots.max(1).into(), task_memory };
+        let (round, launched, subqueries, ctes) = Default::default();
+        Self { launcher, root: launcher, round, sizing, launched, subqueries, ctes }
     }
 
-    fn with_sizing(launcher: &'a dyn Launcher, sizing: Sizing<'a>) -> Self {
+    /// With no loop, subquery or CTE in scope.
+    fn outside(&self) -> Self {
         let (round, subqueries, ctes) = Default::default();
-        Self { launcher, root: launcher, round, sizing, subqueries, ctes }
+        Self { launcher: self.root, round, subqueries, ctes, ..self.clone() }
     }
 
     /// Runs every stage of `query`. The last keeps its rows in task order, which is sort order.
@@ -114,7 +133,7 @@ impl<'a> Distributor<'a> {
                     "the client".into(),
                 );
                 Ok(Ending::Deliver {
-                    stage: last.await?.stage,
+                    stage: last.await?.0.stage,
                     schema: Parcel::new((), schema).encode()?,
                 })
             }
@@ -151,11 +170,7 @@ impl<'a> Distributor<'a> {
         } else if let Some(operator) = plan.downcast_ref::<OperatorExec>() {
             self.operator(operator.clone()).boxed()
         } else if let Some(deferred) = plan.downcast_ref().and_then(Deferred::of).cloned() {
-            async move {
-                let rows = self.settle(self.resolve(&deferred).await?.by_partition());
-                rows.map(|rows| renamed(rows, &plan.schema()))
-            }
-            .boxed()
+            async move { self.read_deferred(&deferred, &plan.schema()).await }.boxed()
         } else {
             self.by_inputs(plan).boxed()
         }

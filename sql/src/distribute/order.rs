@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
+use batchctl_job::engine::Rule;
 use batchctl_operators::engine::KeySampler;
 use batchctl_shuffle_service::SortKey;
 use datafusion::common::Result;
@@ -89,7 +90,10 @@ impl Distributor<'_> {
         let partitions = self.sizing.partitions(input.bytes());
         // Each key is computed once and travels with its row, so that even `random()` sorts.
         let (keyed, columns) = input.with_keys(&keys)?;
-        let routing = Routing::Range(ShuffleRead { share: Share::Broadcast, ..sample.read });
+        let routing = Routing::Range {
+            samples: ShuffleRead { share: Share::Broadcast, ..sample.read },
+            spreads: self.sizing.allows(Rule::Skew),
+        };
         let (outlet, keyed_schema) = (Outlet { routing, order: by(columns) }, keyed.schema());
         let ranges = self.shuffle(keyed, &keyed_schema, outlet, partitions).await?;
         let sorted = self.settle(ranges.by_partition()).map(|plan| renamed(plan, &schema))?;

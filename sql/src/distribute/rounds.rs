@@ -54,7 +54,7 @@ impl Distributor<'_> {
         let (schema, outlet) =
             (rows.schema(), Outlet { routing: Routing::Verdict, order: Vec::new() });
         let told = self.launch(rows, outlet, schema, StageOutput::Answer, "whether to stop".into());
-        Ok(told.await?.answer.is_some_and(|answer| answer == "true"))
+        Ok(told.await?.0.answer.is_some_and(|answer| answer == "true"))
     }
 }
 

@@ -114,11 +114,13 @@ impl Distributor<'_> {
         }
         let plan = plan.transform_up(|plan| {
             let rows = match (plan.downcast_ref(), plan.downcast_ref().and_then(Deferred::of)) {
-                (Some(scan), _) => self.cte(scan)?,
-                (_, Some(deferred)) => &resolved[&address(deferred)],
+                (Some(scan), _) => renamed(self.copy_to_all(self.cte(scan)?), &plan.schema()),
+                (_, Some(it)) => {
+                    it.shaped(self.copy_to_all(&resolved[&address(it)]), &plan.schema())
+                }
                 _ => return Ok(Transformed::no(plan)),
             };
-            renamed(self.copy_to_all(rows), &plan.schema()).map(Transformed::yes)
+            rows.map(Transformed::yes)
         });
         let fragment = Fragment::new(plan.data()?, Spread::One, Estimate::UNKNOWN);
         Ok(fragment.noting("runs in one task: a recursive CTE"))

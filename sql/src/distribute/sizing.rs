@@ -1,6 +1,10 @@
-//! How many tasks and partitions, from bytes and slots.
+//! How many tasks and partitions, from bytes, slots and memory. Rule `coalesce` is here.
 
 use std::ops::Range;
+
+use batchctl_job::engine::Rule;
+use batchctl_runtime::Adaptation;
+use bytesize::ByteSize;
 
 use crate::Settings;
 
@@ -9,6 +13,7 @@ const MIN_TASK_BYTES: u64 = 1 << 20;
 
 /// Of shuffled Arrow arrays.
 const TASK_BYTES: u64 = 128 << 20;
+const BROADCAST_BYTES: u64 = 64 << 20;
 
 /// Several partitions make a task, so that tasks are even although the estimate was wrong.
 const PARTITIONS_PER_TASK: u64 = 4;
@@ -20,11 +25,13 @@ pub(super) struct Slice {
     pub partitions: Range<u32>,
     /// With this, only what these tasks wrote.
     pub maps: Option<Range<u32>>,
+    /// The side of a join that `maps` is for.
+    pub side: usize,
 }
 
 impl Slice {
     pub(super) fn of(partitions: Range<u32>) -> Self {
-        Self { partitions, maps: None }
+        Self { partitions, maps: None, side: 0 }
     }
 }
 
@@ -32,8 +39,8 @@ impl Slice {
 pub(super) fn map_slices(partition: u32, maps: u32, count: u32) -> Vec<Slice> {
     let bound = |part: u32| (u64::from(part) * u64::from(maps) / u64::from(count)) as u32;
     let slice = |part| Slice {
-        partitions: partition..partition + 1,
         maps: Some(bound(part)..bound(part + 1)),
+        ..Slice::of(partition..partition + 1)
     };
     (0..count).map(slice).collect()
 }
@@ -42,9 +49,48 @@ pub(super) fn map_slices(partition: u32, maps: u32, count: u32) -> Vec<Slice> {
 pub(super) struct Sizing<'a> {
     pub settings: &'a Settings,
     pub slots: u64,
+    pub task_memory: u64,
 }
 
 impl Sizing<'_> {
+    pub(super) fn allows(self, rule: Rule) -> bool {
+        self.settings.allows(rule)
+    }
+
+    /// Otherwise each partition that has rows gets a task.
+    pub(super) fn coalesces(self) -> bool {
+        self.settings.partitions.is_none() && self.allows(Rule::Coalesce)
+    }
+
+    /// A hash table takes about three times its rows.
+    pub(super) fn hash_bytes(self) -> u64 {
+        self.settings.hash_bytes.unwrap_or(self.task_memory / 4)
+    }
+
+    /// A task may hold several.
+    pub(super) fn broadcast_bytes(self) -> u64 {
+        self.settings.broadcast_bytes.unwrap_or(BROADCAST_BYTES.min(self.task_memory / 8))
+    }
+
+    pub(super) fn join_broadcast_bytes(self) -> u64 {
+        if self.allows(Rule::Broadcast) { self.broadcast_bytes() } else { 0 }
+    }
+
+    fn task_bytes(self) -> u64 {
+        TASK_BYTES.min(self.task_memory / 3).max(MIN_TASK_BYTES)
+    }
+
+    /// When `total` is shared out evenly.
+    pub(super) fn bytes_per_task(self, total: u64) -> u64 {
+        total.div_ceil(self.tasks(total, self.task_bytes())).max(1)
+    }
+
+    pub(super) fn note_on(self, sizes: &[u64]) -> Option<Adaptation> {
+        let (partitions, tasks) = (sizes.len(), self.coalesce(sizes).len());
+        let (bytes, plural) = (ByteSize(sizes.iter().sum()), if tasks == 1 { "" } else { "s" });
+        let detail = format!("{partitions} partitions with {bytes} make {tasks} task{plural}");
+        (self.coalesces() && tasks < partitions).then(|| Adaptation::new(Rule::Coalesce, detail))
+    }
     /// Enough tasks for none to be over `most` bytes, in whole waves of the cluster's slots.
     fn tasks(self, bytes: u64, most: u64) -> u64 {
         let needed = bytes.div_ceil(most).max(1);
@@ -57,7 +103,7 @@ impl Sizing<'_> {
 
     pub(super) fn partitions(self, expected_bytes: f64) -> u32 {
         let tasks =
-            (expected_bytes as u64).div_ceil(TASK_BYTES).max(1).next_multiple_of(self.slots);
+            (expected_bytes as u64).div_ceil(self.task_bytes()).max(1).next_multiple_of(self.slots);
         let chosen = (tasks * PARTITIONS_PER_TASK).min(MAX_CHOSEN_PARTITIONS);
         self.settings.partitions.unwrap_or(chosen as u32)
     }
@@ -89,7 +135,7 @@ impl Sizing<'_> {
         }
         match (slices.last_mut(), sizes.len() as u32) {
             (_, end) if start == end => {}
-            (Some(Slice { partitions, maps: None }), end) if bytes < least / 2 => {
+            (Some(Slice { partitions, maps: None, .. }), end) if bytes < least / 2 => {
                 partitions.end = end
             }
             (_, end) => slices.push(Slice::of(start..end)),
@@ -101,12 +147,12 @@ impl Sizing<'_> {
     /// might fill.
     pub(super) fn coalesce(self, sizes: &[u64]) -> Vec<Range<u32>> {
         let total: u64 = sizes.iter().sum();
-        let tasks = u128::from(self.tasks(total, TASK_BYTES));
+        let tasks = u128::from(self.tasks(total, self.task_bytes()));
         let (mut starts, mut before, mut last_task) = (vec![0], 0, None);
         for (partition, &size) in (0..).zip(sizes).filter(|(_, size)| **size > 0) {
-            let task = match self.settings.partitions {
-                Some(_) => u128::from(partition),
-                None => u128::from(before + size / 2) * tasks / u128::from(total),
+            let task = match self.coalesces() {
+                false => u128::from(partition),
+                true => u128::from(before + size / 2) * tasks / u128::from(total),
             };
             if last_task.replace(task).is_some_and(|last| last != task) {
                 starts.push(partition);

@@ -28,6 +28,7 @@ impl Planning<'_> {
         let round =
             |is_next| Arc::new(PlannedTable(Deferred::round(name, is_next, schema.clone())));
         let (waiting, known) = (std::mem::take(&mut self.defining), self.defined.clone());
+        let was_in_loop = std::mem::replace(&mut self.is_in_loop, true);
         self.register(name, round(false))?;
         let next = same_columns(self.physical(&step.next).await?, &schema, step)?;
         self.register(&step.next, round(true))?;
@@ -35,7 +36,7 @@ impl Planning<'_> {
             Some(sql) => Some(self.condition(sql).await.map_err(|it| it.context("until"))?),
             None => None,
         };
-        self.defining = waiting;
+        (self.defining, self.is_in_loop) = (waiting, was_in_loop);
         let stays = |it: &String| known.contains(it) || self.spec.sources.contains_key(it);
         self.defined.retain(|it| stays(it) && *it != step.next);
         if [&first, &next].into_iter().chain(&until).any(|plan| reads_another_loop(plan, name)) {

@@ -1,10 +1,11 @@
 //! From a job to DataFusion's plan of each thing that it outputs.
 //!
 //! - `sources`: its tables. `sink`: its outputs.
-//! - `operator`, `iterate`: the steps that are no queries.
+//! - `operator`, `iterate`: the steps that are no queries. `sharing`: those with several readers.
 
 mod iterate;
 mod operator;
+mod sharing;
 mod sink;
 mod sources;
 
@@ -12,7 +13,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use batchctl_job::engine::{Respread, StepSpec, Work};
+use batchctl_job::engine::{Respread, Rule, StepSpec, Work};
 use batchctl_runtime::{ErrorClass, Failure};
 use batchctl_tables::Table;
 use datafusion::catalog::{MemoryCatalogProviderList, TableProvider};
@@ -32,11 +33,12 @@ use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser::Statement;
 use parking_lot::Mutex;
 
+use self::sharing::SharedStep;
 pub(crate) use self::sink::Write;
 pub(crate) use self::sources::Pins;
 use self::sources::Tables;
 use crate::catalog::{PinnedTable, PlannedTable, Spellings};
-use crate::dialect::{self, Parsed};
+use crate::dialect::{self, Parsed, distinct};
 use crate::distribute::{Launcher, renamed};
 use crate::errors::{invalid, unknown, unwrap};
 use crate::leaf::column;
@@ -127,6 +129,10 @@ struct Planning<'a> {
     memory: &'a mut Memory,
     /// The loops that have been planned. Each runs once, however often it is read.
     loops: BTreeMap<String, Plan>,
+    is_in_loop: bool,
+    /// By step.
+    readers: BTreeMap<String, usize>,
+    shared: Vec<(String, Arc<SharedStep>)>,
     settings: Settings,
     context: SessionContext,
     state: SessionState,
@@ -157,18 +163,26 @@ impl<'a> Planning<'a> {
                 .set("datafusion.sql_parser.default_null_ordering", "nulls_min")
                 .map_err(rejected)?;
         }
+        if !settings.allows(Rule::Distinct) {
+            let mut rules = datafusion::optimizer::Optimizer::new().rules;
+            rules.retain(|rule| rule.name() != distinct::DATAFUSIONS_RULE);
+            builder = builder.with_optimizer_rules(rules);
+        }
         let mut state = builder.build();
         let context = SessionContext::new_with_state(state.clone());
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time =
             chrono::DateTime::from_timestamp_micros(submitted_micros);
-        let (loops, defined, defining, spellings) = Default::default();
+        let (loops, is_in_loop, readers, shared, defined, defining, spellings) = Default::default();
         Ok(Self {
             spec,
             pins,
             launcher,
             memory,
             loops,
+            is_in_loop,
+            readers,
+            shared,
             settings,
             context,
             state,
@@ -191,6 +205,7 @@ impl<'a> Planning<'a> {
                 rows.push(self.script(dialect::parse_script(sql, &spec.params)?).await?)
             }
             Work::Steps { steps, sinks, checks, .. } => {
+                self.readers = self.count_readers()?;
                 for step in steps.keys() {
                     self.define(step).await?;
                 }
@@ -218,6 +233,7 @@ impl<'a> Planning<'a> {
             for rows in &rows {
                 self.query(rows.clone()).await?;
             }
+            self.plan_shared_steps().await?;
         }
         self.memory.may_lack_column = false;
         for ((name, sink), rows) in spec.sinks().into_iter().zip(rows) {
@@ -241,6 +257,7 @@ impl<'a> Planning<'a> {
                 )?,
             );
         }
+        self.plan_shared_steps().await?;
         if spec.preview.is_none() {
             queries.extend(self.quarantines().await?);
         }
@@ -260,6 +277,11 @@ impl<'a> Planning<'a> {
             (None, Some(step)) => Box::pin(self.step(name, step)).await?,
             (None, None) => return Ok(()),
         };
+        if step.is_some() {
+            table = self
+                .shared(name, table)
+                .map_err(|it| rejected(it).context(format!("step {name}")))?;
+        }
         if let Some(how) = respread {
             let spread = self.respread(table, how).await;
             table =
@@ -396,7 +418,11 @@ impl<'a> Planning<'a> {
     async fn query(&self, plan: LogicalPlan) -> Result<Query, Failure> {
         let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
         only_queries.verify_plan(&plan).map_err(rejected)?;
-        let optimised = self.state.optimize(&plan).and_then(dialect::widen_sums);
+        let mut optimised = self.state.optimize(&plan);
+        if self.settings.allows(Rule::Distinct) {
+            optimised = optimised.and_then(distinct::in_two_phases);
+        }
+        let optimised = optimised.and_then(dialect::widen_sums);
         let optimised = optimised.and_then(codec::make_encodable).map_err(rejected)?;
         let planner = DefaultPhysicalPlanner::default();
         planner.create_physical_plan(&optimised, &self.state).await.map_err(rejected)?;

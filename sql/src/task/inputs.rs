@@ -1,16 +1,16 @@
 //! What a task reads.
 
 use std::fmt;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use batchctl_runtime::{DataPlane, Failure, Task};
-use batchctl_shuffle_service::batch_bytes;
+use batchctl_runtime::{DataPlane, ErrorClass, Failure, Task};
 use batchctl_shuffle_service::protocol::Location;
+use batchctl_shuffle_service::{SpillSpace, batch_bytes};
 use batchctl_tables::{PinnedFile, Scan, Split};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -20,8 +20,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::ShuffleMemory;
+use super::Adapted;
 use super::broadcasts::Broadcasts;
+use super::memory::ShuffleMemory;
 use crate::Plan;
 use crate::errors::wrap;
 use crate::leaf::{Share, ShuffleRead, ordering};
@@ -34,16 +35,20 @@ const BATCH_BYTES: usize = 2 << 20;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
+/// A lean attempt plans each slice afresh.
+const MAX_SLICES: u32 = 16;
+
+#[derive(Clone)]
 pub(crate) struct Inputs {
-    own: TaskPlan,
+    pub(super) own: TaskPlan,
     pub surroundings: Arc<Surroundings>,
     locations: Vec<Arc<Location>>,
     data: DataPlane,
     broadcasts: Arc<Broadcasts>,
-    spill_dir: PathBuf,
-    spilled: Arc<AtomicU64>,
-    text_bytes: AtomicU64,
-    files: Mutex<Vec<PinnedFile>>,
+    pub(super) spill: SpillSpace,
+    pub(super) adapted: Arc<Adapted>,
+    text_bytes: Arc<AtomicU64>,
+    files: Arc<Mutex<Vec<PinnedFile>>>,
 }
 
 impl fmt::Debug for Inputs {
@@ -58,10 +63,10 @@ impl Inputs {
         own: TaskPlan,
         broadcasts: Arc<Broadcasts>,
         bundles: Option<Arc<Bundles>>,
-        spill_dir: PathBuf,
+        spill: SpillSpace,
     ) -> Arc<Self> {
         let (locations, data) = (task.inputs.clone(), task.data.clone());
-        let (spilled, text_bytes, files, counters) = Default::default();
+        let (adapted, text_bytes, files, counters) = Default::default();
         let (job, partition, splits, log) =
             (task.job, task.index, own.source_splits.clone(), task.log.clone());
         let surroundings =
@@ -72,11 +77,23 @@ impl Inputs {
             locations,
             data,
             broadcasts,
-            spill_dir,
-            spilled,
+            spill,
+            adapted,
             text_bytes,
             files,
         })
+    }
+
+    /// In order. There are none unless the task may be divided.
+    pub(super) fn in_slices(&self) -> Vec<Arc<Self>> {
+        let all = self.own.partitions.clone().filter(|_| self.own.is_divisible).unwrap_or_default();
+        let step = (all.end - all.start).div_ceil(MAX_SLICES).max(1);
+        let slice = |start: u32| {
+            let own =
+                TaskPlan { partitions: Some(start..all.end.min(start + step)), ..self.own.clone() };
+            Arc::new(Self { own, ..self.clone() })
+        };
+        all.clone().step_by(step as usize).map(slice).collect()
     }
 
     pub(crate) fn scan(
@@ -123,9 +140,24 @@ impl Inputs {
         let location = self.locations.iter().find(|it| it.shuffle.stage == read.stage);
         let location =
             location.ok_or_else(|| internal_datafusion_err!("no input {}", read.stage))?;
+        if read.share == Share::Nothing {
+            let blocks =
+                self.data.read(location, schema.clone(), 0..read.partitions, 0..u32::MAX).await;
+            return match blocks.map_err(wrap)?.is_empty().await.map_err(wrap)? {
+                true => Ok(stream::empty().boxed()),
+                false => Err(wrap(ErrorClass::User.because(format!(
+                    "stage {} gave no rows, and then some when it was recomputed; for rows that differ each time, --set adapt.empty=false",
+                    read.stage
+                )))),
+            };
+        }
         let own = self.own.partitions.clone().filter(|_| read.share == Share::Own);
-        let maps =
-            self.own.maps.clone().filter(|_| read.share == Share::Own).unwrap_or(0..u32::MAX);
+        let maps = self
+            .own
+            .maps
+            .clone()
+            .filter(|_| read.share == Share::Own && read.side == self.own.side)
+            .unwrap_or(0..u32::MAX);
         let open = async {
             let partitions = own.unwrap_or(0..read.partitions);
             let reader = self.data.read(location, schema.clone(), partitions, maps).await;
@@ -133,7 +165,7 @@ impl Inputs {
                 (reader, order) if order.is_empty() => reader.in_map_order(),
                 (reader, order) => {
                     let memory = ShuffleMemory::boxed("shuffle merge", context);
-                    reader.merged(order, memory, self.spill_dir.clone(), self.spilled.clone())
+                    reader.merged(order, memory, self.spill.clone())
                 }
             };
             Ok(join_small(batches.map_err(wrap).boxed(), schema))
@@ -144,10 +176,6 @@ impl Inputs {
         let batches =
             self.broadcasts.get(location, async { open.await?.try_collect().await }).await?;
         Ok(stream::iter(batches).map(Ok).boxed())
-    }
-
-    pub(super) fn spilled(&self) -> u64 {
-        self.spilled.load(Ordering::Relaxed)
     }
 
     pub(super) fn text_bytes(&self) -> u64 {
@@ -191,11 +219,23 @@ fn join_small(batches: Batches, schema: SchemaRef) -> Batches {
 }
 
 /// Reads afresh each time it is executed, as the rounds of a recursive CTE need.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 struct Reader {
     inputs: Arc<Inputs>,
     read: ShuffleRead,
     schema: SchemaRef,
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.read)
+    }
+}
+
+/// In words, if `plan` reads a shuffle. DataFusion shows a partition in no other way.
+pub(super) fn read_by(plan: &Plan) -> Option<String> {
+    let partition = plan.downcast_ref::<StreamingTableExec>()?.partitions().first()?;
+    Some(format!("{partition:?}")).filter(|words| words.starts_with("Read: "))
 }
 
 impl PartitionStream for Reader {

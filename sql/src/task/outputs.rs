@@ -13,7 +13,10 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{TryStreamExt, stream};
 
-use super::{Inputs, ShuffleMemory, hashing};
+use super::key_filter::summarise;
+use super::memory::ShuffleMemory;
+use super::router::{Router, Way};
+use super::{Inputs, hashing};
 use crate::errors::wrap;
 use crate::stage::{Outlet, Routing};
 
@@ -51,14 +54,6 @@ pub(super) async fn verdict(rows: SendableRecordBatchStream) -> Result<TaskOutpu
     Ok(TaskOutput { answer: Some((values == [Some(true)]).to_string()), ..Default::default() })
 }
 
-enum Router {
-    Together,
-    /// The partition of the next row.
-    InTurn(u32),
-    Hash(Vec<usize>),
-    Range(KeyEncoder, RangeRouter),
-}
-
 /// Pushes the rows to their home while they are being made.
 pub(super) async fn push(
     mut rows: SendableRecordBatchStream,
@@ -69,27 +64,38 @@ pub(super) async fn push(
     context: &TaskContext,
 ) -> Result<TaskOutput> {
     let count = destination.partitions;
-    let mut router = match routing {
-        Routing::InTurn => Router::InTurn(destination.map % count),
-        Routing::Hash(columns) => Router::Hash(columns),
+    let way = match routing {
+        Routing::InTurn => Way::InTurn,
+        Routing::Hash(columns, nulls) => Way::Hash(columns, nulls),
+        Routing::Summary(words) => {
+            let summary = stream::once(summarise(rows, words));
+            rows = Box::pin(RecordBatchStreamAdapter::new(schema.clone(), summary));
+            Way::Together
+        }
         Routing::Sample(keys, capacity) => {
             let sample = stream::once(sample(rows, keys, capacity));
             rows = Box::pin(RecordBatchStreamAdapter::new(KeySampler::schema(), sample));
-            Router::Together
+            Way::Together
         }
-        Routing::Range(samples) => {
+        Routing::Range { samples, spreads } => {
             let samples = inputs.read(&samples, KeySampler::schema(), context).await?;
             let samples: Vec<_> = samples.try_collect().await?;
-            Router::Range(KeyEncoder::new(&schema, &order)?, RangeRouter::new(&samples, count))
+            Way::Range(
+                KeyEncoder::new(&schema, &order)?,
+                RangeRouter::new(&samples, count),
+                spreads,
+            )
         }
-        _ => Router::Together,
+        _ => Way::Together,
     };
+    let mut router =
+        Router { way, partitions: count, turn: destination.map, adapted: &inputs.adapted };
     let memory = ShuffleMemory::boxed("shuffle write", context);
     let mut writer =
         ShuffleWriter::new(destination, schema.clone(), &order, memory).map_err(wrap)?;
     let (mut digest, mut hashes) = (Some(Digest::default()), Vec::new());
     while let Some(batch) = rows.try_next().await? {
-        let partitions = router.route(&batch, count, &mut hashes)?;
+        let (batch, partitions) = router.route(batch, &mut hashes)?;
         let columns = batch.columns()[..schema.fields().len()].to_vec();
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         let batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
@@ -100,31 +106,6 @@ pub(super) async fn push(
     let size = writer.finish().await.map_err(wrap)?;
     let digest = digest.as_ref().map(Digest::value);
     Ok(TaskOutput { digest, rows: size.rows, shuffle_bytes: size.bytes, ..Default::default() })
-}
-
-impl Router {
-    fn route(
-        &mut self,
-        batch: &RecordBatch,
-        count: u32,
-        hashes: &mut Vec<u64>,
-    ) -> Result<Vec<u32>> {
-        Ok(match self {
-            Self::Together => vec![0; batch.num_rows()],
-            Self::InTurn(next) => {
-                let turns = std::iter::repeat_with(|| std::mem::replace(next, (*next + 1) % count));
-                turns.take(batch.num_rows()).collect()
-            }
-            Self::Hash(columns) => {
-                let keys = columns.iter().map(|column| batch.column(*column));
-                hashing::hash(keys, batch.num_rows(), hashes)?;
-                hashes.iter().map(|hash| hashing::partition(*hash, count)).collect()
-            }
-            Self::Range(keys, ranges) => {
-                keys.encode(batch)?.iter().map(|key| ranges.partition(key.data())).collect()
-            }
-        })
-    }
 }
 
 async fn sample(

@@ -8,7 +8,7 @@
 //! - `commits`: a fault at each step of publishing a table.
 //! - `random`: any number at random. `measure`: a benchmark of what faults cost.
 
-mod arena;
+pub mod arena;
 mod commits;
 mod failover;
 mod freezes;

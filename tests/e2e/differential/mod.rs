@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use self::queries::{FEATURES, generate};
-use crate::harness::{Cluster, given_seeds};
+use crate::chaos::arena::Arena;
+use crate::harness::{Cluster, Ran, Running, given_seeds, signal, wait_until};
 use crate::reference::Reference;
 
 /// One query of each outermost shape.
@@ -21,11 +22,20 @@ fn seeds() -> Range<u64> {
 
 /// Each seed gets one of `ways` in turn, and so one of the ways to join.
 fn compare(ways: &[&[&str]]) {
-    let cluster = Cluster::new();
+    compare_on(&Cluster::new(), ways, 1, Running::wait);
+}
+
+/// Takes one seed in `step` of the usual ones. `see_through` waits for each job.
+fn compare_on(
+    cluster: &Cluster,
+    ways: &[&[&str]],
+    step: usize,
+    mut see_through: impl FnMut(Running) -> Ran,
+) {
     data::write_tables(&cluster.path("t"), seeds().start);
     let reference = Reference::new(&cluster.path("t"));
     let mut wrong = Vec::new();
-    for seed in seeds() {
+    for seed in seeds().step_by(if seeds() == USUAL_SEEDS { step } else { 1 }) {
         let (query, settings) = (generate(seed), ways[seed as usize % ways.len()]);
         let mut expected = match reference.rows(&query.sql) {
             Ok(rows) => rows,
@@ -34,8 +44,8 @@ fn compare(ways: &[&[&str]]) {
             Err(error) => panic!("seed {seed}: {error}"),
         };
         let flags = settings.iter().flat_map(|setting| ["--set", setting]);
-        let ran =
-            cluster.submit(&query.sql, &flags.chain(["--format", "json"]).collect::<Vec<_>>());
+        let submit = ["submit", "--tables=t", "--format=json", "-e", &query.sql];
+        let ran = see_through(cluster.start(&submit.into_iter().chain(flags).collect::<Vec<_>>()));
         let mut found: Vec<_> = ran.stdout.lines().collect();
         if !query.ordered {
             expected.sort();
@@ -104,5 +114,44 @@ fn two_hundred_partitions() {
 
 #[test]
 fn partitions_chosen_from_sizes() {
-    compare(&[&[], &[SPLIT], &[SPLIT, NEVER_BROADCAST]]);
+    let rules = "broadcast coalesce distinct empty filter null_keys partial_aggregation reuse skew sort_merge";
+    let off: Vec<_> = rules.split(' ').map(|rule| format!("adapt.{rule}=false")).collect();
+    let off: Vec<_> = off.iter().map(String::as_str).chain([SPLIT]).collect();
+    compare(&[&[], &[SPLIT], &[SPLIT, NEVER_BROADCAST], &off]);
+}
+
+const FILTER: &str = "join.filter_bytes=0";
+const SKEW: &str = "join.skew_bytes=300";
+const SORT_MERGE: &str = "join.hash_bytes=0";
+
+/// The other rules have no threshold.
+const FORCED: [&[&str]; 3] = [
+    &[SPLIT, NEVER_BROADCAST, "shuffle.partitions=2", FILTER, SKEW, SORT_MERGE],
+    &[SPLIT, NEVER_BROADCAST, "shuffle.partitions=3", SKEW],
+    &[SPLIT, NEVER_BROADCAST, FILTER, SORT_MERGE],
+];
+
+#[test]
+fn every_rule_forced() {
+    compare(&FORCED);
+}
+
+#[test]
+fn every_rule_forced_while_the_only_shuffle_node_dies() {
+    let (arena, mut deaths) = (Arena::new(1, 2, 0), 0);
+    let mut home = arena.add(&["shuffle", "--name=home"]);
+    compare_on(&arena, &FORCED, 5, |mut job| {
+        let point = format!("push-{}", 1 + deaths % 3);
+        arena.arm(&point);
+        wait_until("a push", || (job.has_ended() || arena.holder(&point).is_some()).then_some(()));
+        if std::fs::remove_file(arena.path(&format!("points/{point}.armed"))).is_err() {
+            wait_until("its holder", || arena.holder(&point));
+            signal(home, rustix::process::Signal::KILL);
+            home = arena.add(&["shuffle", "--name=home"]);
+            arena.release(&point);
+            deaths += 1;
+        }
+        job.wait()
+    });
+    assert!(deaths >= 3, "only {deaths} jobs lost their shuffle node");
 }

@@ -84,10 +84,18 @@ impl Rig {
         let worker = self.scheduler.nodes.workers.get(&identity.node.name);
         let running =
             worker.iter().flat_map(|worker| worker.state.attempts.iter().copied()).collect();
-        let (abilities, fingerprint, finished, jobs) = Default::default();
+        let (task_memory, abilities, fingerprint, finished, jobs) = Default::default();
         let holding = match slots {
             0 => Holding::Shuffle { data_server: None, usage: Default::default() },
-            _ => Holding::Worker { slots, abilities, fingerprint, running, finished, jobs },
+            _ => Holding::Worker {
+                slots,
+                task_memory,
+                abilities,
+                fingerprint,
+                running,
+                finished,
+                jobs,
+            },
         };
         self.apply(Event::Heard(Heartbeat { identity, holding, draining: false }));
     }

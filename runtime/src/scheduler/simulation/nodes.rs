@@ -81,6 +81,7 @@ impl World {
                 (state.running.iter().copied().collect(), state.finished.clone());
             Holding::Worker {
                 slots: 2,
+                task_memory: 0,
                 abilities: Default::default(),
                 fingerprint: String::new(),
                 running,

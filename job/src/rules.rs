@@ -1,0 +1,42 @@
+//! The ways in which a plan adapts. `status` names them, and `--set adapt.NAME=false` stops one.
+
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    Broadcast,
+    Coalesce,
+    Distinct,
+    Empty,
+    Filter,
+    NullKeys,
+    PartialAggregation,
+    Reuse,
+    Skew,
+    SortMerge,
+}
+
+impl Rule {
+    pub(crate) const NAMED: [(Self, &str); 10] = [
+        (Self::Broadcast, "broadcast"),
+        (Self::Coalesce, "coalesce"),
+        (Self::Distinct, "distinct"),
+        (Self::Empty, "empty"),
+        (Self::Filter, "filter"),
+        (Self::NullKeys, "null_keys"),
+        (Self::PartialAggregation, "partial_aggregation"),
+        (Self::Reuse, "reuse"),
+        (Self::Skew, "skew"),
+        (Self::SortMerge, "sort_merge"),
+    ];
+
+    pub(crate) fn key(self) -> String {
+        format!("adapt.{self}")
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::NAMED[*self as usize].1)
+    }
+}

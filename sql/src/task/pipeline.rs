@@ -1,0 +1,104 @@
+//! From a stage's plan to a task's rows.
+
+use std::sync::Arc;
+
+use batchctl_job::engine::Rule;
+use batchctl_runtime::{Leanness, OperatorStatus};
+use batchctl_tables::spare_odd_floats;
+use bytes::Bytes;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_planner::DefaultPhysicalPlanner;
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use super::profile::Profile;
+use super::{Inputs, key_filter, windows};
+use crate::sort_merge::by_sorting;
+use crate::{Plan, codec};
+
+/// What a task's plans have done, once they have ended.
+#[derive(Default)]
+pub(super) struct Figures {
+    pub scan_bytes: u64,
+    pub operators: Vec<OperatorStatus>,
+}
+
+pub(super) struct Pipeline {
+    pub state: Arc<SessionState>,
+    pub context: Arc<TaskContext>,
+    pub plan: Bytes,
+    pub leanness: Leanness,
+    pub figures: Mutex<Figures>,
+}
+
+impl Pipeline {
+    /// A lean attempt takes its partitions a few at a time, as if each few were a task.
+    pub(super) async fn rows(
+        self: &Arc<Self>,
+        inputs: &Arc<Inputs>,
+    ) -> Result<SendableRecordBatchStream> {
+        let mut slices =
+            if self.leanness == Leanness::Usual { Vec::new() } else { inputs.in_slices() }
+                .into_iter();
+        let first = self.clone().open(slices.next().unwrap_or(inputs.clone())).await?;
+        let (schema, this) = (first.schema(), self.clone());
+        let rest = stream::iter(slices).then(move |slice| this.clone().open(slice)).try_flatten();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, first.chain(rest))))
+    }
+
+    async fn open(self: Arc<Self>, inputs: Arc<Inputs>) -> Result<SendableRecordBatchStream> {
+        let plan = codec::decode(&self.plan, &self.context, inputs.clone())?;
+        let plan = self.optimise(key_filter::fill_in(plan, &inputs, &self.context).await?)?;
+        let (mut plan, mut profile) = (windows::guard(plan, &self.context)?, Profile::default());
+        if inputs.own.is_profiled {
+            plan = profile.watch(plan, 0)?;
+        }
+        let (schema, rows) = (plan.schema(), execute_stream(plan.clone(), self.context.clone())?);
+        // A plan holds its hash tables, so it must not outlive its rows.
+        let end = async move {
+            let skipped = total(&plan, "skipped_aggregation_rows");
+            let what = "rows passed on as they were, since most had keys of their own";
+            inputs.adapted.add(Rule::PartialAggregation, what, skipped);
+            let mut figures = self.figures.lock();
+            figures.scan_bytes += total(&plan, "bytes_scanned");
+            figures.operators.extend(profile.finish());
+            None
+        };
+        let rows = rows.chain(stream::once(end).filter_map(std::future::ready));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+    }
+
+    /// Adds the sorts that operators need, and sinks filters into scans.
+    fn optimise(&self, plan: Plan) -> Result<Plan> {
+        let plan = plan.transform_up(|plan| {
+            if self.leanness != Leanness::Usual
+                && let Some(merge) = by_sorting(&plan)?
+            {
+                return Ok(Transformed::yes(merge));
+            }
+            match plan.downcast_ref::<HashJoinExec>() {
+                Some(join) if *join.partition_mode() != PartitionMode::CollectLeft => {
+                    let join = join.builder().with_partition_mode(PartitionMode::CollectLeft);
+                    join.recompute_properties().build_exec().map(Transformed::yes)
+                }
+                _ => Ok(Transformed::no(plan)),
+            }
+        });
+        let planner = DefaultPhysicalPlanner::default();
+        spare_odd_floats(planner.optimize_physical_plan(
+            plan.data()?,
+            self.state.as_ref(),
+            |_, _| {},
+        )?)
+    }
+}
+
+fn total(plan: &Plan, metric: &str) -> u64 {
+    let own = plan.metrics().and_then(|it| it.sum_by_name(metric)).map_or(0, |it| it.as_usize());
+    own as u64 + plan.children().into_iter().map(|child| total(child, metric)).sum::<u64>()
+}
