@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -48,14 +49,23 @@ class Cluster:
         """Its server and its processes."""
         return dict(json.loads(self.batchctl("cluster", "status", "--dir", self.folder, "--json")))
 
+    def peak_mib(self, role: str) -> float:
+        """The most that one of those processes has had in memory."""
+        pids = [node["pid"] for node in self.status()["nodes"] if node["role"] == role]
+        statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
+        return max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1024
+
 
 @contextmanager
-def local_cluster(binary: Path, workers: int = 2, memory: str = "4GiB") -> Iterator[Cluster]:
+def local_cluster(
+    binary: Path, workers: int = 2, memory: str = "4GiB", shuffle_memory: str | None = None
+) -> Iterator[Cluster]:
     """Two workers share out the cores, so that no engine has more than another."""
     with tempfile.TemporaryDirectory(prefix="bench-batchctl-") as scratch:
         cluster = Cluster(binary, Path(scratch) / "cluster")
         slots = max(1, CORES // 2) if workers > 1 else 1
         sizes = [f"--workers={workers}", f"--slots={slots}", f"--memory={memory}"]
+        sizes += [f"--shuffle-memory={shuffle_memory}"] if shuffle_memory else []
         try:
             cluster.batchctl("cluster", "up", "--dir", cluster.folder, *sizes, "--shuffle-nodes=2")
             yield cluster

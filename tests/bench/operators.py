@@ -1,7 +1,6 @@
 """Times bundles on a local cluster beside PySpark, checking every answer."""
 
 import json
-import re
 import signal
 import sys
 import tempfile
@@ -99,13 +98,6 @@ class Bench:
             return session.version, self.time(counts, self.counts), self.time(revenue, self.revenue)
 
 
-def peak_mib(cluster: Cluster, role: str) -> float:
-    """The most that one of those processes has had in memory."""
-    pids = [node["pid"] for node in cluster.status()["nodes"] if node["role"] == role]
-    statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
-    return max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1024
-
-
 def measure(bench: Bench) -> Iterator[str]:
     """The lines of the report."""
     with local_cluster(bench.binary) as cluster:
@@ -128,7 +120,7 @@ def measure(bench: Bench) -> Iterator[str]:
         seconds = bench.time(bench.job(cluster, PASS), {PASSED_ROWS - 1: PASSED_ROWS * TEXT_BYTES})
         yield f"pass-through in one slot: {PASSED_ROWS * ROW_BYTES / seconds / 1e9:.2f} GB/s"
         seconds, _ = bench.once(bench.job(cluster, ONE_GROUP), {2_000_000: 2_000_000_000})
-        peak = peak_mib(cluster, "worker")
+        peak = cluster.peak_mib("worker")
         yield f"one 2 GB group on a 512 MiB worker: {seconds:.1f} s, at most {peak:.0f} MiB"
 
 

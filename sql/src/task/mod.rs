@@ -54,8 +54,15 @@ use crate::{codec, dialect};
 /// Join sides were chosen from measured sizes, and a scan gives its splits in order.
 const SKIPPED_RULES: [&str; 2] = ["join_selection", "PushdownSort"];
 
-/// A sort's merge holds a batch of each run.
-const LEAN_BATCH_ROWS: usize = 1024;
+/// The rows in a batch, and the runs in a merge. A sort's merge holds a few batches of each run,
+/// and would otherwise take the memory that the next sort needs.
+fn lean_sizes(leanness: Leanness) -> Option<(usize, usize)> {
+    match leanness {
+        Leanness::Usual => None,
+        Leanness::Lean => Some((512, 6)),
+        Leanness::Alone => Some((64, 4)),
+    }
+}
 
 /// Runs the tasks of the stages that [`SqlPlanner`](crate::SqlPlanner) plans.
 pub struct SqlRunner {
@@ -91,6 +98,9 @@ impl SqlRunner {
     ) -> Result<Arc<TaskContext>> {
         let disk = DiskManagerBuilder::default()
             .with_temp_file_factory(Arc::new(Spills(inputs.spill.clone())));
+        let lean = lean_sizes(leanness);
+        let disk =
+            lean.iter().fold(disk, |disk, (_, runs)| disk.with_max_spill_merge_fan_in(*runs));
         let runtime = RuntimeEnvBuilder::from_runtime_env(self.state.runtime_env())
             .with_disk_manager_builder(disk)
             .with_memory_pool(Arc::new(FairSpillPool::new(memory)));
@@ -98,8 +108,8 @@ impl SqlRunner {
         let options = &mut config.options_mut().execution;
         options.sort_spill_reservation_bytes =
             options.sort_spill_reservation_bytes.min(memory / 32);
-        if leanness != Leanness::Usual {
-            options.batch_size = ConfigNonZeroUsize::try_new(LEAN_BATCH_ROWS)?;
+        if let Some((rows, _)) = lean {
+            options.batch_size = ConfigNonZeroUsize::try_new(rows)?;
         }
         if inputs.own.always_aggregates {
             options.skip_partial_aggregation_probe_ratio_threshold = 1.0;

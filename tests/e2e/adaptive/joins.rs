@@ -23,13 +23,15 @@ fn facts_and_names() -> Desk {
 
 #[test]
 fn measured_sizes_choose_between_broadcast_hash_and_sort_merge() {
-    let (desk, sql) = (facts_and_names(), "select count(name) from facts join names using (k)");
-    let [with, without] = with_and_without(&desk, "broadcast", sql, "", &["40000"], "KiB");
+    let (desk, sql) =
+        (facts_and_names(), "select count(name), count(n) from facts join names using (k)");
+    let rows = ["40000,30000"];
+    let [with, without] = with_and_without(&desk, "broadcast", sql, "", &rows, "KiB");
     assert!(total(&with, "rows") < 11_000 && total(&without, "rows") > 50_000);
     let flags = format!("{HASHED} --set=join.hash_bytes=1KB");
-    with_and_without(&desk, "sort_merge", sql, &flags, &["40000"], "would hold");
+    with_and_without(&desk, "sort_merge", sql, &flags, &rows, "would hold");
     assert_eq!(told(&run(&desk, sql, HASHED).status, "sort_merge"), "");
-    let [with, without] = with_and_without(&desk, "coalesce", sql, HASHED, &["40000"], "1 task");
+    let [with, without] = with_and_without(&desk, "coalesce", sql, HASHED, &rows, "1 task");
     assert!(total(&with, "tasks") < total(&without, "tasks"));
 }
 
@@ -108,7 +110,7 @@ fn a_filter_skips_partition_folders() {
     Table::new(&desk, "t/days", "parquet")
         .write("select (k % 8)::text as day, n from facts", by_day)
         .ok();
-    let sql = "select count(n) from days join (select k::text as day from names where name = 'name 3') using (day)";
+    let sql = "select count(n) from days join (select k::text as day from names where name = 'name 3') s using (day)";
     let flags = format!("{HASHED} --set=join.filter_bytes=0");
     let [with, without] = with_and_without(&desk, "filter", sql, &flags, &["3750"], "1 rows");
     let scanned = |status| {

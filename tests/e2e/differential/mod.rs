@@ -139,6 +139,7 @@ fn every_rule_forced() {
 #[test]
 fn every_rule_forced_while_the_only_shuffle_node_dies() {
     let (arena, mut deaths) = (Arena::new(1, 2, 0), 0);
+    std::fs::remove_dir_all(arena.path("t")).unwrap();
     let mut home = arena.add(&["shuffle", "--name=home"]);
     compare_on(&arena, &FORCED, 5, |mut job| {
         let point = format!("push-{}", 1 + deaths % 3);

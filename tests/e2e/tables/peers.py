@@ -96,7 +96,9 @@ def write_as_spark_does(path):
     for folder, more in [("p=a", {}), ("p=__HIVE_DEFAULT_PARTITION__", {"later": [7]})]:
         file = Path(path, folder, "part-00000-c000.snappy.parquet")
         file.parent.mkdir(parents=True)
-        habits = dict.fromkeys(["use_deprecated_int96_timestamps", "store_decimal_as_integer"], True)
+        habits = dict.fromkeys(
+            ["use_deprecated_int96_timestamps", "store_decimal_as_integer"], True
+        )
         pq.write_table(pa.table(columns | more), file, store_schema=False, **habits)
         file.with_name(f".{file.name}.crc").write_text("crc")
     Path(path, "_SUCCESS").touch()
