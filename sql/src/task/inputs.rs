@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use batchctl_runtime::{DataPlane, ErrorClass, Failure, Task};
@@ -218,6 +218,24 @@ fn join_small(batches: Batches, schema: SchemaRef) -> Batches {
     groups.map_ok(join).try_flatten().boxed()
 }
 
+/// For a lean attempt, pieces that share no text. A sort would count what they share once for each.
+fn cut(batch: RecordBatch, most: usize) -> Vec<Result<RecordBatch>> {
+    if most >= BATCH_ROWS || batch.num_rows() <= most || batch.num_columns() == 0 {
+        return vec![Ok(batch)];
+    }
+    let compact =
+        |column: &ArrayRef| match (column.as_string_view_opt(), column.as_binary_view_opt()) {
+            (Some(texts), _) => Arc::new(texts.gc()) as ArrayRef,
+            (_, Some(bytes)) => Arc::new(bytes.gc()),
+            _ => column.clone(),
+        };
+    let piece = |start: usize| {
+        let rows = batch.slice(start, most.min(batch.num_rows() - start));
+        Ok(RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compact).collect())?)
+    };
+    (0..batch.num_rows()).step_by(most).map(piece).collect()
+}
+
 /// Reads afresh each time it is executed, as the rounds of a recursive CTE need.
 #[derive(Clone)]
 struct Reader {
@@ -245,7 +263,9 @@ impl PartitionStream for Reader {
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
         let Self { inputs, read, schema } = self.clone();
+        let most = context.session_config().batch_size();
         let batches = stream::once(async move { inputs.read(&read, schema, &context).await });
+        let batches = batches.try_flatten().map_ok(move |it| stream::iter(cut(it, most)));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.try_flatten()))
     }
 }
