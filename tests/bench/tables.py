@@ -59,7 +59,8 @@ class Lake:
         job = self.folder / "job.toml"
         sink = f"input = 'rows'\npath = '{name}'\nmode = '{mode}'\n{keys}"
         job.write_text(f'version = 1\nsteps.rows.sql = """{sql}"""\n[sinks.out]\n{sink}')
-        self.cluster.batchctl("submit", job, *self.flags)
+        # --tables leaves out a job's own output.
+        self.cluster.batchctl("submit", job, f"--table={name}={self.folder / name}", *self.flags)
 
 
 def write_twice(folder: Path) -> int:

@@ -29,6 +29,7 @@ pub(crate) use self::windows::clause_function;
 use crate::catalog::PinnedTable;
 use crate::leaf::{Input, Leaf, Portion, ShuffleRead};
 use crate::operators::{Call, OperatorExec};
+use crate::queries::SharedStep;
 use crate::stage::{Parcel, Splits};
 use crate::task::Inputs;
 use crate::{Expression, Plan};
@@ -110,7 +111,7 @@ pub(crate) fn make_encodable(plan: LogicalPlan) -> Result<LogicalPlan> {
         // For `range` and `generate_series`, it is forgotten that the scan wanted no column.
         LogicalPlan::TableScan(scan)
             if node.schema().fields().is_empty()
-                && !source_as_provider(&scan.source)?.is::<PinnedTable>() =>
+                && !source_as_provider(&scan.source).is_ok_and(|it| it.is::<PinnedTable>() || it.is::<SharedStep>()) =>
         {
             let whole =
                 LogicalPlanBuilder::scan(scan.table_name.clone(), scan.source.clone(), None)?;

@@ -85,7 +85,8 @@ impl Phases {
             }
             ("count", false) => {
                 let total = self.merge(call.clone(), sum)?;
-                when(total.clone().is_null(), lit(0_i64)).otherwise(total)?
+                // In this form, DataFusion can tell that it is never NULL.
+                when(total.clone().is_not_null(), total).otherwise(lit(0_i64))?
             }
             ("sum", false) if of.is_numeric() => self.merge(call.clone(), sum)?,
             ("min", false) => self.merge(call.clone(), min)?,

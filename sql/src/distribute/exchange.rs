@@ -70,6 +70,13 @@ impl Shuffled {
         self.fragment(self.leaf(Share::Own, None), Spread::Chosen(slices))
     }
 
+    pub(super) fn by_maps(&self, tasks: u32) -> Fragment {
+        self.fragment(
+            self.leaf(Share::Own, None),
+            Spread::Maps { maps: self.maps, bytes: self.bytes(), tasks },
+        )
+    }
+
     /// One task reads all of it.
     pub(super) fn whole(&self) -> Fragment {
         self.fragment(self.leaf(Share::All, None), Spread::One)

@@ -57,6 +57,12 @@ pub(super) enum Spread {
     Buckets(Vec<u64>),
     /// One shuffle: the part of each task.
     Chosen(Vec<Slice>),
+    /// A shuffle of one partition, to be divided in order among any number of tasks up to `maps`.
+    Maps {
+        maps: u32,
+        bytes: u64,
+        tasks: u32,
+    },
 }
 
 /// How a fragment's rows are hashed, in terms of some list of keys.

@@ -15,7 +15,7 @@ use super::Distributor;
 use super::estimate::Estimate;
 use super::fragment::{Fragment, Spread};
 use super::shared::all;
-use super::sizing::{Sizing, Slice};
+use super::sizing::{Sizing, Slice, map_slices};
 use crate::errors::{invalid, unwrap, wrap};
 use crate::key_filter::KeyFilter;
 use crate::leaf::{Input, Leaf};
@@ -79,6 +79,7 @@ impl Distributor<'_> {
             Spread::Splits(all) => all.len(),
             Spread::Source(all) => all.len(),
             Spread::Chosen(all) => all.len(),
+            Spread::Maps { tasks, .. } => *tasks as usize,
             Spread::Partitions(sizes) | Spread::Buckets(sizes) => self.sizing.coalesce(sizes).len(),
         });
         tasks.sum::<usize>() as u32
@@ -105,6 +106,12 @@ fn draft(
             always_aggregates: sizing.is_some_and(|it| !it.allows(Rule::PartialAggregation)),
             ..TaskPlan::default()
         };
+        let sliced = |Slice { partitions, maps, side }| TaskPlan {
+            partitions: Some(partitions),
+            maps,
+            side,
+            ..task()
+        };
         match &branch.spread {
             Spread::One => tasks.push(task()),
             Spread::Splits(all) => {
@@ -113,13 +120,9 @@ fn draft(
             Spread::Source(all) => tasks.extend(
                 all.iter().map(|own| TaskPlan { source_splits: vec![own.clone()], ..task() }),
             ),
-            Spread::Chosen(all) => {
-                tasks.extend(all.iter().cloned().map(|Slice { partitions, maps, side }| TaskPlan {
-                    partitions: Some(partitions),
-                    maps,
-                    side,
-                    ..task()
-                }))
+            Spread::Chosen(all) => tasks.extend(all.iter().cloned().map(sliced)),
+            Spread::Maps { maps, tasks: count, .. } => {
+                tasks.extend(map_slices(0, *maps, *count).into_iter().map(sliced))
             }
             Spread::Partitions(sizes) | Spread::Buckets(sizes) => {
                 // An operator is told the number of its task, and may count on having it alone.

@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 
 use super::exchange::Shuffled;
 use super::fragment::Fragment;
-use super::sizing::map_slices;
+
 use super::{Distributor, Draft};
 use crate::Plan;
 use crate::leaf::column;
@@ -86,9 +86,7 @@ impl Distributor<'_> {
         let wanted = kept.bytes().div_ceil(self.sizing.bytes_per_task(kept.bytes()));
         match if self.sizing.coalesces() { wanted.min(kept.maps.into()) as u32 } else { kept.maps }
         {
-            tasks @ 2.. if kept.hashed_by.is_none() => {
-                kept.in_slices(map_slices(0, kept.maps, tasks))
-            }
+            tasks @ 2.. if kept.hashed_by.is_none() => kept.by_maps(tasks),
             _ => self.settle(kept.by_partition()),
         }
     }

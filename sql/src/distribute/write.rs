@@ -65,6 +65,15 @@ impl Distributor<'_> {
         match &mut rows.branches[..] {
             [Branch { plan, spread }] if only_passes_on(plan) => match spread {
                 Spread::Chosen(_) => return Ok(rows),
+                Spread::Maps { maps, bytes, .. } => {
+                    *spread = Spread::Chosen(self.sizing.for_files(
+                        &[*bytes / shrinking],
+                        *maps,
+                        layout.file_bytes,
+                        false,
+                    ));
+                    return Ok(rows);
+                }
                 Spread::Partitions(sizes) => {
                     let sizes: Vec<_> = sizes.iter().map(|size| size.div_ceil(shrinking)).collect();
                     *spread =

@@ -21,6 +21,7 @@ impl Planning<'_> {
     /// the steps that it reads are forgotten afterwards, and planned again if others read them.
     pub(super) async fn iterate(&mut self, name: &str, step: &LoopStep) -> Result<Plan, Failure> {
         let first = self.physical(&step.input).await?;
+        self.define_fixed_steps(name, step).await?;
         let nullable =
             |field: &Arc<Field>| Field::new(field.name(), field.data_type().clone(), true);
         let schema =
@@ -43,6 +44,18 @@ impl Planning<'_> {
             return Err(invalid("a loop cannot be inside another"));
         }
         Loop { first, next, until, max_rounds: step.max_rounds }.plan(schema).map_err(rejected)
+    }
+
+    /// Those that the loop reads and that do not read it, so that it can share them with others.
+    async fn define_fixed_steps(&mut self, name: &str, step: &LoopStep) -> Result<(), Failure> {
+        let mut read = step.until.as_ref().map_or(Ok(Vec::new()), |sql| self.names_in(sql))?;
+        read.push(step.next.clone());
+        for other in self.needed(read)?.into_keys().filter(|other| *other != step.next) {
+            if !self.needed(vec![other.clone()])?.contains_key(name) {
+                Box::pin(self.define(&other)).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn condition(&mut self, sql: &str) -> Result<Plan, Failure> {

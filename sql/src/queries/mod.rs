@@ -33,7 +33,7 @@ use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser::Statement;
 use parking_lot::Mutex;
 
-use self::sharing::SharedStep;
+pub(crate) use self::sharing::SharedStep;
 pub(crate) use self::sink::Write;
 pub(crate) use self::sources::Pins;
 use self::sources::Tables;

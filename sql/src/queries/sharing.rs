@@ -26,7 +26,7 @@ use crate::distribute::{Deferred, renamed};
 use crate::{Plan, dialect};
 
 #[derive(Debug)]
-pub(super) struct SharedStep {
+pub(crate) struct SharedStep {
     rows: LogicalPlan,
     schema: SchemaRef,
     deferred: Arc<Deferred>,
@@ -48,12 +48,9 @@ impl TableProvider for SharedStep {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let is_subquery = |it: &Expr| {
-            Ok(matches!(it, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_)))
-        };
         let support = |filter: &&Expr| {
             let is_plain =
-                !filter.is_volatile() && !filter.contains_outer() && !filter.exists(is_subquery)?;
+                !filter.is_volatile() && !filter.contains_outer() && !has_subquery(filter);
             Ok(match is_plain && filter.column_refs().len() == 1 {
                 true => TableProviderFilterPushDown::Inexact,
                 false => TableProviderFilterPushDown::Unsupported,
@@ -99,6 +96,14 @@ impl SharedStep {
     }
 }
 
+fn has_subquery(expression: &Expr) -> bool {
+    use Expr::{Exists, InSubquery, ScalarSubquery, SetComparison};
+    let is_one = |it: &Expr| {
+        Ok(matches!(it, ScalarSubquery(_) | InSubquery(_) | Exists(_) | SetComparison(_)))
+    };
+    expression.exists(is_one).unwrap_or(true)
+}
+
 /// Scanning and filtering again costs less than a shuffle, and gives the same rows.
 fn is_worth_keeping(rows: &LogicalPlan) -> Result<bool> {
     rows.exists(|node| {
@@ -110,36 +115,45 @@ fn is_worth_keeping(rows: &LogicalPlan) -> Result<bool> {
             | LogicalPlan::Union(_)
             | LogicalPlan::Values(_)
             | LogicalPlan::EmptyRelation(_)
-            | LogicalPlan::Unnest(_) => node.expressions().iter().any(Expr::is_volatile),
+            | LogicalPlan::Unnest(_) => {
+                node.expressions().iter().any(|it| it.is_volatile() || has_subquery(it))
+            }
             _ => true,
         })
     })
 }
 
 impl Planning<'_> {
-    /// How many sinks, checks and steps that they need read each step.
-    pub(super) fn count_readers(&self) -> Result<BTreeMap<String, usize>, Failure> {
+    pub(super) fn names_in(&self, sql: &str) -> Result<Vec<String>, Failure> {
+        let query = dialect::parse_query(sql, &self.spec.params)?.query;
+        let references = self.state.resolve_table_references(&query).map_err(rejected)?;
+        Ok(references.iter().map(|it| it.table().to_owned()).collect())
+    }
+
+    /// Those that are `read`, and all that they need, each with how often it is read.
+    pub(super) fn needed(&self, mut read: Vec<String>) -> Result<BTreeMap<String, usize>, Failure> {
         let mut readers = BTreeMap::new();
-        let Work::Steps { steps, sinks, checks, .. } = &self.spec.work else { return Ok(readers) };
-        let names_in = |sql: &str| {
-            let query = dialect::parse_query(sql, &self.spec.params)?.query;
-            let references = self.state.resolve_table_references(&query).map_err(rejected)?;
-            Ok::<Vec<_>, Failure>(references.iter().map(|it| it.table().to_owned()).collect())
-        };
-        let mut read: Vec<_> = sinks.values().map(|sink| sink.input.clone()).collect();
-        for sql in checks.values() {
-            read.extend(names_in(sql)?);
-        }
         while let Some(name) = read.pop() {
             let count = readers.entry(name.clone()).or_default();
             *count += 1;
-            match steps.get(&name).filter(|_| *count == 1) {
-                Some(StepSpec::Sql(sql)) => read.extend(names_in(sql)?),
-                Some(step) => read.extend(step.named_inputs().into_iter().cloned()),
+            match self.spec.steps().find(|(own, _)| **own == name && *count == 1) {
+                Some((_, StepSpec::Sql(sql))) => read.extend(self.names_in(sql)?),
+                Some((_, step)) => read.extend(step.named_inputs().into_iter().cloned()),
                 None => {}
             }
         }
         Ok(readers)
+    }
+
+    /// How many sinks, checks and steps that they need read each step.
+    pub(super) fn count_readers(&self) -> Result<BTreeMap<String, usize>, Failure> {
+        let mut read: Vec<_> = self.spec.sinks().into_iter().map(|(_, sink)| sink.input).collect();
+        if let Work::Steps { checks, .. } = &self.spec.work {
+            for sql in checks.values() {
+                read.extend(self.names_in(sql)?);
+            }
+        }
+        self.needed(read)
     }
 
     /// The stand-in for a step that is to be computed once, or else `table` itself.
@@ -148,7 +162,7 @@ impl Planning<'_> {
         name: &str,
         table: Arc<dyn TableProvider>,
     ) -> Result<Arc<dyn TableProvider>> {
-        let Work::Steps { steps, respread, .. } = &self.spec.work else {
+        let Work::Steps { steps, .. } = &self.spec.work else {
             return Ok(table);
         };
         let keeping = &self.spec.keeping;
@@ -161,7 +175,6 @@ impl Planning<'_> {
             _ => {
                 self.settings.allows(Rule::Reuse)
                     && self.readers.get(name) > Some(&1)
-                    && !respread.contains_key(name)
                     && is_worth_keeping(&rows)?
             }
         };

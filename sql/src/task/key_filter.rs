@@ -7,6 +7,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Schema, UInt32Type};
 use batchctl_job::engine::Rule;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
@@ -15,11 +16,14 @@ use datafusion::logical_expr::{
     Volatility,
 };
 use datafusion::physical_expr::{ScalarFunctionExpr, conjunction};
-use datafusion::physical_plan::expressions::{BinaryExpr, Literal};
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::expressions::{BinaryExpr, CastExpr, Column, Literal};
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 
+use super::tap::Tap;
 use super::{Adapted, Inputs, hashing};
 use crate::distribute::with_children;
 use crate::key_filter::{KeyFilter, has_bounds, summary_schema};
@@ -72,6 +76,19 @@ pub(super) async fn summarise(
     Ok(RecordBatch::try_new(summary_schema(&schema), columns)?)
 }
 
+fn computes(plan: &Plan) -> bool {
+    let mut columns = plan.downcast_ref::<ProjectionExec>().into_iter().flat_map(|it| it.expr());
+    plan.is::<AggregateExec>() || columns.any(|it| !cannot_fail(&it.expr, plan.children()[0]))
+}
+
+fn cannot_fail(value: &Expression, rows: &Plan) -> bool {
+    let Some(cast) = value.downcast_ref::<CastExpr>() else { return value.is::<Column>() };
+    let is_safe = |from: DataType| {
+        cast.is_bigger_cast(&from) || from.is_string() && cast.cast_type().is_string()
+    };
+    cast.expr().data_type(&rows.schema()).is_ok_and(is_safe) && cannot_fail(cast.expr(), rows)
+}
+
 /// Bounds are plain comparisons, so that they sink into a scan and skip its files and row groups.
 pub(super) fn fill_in<'a>(
     plan: Plan,
@@ -87,8 +104,15 @@ pub(super) fn fill_in<'a>(
         }
         match KeyFilter::of(&plan) {
             Some(filter) => {
+                let mut rows = children.remove(0);
+                // Sunk, it would compute a key before the WHERE that keeps that from failing.
+                if !filter.keys.iter().all(|key| cannot_fail(key, &plan))
+                    || rows.exists(|it| Ok(computes(it)))?
+                {
+                    rows = Tap::on(rows, |_, _| Ok(()));
+                }
                 let predicate = predicate(filter, &plan.schema(), inputs, context).await?;
-                Ok(Arc::new(FilterExec::try_new(predicate, children.remove(0))?) as Plan)
+                Ok(Arc::new(FilterExec::try_new(predicate, rows)?) as Plan)
             }
             None if has_changed => with_children(&plan, children),
             None => Ok(plan),

@@ -21,7 +21,7 @@ type Watcher = dyn Fn(Option<&RecordBatch>, Duration) -> Result<()> + Send + Syn
 pub(super) struct Tap(Plan, Arc<Watcher>);
 
 impl Tap {
-    /// Only for a plan that is already optimised.
+    /// No optimiser moves anything through it.
     pub(super) fn on(
         input: Plan,
         watcher: impl Fn(Option<&RecordBatch>, Duration) -> Result<()> + Send + Sync + 'static,
@@ -53,6 +53,10 @@ impl ExecutionPlan for Tap {
 
     fn children(&self) -> Vec<&Plan> {
         vec![&self.0]
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
     }
 
     fn apply_expressions(

@@ -104,6 +104,15 @@ fn a_selective_side_filters_the_other_before_it_is_read_or_shuffled() {
 }
 
 #[test]
+fn a_filter_computes_no_key_that_a_where_guards() {
+    let desk = facts_and_names();
+    let sql = "select count(b.q) from (select * from names where name = 'name 2') a
+        left join (select 10 / k as q from facts where k % 100 = 5) b on a.k = b.q";
+    let flags = format!("{HASHED} --set=join.filter_bytes=0");
+    with_and_without(&desk, "filter", sql, &flags, &["4"], "1 rows");
+}
+
+#[test]
 fn a_filter_skips_partition_folders() {
     let desk = facts_and_names();
     let by_day = "partition_by = ['day']";

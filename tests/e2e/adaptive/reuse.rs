@@ -60,6 +60,21 @@ fn a_step_runs_once_for_the_rows_and_columns_that_its_readers_want() {
 }
 
 #[test]
+fn a_loop_shares_a_step_that_is_listed_after_it() {
+    let desk = Desk::new();
+    let job = "version = 1
+        steps.last = { input = 'zero', iterate = { next = 'next', max_rounds = 1 } }
+        steps.zero.sql = 'select 0::double as r'
+        steps.next.sql = 'select last.r + lot.r as r from last, lot'
+        steps.lot.sql = 'select random() as r'
+        sinks.a = { input = 'last', path = 'a' }
+        sinks.b = { input = 'lot', path = 'b' }";
+    desk.write("job.toml", job);
+    desk.batchctl(&["run", "job.toml"]).ok();
+    assert_eq!(rows_of(&desk, "a"), rows_of(&desk, "b"));
+}
+
+#[test]
 fn a_kept_step_has_the_same_rows_in_the_same_order_for_all() {
     let desk = Desk::new();
     table(&desk, "x", "select value * 7919 % 1000 as k from range(1000)", 250);
@@ -72,6 +87,17 @@ fn a_kept_step_has_the_same_rows_in_the_same_order_for_all() {
             .eq((0..1000).rev())
     );
     assert_eq!(rows, rows_of(&desk, "b"));
+    for step in [
+        "sql = 'select k, random() as r from x', repartition = 2",
+        "sql = 'select k from x where k in (select k from x order by random() limit 9)'",
+    ] {
+        let sorted = "select * from shared order by k";
+        two_sinks(&desk, step, [sorted, sorted], flag);
+        assert_eq!(rows_of(&desk, "a"), rows_of(&desk, "b"), "{step}");
+    }
+    let step = "sql = 'select k, repeat(k::text, 2000) as s from x', cache = true";
+    let status = two_sinks(&desk, step, [all, all], "--slots=4");
+    assert_eq!(status["outputs"][0]["files"], 1);
     for (key, expected) in [("", 2), (", cache = true", 1)] {
         let step = format!("sql = 'select k from x where k < 10'{key}");
         let status = two_sinks(&desk, &step, [all, "select count(*) from shared"], flag);
