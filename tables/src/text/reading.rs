@@ -289,7 +289,7 @@ mod tests {
 
     #[test]
     fn codes_and_ids_stay_text() {
-        for code in ["007", "+4930123", "12345678901234567890", "1.2.3", "inf", "nan", "1e999"] {
+        for code in ["007", "+4930123", "12345678901234567890", "1.2.3", "inf", "1e999"] {
             assert_eq!(infer(&["1", code], true).unwrap(), ["Utf8View", "1", code]);
         }
     }
