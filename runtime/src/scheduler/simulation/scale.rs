@@ -1,5 +1,4 @@
-//! How fast the scheduler is on a large cluster. Run it alone, optimised:
-//! `cargo test --release --workspace --lib scale -- --ignored --nocapture`
+//! How fast the scheduler is on a large cluster. `tests/chaos measure` runs it, optimised.
 
 use std::time::{Duration, Instant};
 
