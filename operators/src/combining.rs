@@ -1,26 +1,25 @@
 //! Runs a combiner: in a hash table of bounded size before the shuffle, and on sorted rows after.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, RecordBatch, StructArray};
-use arrow_row::Rows;
+use arrow_array::types::{Float64Type, Int64Type};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, RecordBatch, StructArray};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
-use hashbrown::hash_table::Entry;
-use hashbrown::{DefaultHashBuilder, HashTable};
+use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_arrow::utils::Items;
 
 use crate::drivers::{Driver, configured};
 use crate::groups::{KeyBytes, take_marks};
-use crate::output::{BATCH_ROWS, bytes_of};
+use crate::key_table::KeyTable;
+use crate::output::bytes_of;
 use crate::{CombineActor, Input, Output, Result, typed};
 
 /// The table is passed on and emptied when it has this many keys.
 const MAX_KEYS: usize = 1 << 20;
 
-/// Or once it has taken in this much, since a value that grows may keep all of it.
-const MAX_TAKEN_BYTES: usize = 128 << 20;
+/// Or this many bytes. A value that grows may keep all that it is given.
+const MAX_HELD_BYTES: usize = 128 << 20;
 
 struct Combining<A: CombineActor> {
     actor: A,
@@ -30,12 +29,11 @@ struct Combining<A: CombineActor> {
     value_columns: Vec<usize>,
     /// Equal keys are neighbours, so no table is needed.
     is_grouped: bool,
-    keys: Rows,
+    /// A row for each of `totals`.
+    keys: Vec<RecordBatch>,
     totals: Vec<A::Value>,
-    /// Each key's hash, and its index in `keys` and `totals`.
-    table: HashTable<(u32, u32)>,
-    hasher: DefaultHashBuilder,
-    taken_bytes: usize,
+    table: KeyTable,
+    held_bytes: usize,
 }
 
 pub(crate) fn combine<A: CombineActor>(input: &Input) -> Result<(Box<dyn Driver>, Schema)> {
@@ -56,18 +54,17 @@ pub(crate) fn combine<A: CombineActor>(input: &Input) -> Result<(Box<dyn Driver>
     let output = keys.iter().map(|key| schema.field(*key).clone()).chain(values);
     let (output, key_bytes) =
         (Schema::new(output.collect::<Vec<_>>()), KeyBytes::new(schema, keys)?);
-    let (totals, table, hasher, taken_bytes) = Default::default();
+    let (keys, totals, table, held_bytes) = Default::default();
     let combining = Combining::<A> {
         actor: configured(input)?,
-        keys: key_bytes.none(),
+        keys,
         key_bytes,
         value: value.into(),
         value_columns,
         is_grouped: input.open.grouped,
         totals,
         table,
-        hasher,
-        taken_bytes,
+        held_bytes,
     };
     Ok((Box::new(combining), output))
 }
@@ -83,71 +80,85 @@ impl<A: CombineActor> Combining<A> {
             }
             _ => columns.column(0).clone(),
         };
-        typed::values(&values)
+        let numbers = match self.value.data_type() {
+            DataType::Int64 => plain_numbers::<Int64Type, _>(&values),
+            DataType::Float64 => plain_numbers::<Float64Type, _>(&values),
+            _ => None,
+        };
+        numbers.map_or_else(|| typed::values(&values), Ok)
     }
 
-    /// Passes on all but the last `kept` totals.
+    /// Each row's index in `totals`, where a new key has the next.
+    fn indexes(&mut self, batch: &mut RecordBatch) -> Result<Vec<u32>> {
+        if !self.is_grouped {
+            return self.table.numbers(&self.key_bytes, batch);
+        }
+        let mut groups = self.totals.len() as u32;
+        let index = |starts: bool| {
+            groups += u32::from(starts || groups == 0);
+            groups - 1
+        };
+        Ok(take_marks(batch)?.iter().map(index).collect())
+    }
+
+    /// Passes on all but the last `kept` totals, which is one or none.
     fn flush(&mut self, kept: usize, out: &mut Output) -> Result<()> {
-        let end = self.totals.len().saturating_sub(kept);
-        for start in (0..end).step_by(BATCH_ROWS) {
-            let range = start..end.min(start + BATCH_ROWS);
-            let mut columns = self.key_bytes.decode(&self.keys, range.clone())?;
-            let field = std::slice::from_ref(&self.value);
-            for values in serde_arrow::to_arrow(field, Items(&self.totals[range]))? {
+        let (mut start, end) = (0, self.totals.len().saturating_sub(kept));
+        for keys in std::mem::take(&mut self.keys) {
+            let count = keys.num_rows().min(end - start);
+            let (mut columns, field) =
+                (keys.slice(0, count).columns().to_vec(), [self.value.clone()]);
+            for values in serde_arrow::to_arrow(&field, Items(&self.totals[start..][..count]))? {
                 match values.as_struct_opt() {
                     Some(fields) => columns.extend_from_slice(fields.columns()),
                     None => columns.push(values),
                 }
             }
             out.emit(RecordBatch::try_new(out.schema(), columns)?)?;
+            self.keys.extend((count < keys.num_rows()).then(|| keys.slice(count, 1)));
+            start += count;
         }
-        let keys = std::mem::replace(&mut self.keys, self.key_bytes.none());
-        (end..self.totals.len()).for_each(|index| self.keys.push(keys.row(index)));
         self.totals.drain(..end);
         self.table.clear();
-        self.taken_bytes = 0;
+        self.held_bytes = 0;
         Ok(())
     }
 }
 
-/// The table wants 64 bits, and is smaller and quicker if it keeps 32.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
+/// Without `serde_arrow`'s call for each value. `None` leaves them to that.
+fn plain_numbers<T, V>(values: &ArrayRef) -> Option<Vec<V>>
+where
+    T: ArrowPrimitiveType<Native: IntoDeserializer<'static>>,
+    V: DeserializeOwned,
+{
+    let numbers = values.as_primitive_opt::<T>().filter(|_| values.null_count() == 0)?;
+    let mut read = Vec::with_capacity(values.len());
+    for number in numbers.values() {
+        read.push(V::deserialize(number.into_deserializer()).ok()?);
+    }
+    Some(read)
 }
 
 impl<A: CombineActor> Driver for Combining<A> {
     fn on_rows(&mut self, mut batch: RecordBatch, out: &mut Output) -> Result<()> {
-        let starts = self.is_grouped.then(|| take_marks(&mut batch)).transpose()?;
-        let keys = self.key_bytes.encode(&batch)?;
-        for (row, (key, value)) in keys.iter().zip(self.values(&batch)?).enumerate() {
-            let next = self.totals.len();
-            let known = match &starts {
-                Some(starts) => next.checked_sub(1).filter(|_| !starts.value(row)),
+        let (indexes, mut firsts) = (self.indexes(&mut batch)?, Vec::new());
+        for (row, (index, value)) in (0..).zip(indexes.into_iter().zip(self.values(&batch)?)) {
+            match self.totals.get_mut(index as usize) {
+                Some(total) => self.actor.combine(total, value)?,
                 None => {
-                    let hash = self.hasher.hash_one(key.data()) as u32;
-                    let is_key =
-                        |it: &(u32, u32)| it.0 == hash && self.keys.row(it.1 as usize) == key;
-                    match self.table.entry(widen(hash), is_key, |it| widen(it.0)) {
-                        Entry::Occupied(found) => Some(found.get().1 as usize),
-                        Entry::Vacant(free) => {
-                            free.insert((hash, next as u32));
-                            None
-                        }
-                    }
-                }
-            };
-            match known {
-                Some(index) => self.actor.combine(&mut self.totals[index], value)?,
-                None => {
-                    self.keys.push(key);
+                    firsts.push(row);
                     self.totals.push(value);
                 }
             }
         }
-        self.taken_bytes += bytes_of(&batch);
+        if !firsts.is_empty() {
+            let keys = self.key_bytes.of_rows(&batch, firsts)?;
+            self.held_bytes += 2 * keys.get_array_memory_size();
+            self.keys.push(keys);
+        }
         // A value of fixed size cannot grow, and then only the keys count.
-        let held = if size_can_grow::<A::Value>() { self.taken_bytes } else { self.keys.size() };
-        if self.is_grouped || self.totals.len() >= MAX_KEYS || held >= MAX_TAKEN_BYTES {
+        self.held_bytes += if size_can_grow::<A::Value>() { bytes_of(&batch) } else { 0 };
+        if self.is_grouped || self.totals.len() >= MAX_KEYS || self.held_bytes >= MAX_HELD_BYTES {
             self.flush(self.is_grouped.into(), out)?;
         }
         Ok(())

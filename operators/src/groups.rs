@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow_buffer::BooleanBuffer;
 use arrow_row::{OwnedRow, RowConverter, Rows, SortField};
 use arrow_schema::{DataType, Field, Schema};
+use arrow_select::take::take_arrays;
 use serde::Deserialize;
 
 use crate::{Result, typed};
@@ -41,26 +42,24 @@ impl KeyBytes {
         Ok(Self { converter: RowConverter::new(types.map(SortField::new).collect())?, columns })
     }
 
-    pub(crate) fn none(&self) -> Rows {
-        self.converter.empty_rows(0, 0)
+    pub(crate) fn columns(&self, batch: &RecordBatch) -> Vec<ArrayRef> {
+        self.columns.iter().map(|it| batch.column(*it).clone()).collect()
     }
 
     pub(crate) fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
-        let mut keys: Vec<_> = self.columns.iter().map(|it| batch.column(*it).clone()).collect();
+        let mut keys = self.columns(batch);
         if keys.is_empty() {
             keys.push(arrow_array::new_null_array(&DataType::Null, batch.num_rows()));
         }
         Ok(self.converter.convert_columns(&keys)?)
     }
 
-    pub(crate) fn decode(
-        &self,
-        keys: &Rows,
-        range: std::ops::Range<usize>,
-    ) -> Result<Vec<ArrayRef>> {
-        let mut columns = self.converter.convert_rows(range.map(|index| keys.row(index)))?;
-        columns.truncate(self.columns.len());
-        Ok(columns)
+    /// A copy of these rows' keys.
+    pub(crate) fn of_rows(&self, batch: &RecordBatch, rows: Vec<u64>) -> Result<RecordBatch> {
+        let (keys, rows) = (batch.project(&self.columns)?, UInt64Array::from(rows));
+        let count = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        let columns = take_arrays(keys.columns(), &rows, None)?;
+        Ok(RecordBatch::try_new_with_options(keys.schema(), columns, &count)?)
     }
 }
 

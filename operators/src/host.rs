@@ -15,6 +15,7 @@ use arrow_array::RecordBatch;
 use pollster::block_on;
 
 use crate::drivers::Driver;
+use crate::early::EarlyCombiner;
 use crate::protocol::{Frame, FromBundle, Open, ToBundle, VERSION};
 use crate::{Bundle, Error, Input, Output, Result};
 
@@ -78,16 +79,13 @@ impl Handler<Arrived> for Host {
 
     fn handle(&mut self, Arrived(frame): Arrived, context: &mut Context<Self>) {
         let state = std::mem::replace(&mut self.state, State::Idle);
-        let message = match catch_unwind(AssertUnwindSafe(|| self.advance(state, frame?))) {
-            Ok(Ok(state)) => return self.state = state,
-            Ok(Err(error)) => with_causes(&error),
-            Err(panic) => {
-                let text = panic.downcast_ref::<String>().map(String::as_str);
-                format!("it panicked: {}", text.or(panic.downcast_ref().copied()).unwrap_or("?"))
+        match attempt(|| self.advance(state, frame?)) {
+            Ok(state) => self.state = state,
+            Err(message) => {
+                self.say(FromBundle::Error { message, in_combiner: false }).ok();
+                context.terminate();
             }
-        };
-        self.say(FromBundle::Error { message }).ok();
-        context.terminate();
+        }
     }
 }
 
@@ -125,7 +123,11 @@ impl Host {
             self.bundle.operators.get(&input.open.operator).ok_or("no such operator")?;
         let (mut driver, schema) = factory(input)?;
         let socket = self.socket.clone();
-        let out = Output::new(schema, Box::new(move |frame| frame.write(&*socket)));
+        let early = input.open.combiner.clone().and_then(|open| {
+            let (_, factory) = self.bundle.operators.get(&open.operator)?;
+            EarlyCombiner::new(*factory, *open, &schema, socket.clone())
+        });
+        let out = Output::new(schema, Box::new(move |frame| frame.write(&*socket))).through(early);
         Frame::<FromBundle>::Rows(RecordBatch::new_empty(out.schema())).write(&*self.socket)?;
         if input.partition().is_some() {
             return Ok(State::Running(driver, Box::new(out)));
@@ -141,6 +143,15 @@ impl Host {
         }
         Frame::Message(message).write(&*self.socket)
     }
+}
+
+/// Puts an error or a panic in words.
+pub(crate) fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T, String> {
+    let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        format!("it panicked: {}", text.or(panic.downcast_ref().copied()).unwrap_or("?"))
+    });
+    outcome?.map_err(|error| with_causes(&error))
 }
 
 fn with_causes(error: &Error) -> String {

@@ -41,7 +41,8 @@
 //!
 //! - `actors`: the traits. `input`, `output`: what they are handed. `typed`: rows as Rust values.
 //! - `bundle`: operators by name. `host`: the actor that runs one. `protocol`: how it is fed.
-//! - `drivers`, `combining`, `groups`: from batches to each trait's calls.
+//! - `drivers`, `combining`, `groups`, `key_table`: from batches to each trait's calls.
+//! - `flat`, `early`: building pushed rows quickly, and combining them before they leave.
 //! - `plain`: the column types that operators see. `trial`: the test kit.
 //! - `engine`: what only batchctl itself uses, the built-in operators among it.
 #![warn(missing_docs)]
@@ -50,12 +51,15 @@ mod actors;
 mod bundle;
 mod combining;
 mod drivers;
+mod early;
 #[cfg(feature = "engine")]
 #[doc(hidden)]
 pub mod engine;
+mod flat;
 mod groups;
 mod host;
 mod input;
+mod key_table;
 mod output;
 mod plain;
 #[allow(missing_docs, reason = "it is public only to the engine")]

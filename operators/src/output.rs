@@ -12,6 +12,8 @@ use serde::Serialize;
 use serde_arrow::ArrayBuilder;
 use serde_json::Value;
 
+use crate::early::EarlyCombiner;
+use crate::flat::FlatRows;
 use crate::protocol::{Frame, FromBundle};
 use crate::{Result, plain};
 
@@ -24,10 +26,13 @@ const BATCH_BYTES: usize = 1 << 20;
 const FIRST_BATCH_ROWS: usize = 16;
 
 /// Rows that are held back for longer would make a slow operator look hung.
-const LONGEST_HELD: Duration = Duration::from_millis(500);
+pub(crate) const LONGEST_HELD: Duration = Duration::from_millis(500);
 
-/// Reading the clock costs as much as pushing a row.
+/// Reading the clock costs as much as pushing several rows. After a batch that filled within
+/// [`QUICK_BATCH`], it is read less often.
 const ROWS_PER_LOOK: usize = 16;
+const QUICK_ROWS_PER_LOOK: usize = 128;
+const QUICK_BATCH: Duration = Duration::from_millis(2);
 
 /// Takes frames, and blocks while the next step is behind.
 pub(crate) type Sink = Box<dyn FnMut(Frame<FromBundle>) -> Result<()>>;
@@ -39,10 +44,16 @@ pub(crate) type Sink = Box<dyn FnMut(Frame<FromBundle>) -> Result<()>>;
 pub struct Output {
     schema: SchemaRef,
     sink: Sink,
+    early: Option<Box<EarlyCombiner>>,
+    /// Takes pushed rows until it refuses one.
+    flat: Option<FlatRows>,
     /// Made on first use, since not every schema can be built row by row.
     builder: Option<ArrayBuilder>,
     pushed: usize,
     push_limit: usize,
+    /// The number of pushed rows at which the limit and the clock are looked at next.
+    next_look: usize,
+    rows_per_look: usize,
     /// Batches too small to send alone, all of one schema.
     small: Vec<RecordBatch>,
     small_rows: usize,
@@ -55,11 +66,16 @@ pub struct Output {
 
 impl Output {
     pub(crate) fn new(schema: Schema, sink: Sink) -> Self {
+        let schema = SchemaRef::new(schema);
         let is_decimal = |column: &usize| schema.field(*column).data_type().is_decimal();
         Self {
             untried_decimals: (0..schema.fields().len()).filter(is_decimal).collect(),
-            schema: schema.into(),
+            flat: FlatRows::new(schema.clone()),
+            schema,
             sink,
+            early: None,
+            next_look: 1,
+            rows_per_look: ROWS_PER_LOOK,
             builder: None,
             pushed: 0,
             push_limit: FIRST_BATCH_ROWS,
@@ -69,6 +85,10 @@ impl Output {
             counters: BTreeMap::new(),
             last_sent: Instant::now(),
         }
+    }
+
+    pub(crate) fn through(self, early: Option<EarlyCombiner>) -> Self {
+        Self { early: early.map(Box::new), ..self }
     }
 
     /// The schema that `open` gave, for making batches.
@@ -106,17 +126,32 @@ impl Output {
             self.send_small()?;
             self.check_shape(&row)?;
         }
+        if self.flat.as_mut().is_none_or(|flat| flat.push(&row).is_err()) {
+            self.push_any(row)?;
+        }
+        self.pushed += 1;
+        if self.pushed < self.next_look {
+            return Ok(());
+        }
+        self.next_look = self.push_limit.min(self.pushed + self.rows_per_look);
+        match self.pushed >= self.push_limit || self.is_overdue() {
+            true => self.send_pushed(),
+            false => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn push_any(&mut self, row: impl Serialize) -> Result<()> {
+        if self.flat.is_some() {
+            let sent = self.send_pushed();
+            self.flat = None;
+            sent.and_then(|()| self.check_shape(&row))?;
+        }
         let builder = match &mut self.builder {
             Some(builder) => builder,
             none => none.insert(ArrayBuilder::from_arrow(self.schema.fields())?),
         };
-        builder.push(row)?;
-        self.pushed += 1;
-        let may_look = self.pushed == 1 || self.pushed.is_multiple_of(ROWS_PER_LOOK);
-        match self.pushed >= self.push_limit || may_look && self.is_overdue() {
-            true => self.send_pushed(),
-            false => Ok(()),
-        }
+        Ok(builder.push(row)?)
     }
 
     /// Adds to a counter that `batchctl status` shows. Attempts that fail are not counted.
@@ -137,10 +172,12 @@ impl Output {
     pub(crate) fn finish(mut self) -> Result<BTreeMap<String, u64>> {
         self.send_pushed()?;
         self.send_small()?;
+        self.early.map(|early| early.finish()).transpose()?;
         Ok(self.counters)
     }
 
     /// The builder would drop a field that the schema lacks, or store 19.99 as 19.98, and say nothing.
+    #[inline(never)]
     fn check_shape(&mut self, row: &impl Serialize) -> Result<()> {
         let (columns, row) =
             (self.schema.fields().len(), serde_json::to_value(row).unwrap_or_default());
@@ -169,13 +206,17 @@ impl Output {
     }
 
     fn send_pushed(&mut self) -> Result<()> {
-        let Some(builder) = self.builder.as_mut().filter(|_| self.pushed > 0) else {
-            return Ok(());
+        let batch = match (&mut self.flat, &mut self.builder) {
+            (Some(flat), _) if self.pushed > 0 => flat.finish()?,
+            (_, Some(builder)) if self.pushed > 0 => builder.to_record_batch()?,
+            _ => return Ok(()),
         };
-        let batch = builder.to_record_batch()?;
+        let is_quick = self.pushed == BATCH_ROWS && self.last_sent.elapsed() < QUICK_BATCH;
+        self.rows_per_look = if is_quick { QUICK_ROWS_PER_LOOK } else { ROWS_PER_LOOK };
+        self.next_look = 1;
         let fitting = BATCH_BYTES * std::mem::take(&mut self.pushed) / bytes_of(&batch).max(1);
         self.push_limit = fitting.clamp(1, BATCH_ROWS).min(8 * self.push_limit);
-        builder.reserve(self.push_limit);
+        self.builder.iter_mut().for_each(|builder| builder.reserve(self.push_limit));
         self.send(batch)
     }
 
@@ -187,7 +228,10 @@ impl Output {
     }
 
     fn send(&mut self, batch: RecordBatch) -> Result<()> {
-        (self.sink)(Frame::Rows(batch))?;
+        match self.early.as_mut().filter(|early| early.wants(&batch)) {
+            Some(early) => early.take(batch)?,
+            None => (self.sink)(Frame::Rows(batch))?,
+        }
         self.last_sent = Instant::now();
         Ok(())
     }

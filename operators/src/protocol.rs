@@ -55,6 +55,9 @@ pub struct Open {
     pub grouped: bool,
     /// `None` asks only for the schema and the splits.
     pub partition: Option<u32>,
+    /// A combiner of the same bundle that is given all of the output next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub combiner: Option<Box<Open>>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +88,9 @@ pub enum FromBundle {
     },
     Error {
         message: String,
+        /// It comes from the `combiner` that the task was opened with.
+        #[serde(default)]
+        in_combiner: bool,
     },
 }
 

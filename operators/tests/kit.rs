@@ -59,6 +59,8 @@ impl MapActor for Echo {
         for (row, value) in column::<i64>(&batch, "Value")?.into_iter().enumerate() {
             match value % 3 {
                 0 => out.emit(batch.project(&[1])?.slice(row, 1))?,
+                // A slice is not taken by the builder of flat rows.
+                _ if value == 8 => out.push(&[value][..])?,
                 _ => out.push((value,))?,
             }
         }
@@ -121,7 +123,7 @@ proptest! {
 
     #[test]
     fn a_combiner_gives_each_key_once(
-        input in prop::collection::vec((prop::option::of("[ab]{0,2}"), -9..9_i64), 0..100),
+        input in prop::collection::vec((prop::option::of("(x{14})?[a\\x00]{0,3}"), -9..9_i64), 0..100),
     ) {
         let mut sums = BTreeMap::<_, i64>::new();
         input.iter().for_each(|(key, value)| *sums.entry(key.clone()).or_default() += value);

@@ -98,6 +98,21 @@ impl ReduceActor for Ids {
     }
 }
 
+/// Adds up, as far as a limit.
+#[derive(Deserialize)]
+struct Add {
+    limit: i64,
+}
+
+impl CombineActor for Add {
+    type Value = i64;
+
+    fn combine(&mut self, total: &mut i64, next: i64) -> Result<()> {
+        *total += next;
+        if *total > self.limit { Err("over the limit".into()) } else { Ok(()) }
+    }
+}
+
 /// Counts each word's rows, with no combiner.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -214,6 +229,7 @@ fn main() {
         .map::<Pass>("pass")
         .map::<Scatter>("scatter")
         .map::<Lookup>("lookup")
+        .combine::<Add>("add")
         .reduce::<Ids>("ids")
         .reduce::<Measure>("measure")
         .reduce::<Tally>("tally")

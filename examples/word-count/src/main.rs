@@ -12,7 +12,7 @@ impl MapActor for Split {
 
     fn on_batch(&mut self, batch: RecordBatch, out: &mut Output) -> Result<()> {
         let lines = column::<Option<&str>>(&batch, "text")?;
-        let mut words = lines.into_iter().flatten().flat_map(str::split_whitespace);
+        let mut words = lines.into_iter().flatten().flat_map(str::split_ascii_whitespace);
         words.try_for_each(|word| out.push((word, 1)))
     }
 }

@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use batchctl_operators::Error;
 use batchctl_operators::engine::{
-    Frame, FromBundle, Header, Kind, Open, ToBundle, VERSION, check_output, conform, sort_column,
+    Frame, FromBundle, Header, Kind, ToBundle, VERSION, check_output, conform,
 };
 use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::common::Result;
@@ -121,16 +121,7 @@ impl Conversation {
         let (feeding, sent) = (Fuse::terminated(), Arc::new(Mutex::new(Some(Instant::now()))));
         let mut talk =
             Self { call, surroundings, partition, peer: Some(peer), reader, feeding, sent };
-        let (kind, step) = (talk.kind().await?, &talk.call.step);
-        let open = Open {
-            operator: step.operator.clone(),
-            config: step.config.clone(),
-            key_by: step.key_by.clone().unwrap_or_default(),
-            sort_by: step.sort_by.iter().map(|entry| sort_column(entry).0).collect(),
-            sides: step.side_inputs.clone(),
-            grouped: talk.call.grouped,
-            partition,
-        };
+        let (kind, open) = (talk.kind().await?, talk.call.opening(partition));
         let feed = stream::iter([Ok(Frame::Message(ToBundle::Open(open)))]).chain(feed).boxed();
         talk.feeding = send(feed, writer, talk.sent.clone()).boxed().fuse();
         match talk.hear().await? {
@@ -170,8 +161,11 @@ impl Conversation {
             self.collect_printed(false);
             match heard {
                 Ok(Frame::Message(FromBundle::Log { line })) => self.log(&line),
-                Ok(Frame::Message(FromBundle::Error { message })) => {
-                    return Err(self.fault(message));
+                Ok(Frame::Message(FromBundle::Error { message, in_combiner })) => {
+                    let combiner = self.call.combiner.as_deref().filter(|_| in_combiner);
+                    return Err(wrap(
+                        combiner.unwrap_or(&self.call).blame(self.partition, message),
+                    ));
                 }
                 Ok(frame) => return Ok(frame),
                 Err(error) => return Err(self.breakdown(error).await),

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use batchctl_bus::JobId;
 use batchctl_job::engine::OperatorStep;
-use batchctl_operators::engine::Kind;
+use batchctl_operators::engine::{Kind, Open, sort_column};
 use batchctl_runtime::{Abilities, ErrorClass, Failure, TaskLog};
 use batchctl_shuffle_service::SortKey;
 use parking_lot::Mutex;
@@ -42,11 +42,26 @@ pub(crate) struct Call {
     pub timeout: Duration,
     /// Its stage ends with it, since no worker need have both its labels and another step's.
     pub ends_stage: bool,
+    /// A combiner of the same bundle that is given all of its rows next.
+    pub combiner: Option<Box<Call>>,
 }
 
 impl Call {
     pub(crate) fn needs(&self) -> Abilities {
         Abilities { labels: self.step.requires.clone(), bundles: self.step.bundle.is_some() }
+    }
+
+    fn opening(&self, partition: Option<u32>) -> Open {
+        Open {
+            operator: self.step.operator.clone(),
+            config: self.step.config.clone(),
+            key_by: self.step.key_by.clone().unwrap_or_default(),
+            sort_by: self.step.sort_by.iter().map(|entry| sort_column(entry).0).collect(),
+            sides: self.step.side_inputs.clone(),
+            grouped: self.grouped,
+            partition,
+            combiner: self.combiner.as_ref().map(|next| next.opening(partition).into()),
+        }
     }
 
     /// Whether the step has the keys that this kind of operator needs, and no others.

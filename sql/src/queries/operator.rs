@@ -53,7 +53,8 @@ impl Planning<'_> {
             Kind::Combine => {
                 let partial =
                     Call { keys: None, order: Vec::new(), ends_stage: false, ..call.clone() };
-                children = vec![Arc::new(OperatorExec::new(partial, children, schema.clone()))];
+                let rows = told_of(&partial, children.remove(0));
+                children = vec![Arc::new(OperatorExec::new(partial, vec![rows], schema.clone()))];
                 // Its output has the keys first.
                 call.order.iter_mut().enumerate().for_each(|(place, key)| key.column = place);
                 (call.keys, call.grouped) = (Some((0..call.order.len()).collect()), true);
@@ -90,6 +91,7 @@ impl Planning<'_> {
             splits: None,
             timeout: self.settings.operator_timeout,
             ends_stage: !step.requires.is_empty() && demands.len() > 1,
+            combiner: None,
         })
     }
 
@@ -108,6 +110,31 @@ impl Planning<'_> {
         };
         self.memory.checked.push((question, description.clone()));
         Ok(description)
+    }
+}
+
+/// If `rows` come straight from an operator of the combiner's bundle, lets that combine them in
+/// its own process, which spares their way to the worker and back.
+fn told_of(combiner: &Call, rows: Plan) -> Plan {
+    let inputs: Vec<_> = rows.children().into_iter().cloned().collect();
+    if let Some(projection) = rows.downcast_ref::<ProjectionExec>() {
+        let (given, own) = (inputs[0].schema(), projection.expr().iter());
+        let same = (0..given.fields().len()).map(|it| (column(&given, it), given.field(it).name()));
+        if own.map(|it| (it.expr.clone(), &it.alias)).eq(same) {
+            return told_of(combiner, inputs[0].clone());
+        }
+    }
+    let is_together = |step: &OperatorStep| {
+        let hash = |step: &OperatorStep| step.bundle.as_ref().map(|bundle| bundle.hash.clone());
+        hash(step) == hash(&combiner.step) && step.requires == combiner.step.requires
+    };
+    match rows.downcast_ref::<OperatorExec>().filter(|it| is_together(&it.call.step)) {
+        Some(before) => {
+            let call =
+                Call { combiner: Some(combiner.clone().into()), ..Call::clone(&before.call) };
+            Arc::new(OperatorExec::new(call, inputs, rows.schema()))
+        }
+        None => rows,
     }
 }
 

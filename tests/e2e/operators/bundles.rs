@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::{job, write_job};
+use super::{job, published, write_job};
 use crate::harness::{Cluster, Desk, SPREAD, signal, wait_until};
 use crate::output::{first_column, shuffled_ids};
 
@@ -88,6 +88,33 @@ fn a_fault_fails_its_attempt_by_name_and_the_workers_live_on() {
         (&1.into(), &100.into())
     );
     assert_eq!(first_column(&cluster, "out").len(), 100);
+}
+
+#[test]
+fn rows_are_combined_in_the_process_that_makes_them_and_a_fault_there_is_the_combiners() {
+    let desk = Desk::new();
+    shuffled_ids(&desk, 100);
+    let steps = |limit: u32| {
+        format!(
+            "steps.pairs.sql = 'select id as n, id % 2 as k from ids'
+            steps.first = {{ bundle = 'ops', operator = 'pass', input = 'pairs' }}
+            steps.result = {{ bundle = 'ops', operator = 'add', input = 'first', key_by = ['k'], config.limit = {limit} }}"
+        )
+    };
+    let status = job(&desk, "run", &steps(9999), &["--json", "--set=job.profile=true"]).json();
+    assert_eq!(published(&desk, "out"), ["0,2450", "1,2500"]);
+    let operators = status["stages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|it| it["operators"].as_array())
+        .flatten();
+    let given: Vec<_> = operators
+        .filter(|it| it["detail"].to_string().contains("first"))
+        .map(|it| &it["rows"])
+        .collect();
+    assert_eq!(given, [20], "{status}");
+    job(&desk, "run", &steps(1), &[]).fails(1, &["step result, operator add", "over the limit"]);
 }
 
 #[test]

@@ -1,0 +1,81 @@
+//! Numbering keys in the order in which they are first seen.
+
+use std::hash::BuildHasher;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, BinaryArray, RecordBatch};
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use crate::Result;
+use crate::groups::KeyBytes;
+
+/// The top byte of a head is the length of a short key, or one of these.
+const SHORT_BYTES: usize = 15;
+const LONG: u64 = 16 << 56;
+const NULL: u64 = 17 << 56;
+
+/// A short key is all in its head, so finding it touches no other memory. A long one's head has
+/// its hash and its length.
+type Head = (u64, u64);
+
+struct Entry {
+    head: Head,
+    number: u32,
+    /// Of a long key, in `long_keys`.
+    start: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct KeyTable {
+    entries: HashTable<Entry>,
+    long_keys: Vec<u8>,
+    hasher: DefaultHashBuilder,
+}
+
+impl KeyTable {
+    /// Each row's number. A new key gets the next.
+    pub(crate) fn numbers(&mut self, keys: &KeyBytes, batch: &RecordBatch) -> Result<Vec<u32>> {
+        let keys = match &keys.columns(batch)[..] {
+            [only] if let Some(texts) = only.as_string_opt() => BinaryArray::from(texts.clone()),
+            _ => keys.encode(batch)?.try_into_binary()?,
+        };
+        let (bytes, Self { entries, long_keys, hasher }) = (keys.value_data(), self);
+        let number = |(row, ends): (usize, &[i32])| {
+            let (rest, length) = (&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize);
+            let (head, long) = match length {
+                _ if keys.is_null(row) => ((0, NULL), &[][..]),
+                ..=SHORT_BYTES => (short_head(rest, length), &[][..]),
+                _ => ((hasher.hash_one(&rest[..length]), LONG | length as u64), &rest[..length]),
+            };
+            let is_key = |it: &Entry| {
+                it.head == head
+                    && (long.is_empty() || long_keys[it.start as usize..].starts_with(long))
+            };
+            let hash = hasher.hash_one(head);
+            if let Some(known) = entries.find(hash, is_key) {
+                return known.number;
+            }
+            let entry = Entry { head, number: entries.len() as u32, start: long_keys.len() as u32 };
+            long_keys.extend_from_slice(long);
+            entries.insert_unique(hash, entry, |it| hasher.hash_one(it.head)).get().number
+        };
+        Ok(keys.value_offsets().windows(2).enumerate().map(number).collect())
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.entries.clear();
+        self.long_keys.clear();
+    }
+}
+
+/// Of the first `length` of `bytes`. Loading more and masking is quicker than copying just those.
+#[inline]
+fn short_head(bytes: &[u8], length: usize) -> Head {
+    let loaded = bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; 16];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    });
+    let key = u128::from_le_bytes(loaded) & ((1 << (8 * length)) - 1);
+    (key as u64, (key >> 64) as u64 | (length as u64) << 56)
+}
