@@ -13,7 +13,7 @@ use rkyv::util::AlignedVec;
 use crate::BusError;
 
 /// rkyv has no schema evolution: raise this with any change to any message.
-pub const PROTOCOL_VERSION: u16 = 1;
+pub const PROTOCOL_VERSION: u16 = 2;
 
 const MAGIC: &[u8; 2] = b"bc";
 const TRAILER_BYTES: usize = 10;

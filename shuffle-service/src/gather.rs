@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 /// A row among several batches: the batch's index, then the row's.
 pub(crate) type RowRef = (usize, usize);
 
-const BLOCK_ROWS: usize = 8192;
+pub(crate) const BLOCK_ROWS: usize = 8192;
 const BLOCK_BYTES: usize = 1 << 20;
 
 /// The bytes that a batch's rows use, leaving out what it shares with other batches.

@@ -1,0 +1,89 @@
+//! Columns of any type, as the Arrow IPC messages of one batch: with its dictionaries, but without
+//! the schema.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, make_array};
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::ipc::MetadataVersion;
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use arrow_select::dictionary::garbage_collect_any_dictionary;
+
+use super::damaged;
+
+/// The widest that an Arrow value needs.
+pub(super) const ALIGNMENT: usize = 16;
+
+/// A writer that has written the schema into `buffer`.
+fn start_stream(schema: &SchemaRef, buffer: Vec<u8>) -> Result<StreamWriter<Vec<u8>>, ArrowError> {
+    let options = IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?;
+    StreamWriter::try_new_with_options(buffer, schema, options)
+}
+
+pub(super) struct Writer {
+    schema: SchemaRef,
+    stream: StreamWriter<Vec<u8>>,
+    has_dictionaries: bool,
+}
+
+impl Writer {
+    pub(super) fn new(schema: SchemaRef) -> Result<Self, ArrowError> {
+        let mut types = schema.flattened_fields().into_iter().map(|field| field.data_type());
+        let has_dictionaries = types.any(|it| matches!(it, DataType::Dictionary(..)));
+        Ok(Self { stream: start_stream(&schema, Vec::new())?, has_dictionaries, schema })
+    }
+
+    pub(super) fn write(
+        &mut self,
+        columns: &[&ArrayRef],
+        rows: usize,
+    ) -> Result<&[u8], ArrowError> {
+        if self.has_dictionaries {
+            // A stream skips a dictionary that it has sent before, but a block stands alone.
+            self.stream = start_stream(&self.schema, std::mem::take(self.stream.get_mut()))?;
+        }
+        let columns = columns.iter().copied().map(compact).collect::<Result<_, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?;
+        self.stream.get_mut().clear();
+        self.stream.write(&batch)?;
+        Ok(self.stream.get_ref())
+    }
+}
+
+/// Drops what a view or dictionary array holds but no row uses. IPC would send all of it.
+fn compact(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let array: ArrayRef = match array.data_type() {
+        DataType::Utf8View => return Ok(Arc::new(array.as_string_view().gc())),
+        DataType::BinaryView => return Ok(Arc::new(array.as_binary_view().gc())),
+        DataType::Dictionary(..) => garbage_collect_any_dictionary(array.as_any_dictionary())?,
+        kind if kind.is_nested() => array.clone(),
+        _ => return Ok(array.clone()),
+    };
+    let data = array.to_data();
+    let children =
+        data.child_data().iter().map(|child| Ok(compact(&make_array(child.clone()))?.to_data()));
+    let children = children.collect::<Result<_, ArrowError>>()?;
+    Ok(make_array(data.into_builder().child_data(children).build()?))
+}
+
+pub(super) struct Reader(StreamDecoder);
+
+impl Reader {
+    pub(super) fn new(schema: &SchemaRef) -> Result<Self, ArrowError> {
+        let mut stream = StreamDecoder::new();
+        let preamble = std::mem::take(start_stream(schema, Vec::new())?.get_mut());
+        stream.decode(&mut Buffer::from_vec(preamble))?;
+        Ok(Self(stream))
+    }
+
+    /// `rest` is the end of a block, whose messages start at the next aligned byte.
+    pub(super) fn read(&mut self, mut rest: Buffer) -> Result<Vec<ArrayRef>, ArrowError> {
+        let padding = rest.ptr_offset().next_multiple_of(ALIGNMENT) - rest.ptr_offset();
+        rest.advance(padding.min(rest.len()));
+        Ok(self.0.decode(&mut rest)?.ok_or_else(damaged)?.into_parts().1)
+    }
+}

@@ -1,0 +1,210 @@
+//! A block's payload: the columns of one batch without their schema, compressed as a whole with zstd.
+//!
+//! - `packed`: numbers and text come first, each column in a form that zstd gets through quickly.
+//! - `ipc`: all other columns follow, as Arrow IPC messages.
+
+mod ipc;
+mod packed;
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::buffer::Buffer;
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+
+use self::packed::Packing;
+use crate::ShuffleError;
+use crate::block::{Block, MAX_RAW_BYTES};
+use crate::gather::BLOCK_ROWS;
+
+/// Blocks are written once and read once, so speed counts for more than size.
+const ZSTD_LEVEL: i32 = 1;
+
+fn damaged() -> ArrowError {
+    ArrowError::IpcError("a block does not hold the rows that it claims".into())
+}
+
+/// How each column is packed, and the schema of those that are not, if there are any.
+fn divide(schema: &SchemaRef) -> Result<(Vec<Option<Packing>>, Option<SchemaRef>), ArrowError> {
+    let packings: Vec<_> = schema.fields().iter().map(|it| Packing::of(it.data_type())).collect();
+    let others: Vec<_> = (0..packings.len()).filter(|it| packings[*it].is_none()).collect();
+    Ok((packings, (!others.is_empty()).then_some(Arc::new(schema.project(&others)?))))
+}
+
+/// Encodes the batches of one schema, reusing its buffers and zstd context.
+pub(crate) struct Encoder {
+    packings: Vec<Option<Packing>>,
+    others: Option<ipc::Writer>,
+    compressor: zstd::bulk::Compressor<'static>,
+    raw: Vec<u8>,
+    payload: Vec<u8>,
+}
+
+impl Encoder {
+    pub(crate) fn new(schema: SchemaRef) -> Result<Self, ShuffleError> {
+        let (packings, others) = divide(&schema)?;
+        Ok(Self {
+            packings,
+            others: others.map(ipc::Writer::new).transpose()?,
+            compressor: zstd::bulk::Compressor::new(ZSTD_LEVEL)?,
+            raw: Vec::new(),
+            payload: Vec::new(),
+        })
+    }
+
+    /// Gives the payload, and the size of the rows as Arrow arrays.
+    pub(crate) fn encode(&mut self, batch: &RecordBatch) -> Result<(&[u8], u32), ShuffleError> {
+        let (raw, mut others, mut arrow_bytes) = (&mut self.raw, Vec::new(), 0);
+        raw.clear();
+        for (column, packing) in batch.columns().iter().zip(&self.packings) {
+            match packing {
+                Some(packing) => arrow_bytes += packing.pack(column, raw),
+                None => others.push(column),
+            }
+        }
+        if let Some(writer) = &mut self.others {
+            let messages = writer.write(&others, batch.num_rows())?;
+            raw.resize(raw.len().next_multiple_of(ipc::ALIGNMENT), 0);
+            raw.extend_from_slice(messages);
+            arrow_bytes += messages.len();
+        }
+        if let bytes @ MAX_RAW_BYTES.. = arrow_bytes.max(raw.len()) {
+            return Err(ShuffleError::RowTooLarge(bytes));
+        }
+        self.payload.clear();
+        self.payload.reserve(zstd::zstd_safe::compress_bound(raw.len()));
+        self.compressor.compress_to_buffer(raw, &mut self.payload)?;
+        Ok((&self.payload, arrow_bytes as u32))
+    }
+}
+
+/// Decodes the blocks of one schema, validating every array.
+pub(crate) struct Decoder {
+    schema: SchemaRef,
+    packings: Vec<Option<Packing>>,
+    others: Option<ipc::Reader>,
+    decompressor: zstd::bulk::Decompressor<'static>,
+}
+
+impl Decoder {
+    pub(crate) fn new(schema: &SchemaRef) -> Result<Self, ShuffleError> {
+        let (packings, others) = divide(schema)?;
+        Ok(Self {
+            schema: schema.clone(),
+            packings,
+            others: others.as_ref().map(ipc::Reader::new).transpose()?,
+            decompressor: zstd::bulk::Decompressor::new()?,
+        })
+    }
+
+    pub(crate) fn decode(&mut self, block: &Block) -> Result<RecordBatch, ArrowError> {
+        self.decode_payload(block.payload(), block.header.rows as usize)
+    }
+
+    fn decode_payload(&mut self, payload: &[u8], rows: usize) -> Result<RecordBatch, ArrowError> {
+        let size = zstd::zstd_safe::get_frame_content_size(payload).ok().flatten();
+        let size = size.filter(|size| *size <= MAX_RAW_BYTES as u64 && rows <= BLOCK_ROWS);
+        let mut raw = Vec::with_capacity(size.ok_or_else(damaged)? as usize);
+        self.decompressor.decompress_to_buffer(payload, &mut raw)?;
+        let mut rest = Buffer::from_vec(raw);
+        let mut columns = Vec::with_capacity(self.packings.len());
+        for (packing, field) in self.packings.iter().zip(self.schema.fields()) {
+            columns
+                .push(packing.map(|it| it.unpack(field.data_type(), rows, &mut rest)).transpose()?);
+        }
+        let mut others = match &mut self.others {
+            Some(reader) => reader.read(rest)?.into_iter(),
+            None => Default::default(),
+        };
+        let columns = columns.into_iter().filter_map(|it| it.or_else(|| others.next())).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::*;
+    use arrow::compute::cast;
+    use arrow::datatypes::{DataType, TimeUnit};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    type Row = (Option<i128>, Option<String>);
+
+    /// Numbers of every width, around any centre.
+    fn rows() -> impl Strategy<Value = Vec<Row>> {
+        (any::<i128>(), 0..128_u32, 0..128_u32).prop_flat_map(|(centre, near, narrow)| {
+            let number =
+                any::<i128>().prop_map(move |it| (centre >> near).wrapping_add(it >> narrow));
+            let row = (prop::option::weighted(0.9, number), prop::option::of("\\PC{0,9}"));
+            prop::collection::vec(row, 1..40)
+        })
+    }
+
+    fn batch(rows: &[Row]) -> RecordBatch {
+        let numbers = || rows.iter().map(|row| row.0);
+        let longs = Int64Array::from_iter(numbers().map(|it| it.map(|it| it as i64)));
+        let ints = Int32Array::from_iter(numbers().map(|it| it.map(|it| it as i32)));
+        let texts = StringArray::from_iter(rows.iter().map(|row| row.1.as_deref()));
+        let casts: [(&dyn Array, _); 10] = [
+            (&longs, DataType::Int64),
+            (&longs, DataType::Float64),
+            (&longs, DataType::Timestamp(TimeUnit::Microsecond, None)),
+            (&ints, DataType::Int32),
+            (&ints, DataType::Date32),
+            (&ints, DataType::Boolean),
+            (&texts, DataType::Utf8),
+            (&texts, DataType::Utf8View),
+            (&texts, DataType::Binary),
+            (&texts, DataType::BinaryView),
+        ];
+        let decimals = Decimal128Array::from_iter(numbers()).with_precision_and_scale(38, 2);
+        let unsigned = UInt64Array::from_iter(numbers().map(|it| it.map(|it| it as u64)));
+        let columns = casts.map(|(column, to)| cast(column, &to).unwrap()).into_iter();
+        let columns = columns.chain([Arc::new(decimals.unwrap()) as _, Arc::new(unsigned) as _]);
+        RecordBatch::try_from_iter_with_nullable(columns.map(|it| ("", it, true))).unwrap()
+    }
+
+    #[test]
+    fn a_claim_of_too_many_bytes_or_rows_is_refused() {
+        let one = batch(&[(Some(1), None)]).project(&[0]).unwrap();
+        let mut decoder = Decoder::new(&one.schema()).unwrap();
+        let payload = Encoder::new(one.schema()).unwrap().encode(&one).unwrap().0.to_vec();
+        assert!(decoder.decode_payload(&payload, BLOCK_ROWS).is_ok());
+        assert!(decoder.decode_payload(&payload, BLOCK_ROWS + 1).is_err());
+        // The start of a zstd frame, with its size in eight bytes.
+        let huge = [&[0x28, 0xb5, 0x2f, 0xfd, 0xc0, 0][..], &(1_u64 << 50).to_le_bytes()].concat();
+        assert!(decoder.decode_payload(&huge, 1).unwrap_err().to_string().contains("claims"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_value_survives(rows in rows(), start: prop::sample::Index) {
+            let start = start.index(rows.len());
+            let batch = batch(&rows).slice(start, rows.len() - start);
+            let mut encoder = Encoder::new(batch.schema()).unwrap();
+            let (payload, _) = encoder.encode(&batch).unwrap();
+            let decoded = Decoder::new(&batch.schema()).unwrap().decode_payload(payload, batch.num_rows());
+            prop_assert_eq!(decoded.unwrap(), batch);
+        }
+
+        #[test]
+        fn damage_gives_an_error_or_valid_arrays(rows in rows(), at: prop::sample::Index, byte: u8, cuts: bool) {
+            let batch = batch(&rows);
+            let mut encoder = Encoder::new(batch.schema()).unwrap();
+            encoder.encode(&batch).unwrap();
+            let (at, mut raw) = (at.index(encoder.raw.len()), encoder.raw);
+            if cuts { raw.truncate(at) } else { raw[at] = byte }
+            let payload = zstd::bulk::compress(&raw, 1).unwrap();
+            if let Ok(decoded) = Decoder::new(&batch.schema()).unwrap().decode_payload(&payload, rows.len()) {
+                prop_assert!(!cuts && decoded.columns().iter().all(|it| it.to_data().validate_full().is_ok()));
+            }
+        }
+    }
+}
