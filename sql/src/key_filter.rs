@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_plan::expressions::{Literal, lit};
 use datafusion::physical_plan::filter::FilterExec;
+use serde::{Deserialize, Serialize};
 
 use crate::{Expression, Plan};
 
@@ -53,15 +54,23 @@ pub(crate) fn has_bounds(key: &DataType) -> bool {
         || matches!(key, DataType::Date32 | DataType::Timestamp(..) | DataType::Decimal128(..))
 }
 
-/// Each task gives one row: a part of a Bloom filter, and the bounds of each key that has them.
+/// In words of 64 bits.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct SetSizes {
+    pub bloom_words: u32,
+    /// At most. A power of two.
+    pub bitmap_words: u32,
+}
+
+/// Each task gives one row: its part of a Bloom filter and of a bitmap, and the bounds of each key
+/// that has them.
 pub(crate) fn summary_schema(keys: &Schema) -> SchemaRef {
-    let bloom =
-        [("words", DataType::UInt32), ("first", DataType::UInt32), ("bits", DataType::Binary)];
+    let set = [("words", DataType::Int64), ("first", DataType::Int64), ("bits", DataType::Binary)];
     let bounded = keys.fields().iter().map(|it| it.data_type()).filter(|it| has_bounds(it));
     let bounds = bounded.flat_map(|it| [("least", it.clone()), ("greatest", it.clone())]);
     let field = |(place, (name, of))| Field::new(format!("{name}_{place}"), of, true);
     Arc::new(Schema::new(
-        bloom.into_iter().chain(bounds).enumerate().map(field).collect::<Vec<_>>(),
+        set.clone().into_iter().chain(set).chain(bounds).enumerate().map(field).collect::<Vec<_>>(),
     ))
 }
 

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::errors::unwrap;
+use crate::key_filter::SetSizes;
 use crate::leaf::ShuffleRead;
 
 /// What becomes of the rows that a stage's plan gives.
@@ -35,8 +36,8 @@ pub(crate) enum Routing {
         /// Whether a key that fills several partitions is spread over them.
         spreads: bool,
     },
-    /// Only a summary of the keys is written, with a Bloom filter of this many words.
-    Summary(u32),
+    /// Only a summary of the keys is written.
+    Summary(SetSizes),
     /// Only a sample of this many keys is written.
     Sample(Vec<SortKey>, usize),
     /// The stage answers whether its one row is true.

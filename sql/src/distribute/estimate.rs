@@ -18,18 +18,24 @@ pub(super) struct Estimate {
     pub rows: f64,
     /// The rows before any filter. A join on a foreign key keeps the same share of its other side.
     unfiltered: f64,
+    /// The share by which its keys have already filtered the side that it is about to join.
+    applied: f64,
 }
 
 impl Estimate {
     /// For `VALUES` and table functions.
-    pub(super) const UNKNOWN: Self = Self { rows: 1000.0, unfiltered: 1000.0 };
+    pub(super) const UNKNOWN: Self = Self { rows: 1000.0, unfiltered: 1000.0, applied: 1.0 };
 
     pub(super) fn of(rows: u64) -> Self {
-        Self { rows: rows as f64, unfiltered: rows as f64 }
+        Self { rows: rows as f64, unfiltered: rows as f64, applied: 1.0 }
+    }
+
+    pub(super) fn applied(self) -> Self {
+        Self { applied: self.share(), ..self }
     }
 
     pub(super) fn measured(self, rows: u64) -> Self {
-        Self { rows: rows as f64, unfiltered: self.unfiltered.max(rows as f64) }
+        Self { rows: rows as f64, unfiltered: self.unfiltered.max(rows as f64), ..self }
     }
 
     /// For a plan of which no part has run.
@@ -68,10 +74,13 @@ impl Estimate {
     }
 
     pub(super) fn joined(left: Self, right: Self, kind: JoinType, on_keys: bool) -> Self {
+        let applied = left.applied * right.applied;
+        let share = |side: Self| (side.share() / applied).min(1.0);
+        let [left, right] = [left, right].map(|side| Self { applied: 1.0, ..side });
         let (many, one) =
             if left.unfiltered > right.unfiltered { (left, right) } else { (right, left) };
         let matched = match on_keys {
-            true => many.scaled(one.share()),
+            true => many.scaled(share(one)),
             false => Self::of((left.rows * right.rows) as u64),
         };
         let at_least = |rows: f64| Self { rows: matched.rows.max(rows), ..matched };
@@ -80,8 +89,8 @@ impl Estimate {
             JoinType::Left => at_least(left.rows),
             JoinType::Right => at_least(right.rows),
             JoinType::Full => at_least(left.rows + right.rows),
-            JoinType::LeftSemi => left.scaled(right.share()),
-            JoinType::RightSemi => right.scaled(left.share()),
+            JoinType::LeftSemi => left.scaled(share(right)),
+            JoinType::RightSemi => right.scaled(share(left)),
             JoinType::LeftAnti | JoinType::LeftMark => left,
             JoinType::RightAnti | JoinType::RightMark => right,
         }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use batchctl_bus::StageId;
 use batchctl_job::engine::Rule;
 use batchctl_runtime::Adaptation;
-use bytesize::ByteSize;
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::expressions::Column;
@@ -21,7 +20,7 @@ use super::exchange::Shuffled;
 use super::fragment::{Fragment, with_children};
 use super::join::{Join, LEFT, RIGHT, Sides, by_side};
 use super::shared::all;
-use crate::key_filter::{KeyFilter, summary_schema};
+use crate::key_filter::{KeyFilter, SetSizes, summary_schema};
 use crate::leaf::{Input, Leaf, column};
 use crate::stage::{Outlet, Routing};
 use crate::{Expression, Plan};
@@ -35,6 +34,11 @@ const MAX_SHARE: f64 = 0.5;
 /// With 16 bits for each key, about one row in 200 passes by mistake.
 const KEYS_PER_WORD: u64 = 4;
 const MAX_KEYS: u64 = 32 << 20;
+
+/// A bitmap of up to 16 MiB, and unless it fits the processor's cache, of at most 256 bits a key.
+const MAX_BITMAP_WORDS: u64 = 2 << 20;
+const CACHED_BITMAP_WORDS: u64 = 64 << 10;
+const BITMAP_WORDS_PER_KEY: u64 = 4;
 
 /// The way down from a side to where its rows are filtered.
 struct Descent {
@@ -56,6 +60,12 @@ impl Descent {
 
     fn may_pass_an_exchange(&self) -> bool {
         self.above.iter().any(|(plan, _)| plan.is::<AggregateExec>() || plan.children().len() > 1)
+    }
+
+    /// Filtering a small table pays too, if that makes its join with a large one selective.
+    fn largest_input_bytes(&self) -> f64 {
+        let passed = self.above.iter().flat_map(|(plan, _)| plan.children());
+        passed.chain([&self.rows]).map(guessed_bytes).fold(0.0, f64::max)
     }
 
     /// The whole side, with `rows` in the place where the descent ended.
@@ -111,7 +121,12 @@ impl Distributor<'_> {
     /// A join's sides, or its result if that is known to be empty before the larger has run.
     pub(super) async fn filtered_sides(&self, join: &Join) -> Result<ControlFlow<Fragment, Sides>> {
         let plans = [LEFT, RIGHT].map(|side| join.plan.children()[side].clone());
-        let small = usize::from(guessed_bytes(&plans[LEFT]) > guessed_bytes(&plans[RIGHT]));
+        // A filter costs by its keys. But a side that can be broadcast spares the other's shuffle.
+        let cost = |side: usize| {
+            let is_large = guessed_bytes(&plans[side]) > self.sizing.join_broadcast_bytes() as f64;
+            (is_large, Estimate::of_plan(&plans[side]).rows)
+        };
+        let small = usize::from(cost(LEFT) > cost(RIGHT));
         let (large, mut large_plan) = (1 - small, plans[1 - small].clone());
         let Some(descent) = self.place_for_filter(join, &plans, small) else {
             let sides = try_join(
@@ -142,8 +157,7 @@ impl Distributor<'_> {
             let filtered = KeyFilter { stage, share, keys: descent.keys.clone() }
                 .over(descent.rows.clone())?;
             large_plan = descent.ascend(filtered)?;
-            // What it rules out is now counted on the other side.
-            let estimate = Estimate::of(measured.rows());
+            let estimate = measured.estimate.applied();
             let counted = Shuffled { estimate, ..Shuffled::clone(&measured) };
             rows = Fragment { estimate, origin: Some(counted.into()), ..rows };
         }
@@ -167,7 +181,7 @@ impl Distributor<'_> {
         let least = self.sizing.settings.filter_bytes.unwrap_or(MIN_FILTERED_BYTES);
         let descent =
             applies.then(|| Descent::new(plans[1 - small].clone(), join.keys[1 - small].clone()));
-        descent.filter(|descent| guessed_bytes(&descent.rows) >= least as f64)
+        descent.filter(|descent| descent.largest_input_bytes() >= least as f64)
     }
 
     /// `doubt` is how many times too large the estimate may be.
@@ -188,13 +202,14 @@ impl Distributor<'_> {
         let (count, words) = (rows.rows(), rows.rows().div_ceil(KEYS_PER_WORD).max(1));
         keys.notes.push(Adaptation::new(
             Rule::Filter,
-            format!(
-                "the keys of stage {}, {count} rows, make a filter of {}",
-                rows.read.stage,
-                ByteSize(words * 8)
-            ),
+            format!("the keys of stage {}, {count} rows, make a filter", rows.read.stage),
         ));
-        let (schema, routing) = (summary_schema(&keys.schema()), Routing::Summary(words as u32));
+        // Each task may send a whole bitmap, and each that is filtered fetches them all.
+        let room = self.sizing.task_memory / 64 / u64::from(self.tasks(&keys)).max(1);
+        let wanted = (count * BITMAP_WORDS_PER_KEY).next_power_of_two();
+        let most = wanted.clamp(CACHED_BITMAP_WORDS, MAX_BITMAP_WORDS).min(room).max(1);
+        let sizes = SetSizes { bloom_words: words as u32, bitmap_words: 1 << most.ilog2() };
+        let (schema, routing) = (summary_schema(&keys.schema()), Routing::Summary(sizes));
         Ok(self.shuffle(keys, &schema, Outlet { routing, order: Vec::new() }, 1).await?.read.stage)
     }
 }

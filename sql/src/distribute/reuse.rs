@@ -7,14 +7,13 @@ use batchctl_job::engine::Rule;
 use batchctl_runtime::{Adaptation, Failure, Finished, StageOutput, StageSpec};
 use bytesize::ByteSize;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::common::tree_node::TreeNode;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::exchange::Shuffled;
 use super::fragment::Fragment;
-
+use super::shared::has_expression;
 use super::{Distributor, Draft};
 use crate::Plan;
 use crate::leaf::column;
@@ -24,14 +23,7 @@ pub(super) type Launched = Arc<Mutex<HashMap<String, Arc<OnceCell<Finished>>>>>;
 
 /// Two mentions of `random()` are two draws.
 fn has_volatile(plan: &Plan) -> Result<bool> {
-    let walk = plan.apply_expressions(&mut |expression| {
-        Ok(if is_volatile(expression) {
-            TreeNodeRecursion::Stop
-        } else {
-            TreeNodeRecursion::Continue
-        })
-    });
-    Ok(walk? == TreeNodeRecursion::Stop)
+    has_expression(plan, |it| it.is_volatile_node())
 }
 
 impl Shuffled {

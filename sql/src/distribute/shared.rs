@@ -19,21 +19,25 @@ use super::estimate::Estimate;
 use super::exchange::Shuffled;
 use super::fragment::{Fragment, Spread, renamed, with_children};
 use super::order::first_of_each_task;
-use crate::Plan;
 use crate::leaf::Leaf;
+use crate::{Expression, Plan};
 
 pub(super) fn all<T: ExecutionPlan>(plan: &Plan) -> Vec<&T> {
     let below = plan.children().into_iter().flat_map(all::<T>);
     plan.downcast_ref().into_iter().chain(below).collect()
 }
 
-/// In its own expressions, not its children's.
-pub(super) fn uses_subquery(plan: &Plan) -> Result<bool> {
+/// Among its own, not its children's.
+pub(super) fn has_expression(plan: &Plan, is: impl Fn(&Expression) -> bool) -> Result<bool> {
     let walk = plan.apply_expressions(&mut |expression| {
-        let found = expression.exists(|part| Ok(part.is::<ScalarSubqueryExpr>()))?;
+        let found = expression.exists(|part| Ok(is(part)))?;
         Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     });
     Ok(walk? == TreeNodeRecursion::Stop)
+}
+
+pub(super) fn uses_subquery(plan: &Plan) -> Result<bool> {
+    has_expression(plan, |it| it.is::<ScalarSubqueryExpr>())
 }
 
 impl Distributor<'_> {
@@ -57,6 +61,10 @@ impl Distributor<'_> {
     pub(super) fn give_subqueries(&self, fragment: Fragment) -> Result<Fragment> {
         let Some(subqueries) = &self.subqueries else { return Ok(fragment) };
         fragment.map(|plan| {
+            // Without them, it may be a stage that a subquery has run already.
+            if !plan.exists(uses_subquery)? {
+                return Ok(plan);
+            }
             let values = subqueries.children().into_iter().skip(1).cloned();
             with_children(subqueries, [plan].into_iter().chain(values).collect())
         })

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
+use batchctl_bus::StageId;
 use batchctl_runtime::{DataPlane, ErrorClass, Failure, Task};
 use batchctl_shuffle_service::protocol::Location;
 use batchctl_shuffle_service::{SpillSpace, batch_bytes};
@@ -21,7 +22,7 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::Adapted;
-use super::broadcasts::Broadcasts;
+use super::kept::Kept;
 use super::memory::ShuffleMemory;
 use crate::Plan;
 use crate::errors::wrap;
@@ -44,7 +45,7 @@ pub(crate) struct Inputs {
     pub surroundings: Arc<Surroundings>,
     locations: Vec<Arc<Location>>,
     data: DataPlane,
-    broadcasts: Arc<Broadcasts>,
+    pub(super) kept: Arc<Kept>,
     pub(super) spill: SpillSpace,
     pub(super) adapted: Arc<Adapted>,
     text_bytes: Arc<AtomicU64>,
@@ -61,7 +62,7 @@ impl Inputs {
     pub(super) fn new(
         task: &Task,
         own: TaskPlan,
-        broadcasts: Arc<Broadcasts>,
+        kept: Arc<Kept>,
         bundles: Option<Arc<Bundles>>,
         spill: SpillSpace,
     ) -> Arc<Self> {
@@ -76,7 +77,7 @@ impl Inputs {
             surroundings,
             locations,
             data,
-            broadcasts,
+            kept,
             spill,
             adapted,
             text_bytes,
@@ -131,15 +132,24 @@ impl Inputs {
         )?))
     }
 
+    pub(super) fn location(&self, stage: StageId) -> Result<&Arc<Location>> {
+        let location = self.locations.iter().find(|it| it.shuffle.stage == stage);
+        location.ok_or_else(|| internal_datafusion_err!("no input {stage}"))
+    }
+
+    pub(super) fn broadcast_read_by(&self, plan: &Plan) -> Option<&Arc<Location>> {
+        let words = read_by(plan)?;
+        let read = |stage| ShuffleRead::new(stage, 1, Share::Broadcast).to_string();
+        self.locations.iter().find(|it| read(it.shuffle.stage) == words)
+    }
+
     pub(super) async fn read(
         &self,
         read: &ShuffleRead,
         schema: SchemaRef,
         context: &TaskContext,
     ) -> Result<Batches> {
-        let location = self.locations.iter().find(|it| it.shuffle.stage == read.stage);
-        let location =
-            location.ok_or_else(|| internal_datafusion_err!("no input {}", read.stage))?;
+        let location = self.location(read.stage)?;
         if read.share == Share::Nothing {
             let blocks =
                 self.data.read(location, schema.clone(), 0..read.partitions, 0..u32::MAX).await;
@@ -173,9 +183,13 @@ impl Inputs {
         if read.share != Share::Broadcast {
             return open.await;
         }
-        let batches =
-            self.broadcasts.get(location, async { open.await?.try_collect().await }).await?;
-        Ok(stream::iter(batches).map(Ok).boxed())
+        let fetch = async {
+            let batches: Vec<RecordBatch> = open.await?.try_collect().await?;
+            let bytes = batches.iter().map(batch_bytes).sum();
+            Ok((batches, bytes))
+        };
+        let batches = self.kept.get(location, String::new(), fetch).await?;
+        Ok(stream::iter(batches.to_vec()).map(Ok).boxed())
     }
 
     pub(super) fn text_bytes(&self) -> u64 {

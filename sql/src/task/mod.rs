@@ -1,19 +1,22 @@
 //! The worker's side of the engine: one task is one single-threaded DataFusion plan.
 //!
-//! - `pipeline`: readying that plan. `key_filter`, `windows`, `profile`, `tap`: what it is given.
-//! - `inputs`: scans and shuffle reads. `broadcasts`: those that tasks share.
+//! - `pipeline`: readying that plan. `key_filter`, `like`, `shared_tables`, `windows`, `profile`,
+//!   `tap`: what it is given.
+//! - `inputs`: scans and shuffle reads. `kept`: what tasks share of those.
 //! - `outputs`: sending rows to the shuffle or to a file. `router`, `hashing`: to which partition.
 //! - `memory`: the worker's budget.
 
-mod broadcasts;
 mod hashing;
 mod inputs;
+mod kept;
 mod key_filter;
+mod like;
 mod memory;
 mod outputs;
 mod pipeline;
 mod profile;
 mod router;
+mod shared_tables;
 mod tap;
 mod windows;
 
@@ -40,9 +43,9 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use parking_lot::Mutex;
 
-use self::broadcasts::Broadcasts;
 pub use self::hashing::fingerprint;
 pub(crate) use self::inputs::Inputs;
+use self::kept::Kept;
 pub use self::memory::Budget;
 use self::memory::{Shares, Spills};
 use self::pipeline::{Figures, Pipeline};
@@ -69,7 +72,7 @@ pub struct SqlRunner {
     state: Arc<SessionState>,
     shares: Shares,
     spill: SpillSpace,
-    broadcasts: Arc<Broadcasts>,
+    kept: Arc<Kept>,
     bundles: Option<Arc<Bundles>>,
 }
 
@@ -85,7 +88,7 @@ impl SqlRunner {
             state: Arc::new(state.build()),
             shares: budget.shares(),
             spill: SpillSpace::new(spill_dir, budget.spill),
-            broadcasts: Arc::new(Broadcasts::new(budget.for_broadcasts() as usize)),
+            kept: Arc::new(Kept::new(budget.for_broadcasts() as usize)),
             bundles,
         }
     }
@@ -111,6 +114,10 @@ impl SqlRunner {
         if let Some((rows, _)) = lean {
             options.batch_size = ConfigNonZeroUsize::try_new(rows)?;
         }
+        if let Ok(rows) = std::env::var("X_BATCH") {
+            options.batch_size = ConfigNonZeroUsize::try_new(rows.parse().unwrap())?;
+        }
+        options.parquet.pushdown_filters = std::env::var("X_PUSH").is_ok();
         if inputs.own.always_aggregates {
             options.skip_partial_aggregation_probe_ratio_threshold = 1.0;
         }
@@ -172,8 +179,8 @@ impl TaskRunner for SqlRunner {
         let own: TaskPlan = from_json(&task.payload).map_err(|e| unwrap(&e, ErrorClass::User))?;
         let (worker, (memory, _share)) =
             (format!("worker {}", task.worker), self.shares.take(task.leanness).await?);
-        let (broadcasts, bundles) = (self.broadcasts.clone(), self.bundles.clone());
-        let inputs = Inputs::new(&task, own, broadcasts, bundles, self.spill.for_task());
+        let (kept, bundles) = (self.kept.clone(), self.bundles.clone());
+        let inputs = Inputs::new(&task, own, kept, bundles, self.spill.for_task());
         let outcome = self.execute(task, &inputs, memory).await;
         // A file that changed under the scan explains any error, and spoils any result.
         inputs.check_files().map_err(|failure| failure.context(worker))?;
@@ -191,7 +198,7 @@ impl TaskRunner for SqlRunner {
     }
 
     fn forget(&self, job: JobId) {
-        self.broadcasts.forget(job);
+        self.kept.forget(job);
         self.bundles.iter().for_each(|bundles| bundles.forget(job));
     }
 }

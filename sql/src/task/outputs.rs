@@ -67,8 +67,8 @@ pub(super) async fn push(
     let way = match routing {
         Routing::InTurn => Way::InTurn,
         Routing::Hash(columns, nulls) => Way::Hash(columns, nulls),
-        Routing::Summary(words) => {
-            let summary = stream::once(summarise(rows, words));
+        Routing::Summary(sizes) => {
+            let summary = stream::once(summarise(rows, sizes));
             rows = Box::pin(RecordBatchStreamAdapter::new(schema.clone(), summary));
             Way::Together
         }

@@ -17,7 +17,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::profile::Profile;
-use super::{Inputs, key_filter, windows};
+use super::shared_tables::SharedTables;
+use super::{Inputs, key_filter, like, windows};
 use crate::sort_merge::by_sorting;
 use crate::{Plan, codec};
 
@@ -58,9 +59,15 @@ impl Pipeline {
         if inputs.own.is_profiled {
             plan = profile.watch(plan, 0)?;
         }
+        let tables = SharedTables::new(&inputs, &self.context);
+        if self.leanness == Leanness::Usual {
+            plan = tables.attach(plan).await?;
+        }
+        let memory = tables.memory;
         let (schema, rows) = (plan.schema(), execute_stream(plan.clone(), self.context.clone())?);
         // A plan holds its hash tables, so it must not outlive its rows.
         let end = async move {
+            drop(memory);
             let skipped = total(&plan, "skipped_aggregation_rows");
             let what = "rows passed on as they were, since most had keys of their own";
             inputs.adapted.add(Rule::PartialAggregation, what, skipped);
@@ -86,7 +93,7 @@ impl Pipeline {
                     let join = join.builder().with_partition_mode(PartitionMode::CollectLeft);
                     join.recompute_properties().build_exec().map(Transformed::yes)
                 }
-                _ => Ok(Transformed::no(plan)),
+                _ => like::by_searching(plan),
             }
         });
         let planner = DefaultPhysicalPlanner::default();

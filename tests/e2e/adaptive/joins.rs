@@ -36,6 +36,16 @@ fn measured_sizes_choose_between_broadcast_hash_and_sort_merge() {
 }
 
 #[test]
+fn a_worker_builds_one_table_for_each_key_of_a_broadcast() {
+    let desk = facts_and_names();
+    table(&desk, "pairs", "select value as a, value * 2 as b from range(100)", 50);
+    let sql = "select count(*), sum(x.b), sum(y.a) from facts join pairs x on k = x.a join pairs y on k = y.b";
+    let ran = run(&desk, sql, "");
+    assert_eq!(ran.rows, ["200,19600,4900"]);
+    assert!(told(&ran.status, "broadcast").contains("worker's tasks: 2\""), "{}", ran.status);
+}
+
+#[test]
 fn a_step_can_ask_to_be_broadcast() {
     let desk = facts_and_names();
     let keys = "[steps.all_names]\nsql = 'select * from names'\nbroadcast = true";

@@ -1,14 +1,15 @@
 //! Making a [`KeyFilter`]'s summary, and putting it in the place of its name.
 
+mod key_set;
+
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Field, Schema, UInt32Type};
+use arrow::datatypes::{DataType, Field, Schema};
 use batchctl_job::engine::Rule;
+use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::{
@@ -23,24 +24,16 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 
+use self::key_set::{KeySet, Part};
 use super::tap::Tap;
-use super::{Adapted, Inputs, hashing};
+use super::{Adapted, Inputs};
 use crate::distribute::with_children;
-use crate::key_filter::{KeyFilter, has_bounds, summary_schema};
+use crate::key_filter::{KeyFilter, SetSizes, has_bounds, summary_schema};
 use crate::leaf::{Share, ShuffleRead};
 use crate::{Expression, Plan};
 
 /// The columns of a summary before its bounds.
-const BLOOM_COLUMNS: usize = 3;
-
-/// A key's word, and its four bits. Words are in the order of a shuffle's partitions, so each
-/// task that reads some of those fills only a run of them.
-fn place(hash: u64, words: usize) -> (usize, u64) {
-    let mixed = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let bits =
-        [40, 46, 52, 58].into_iter().fold(0, |bits, shift| bits | 1 << (mixed >> shift & 63));
-    (hashing::partition(hash, words as u32) as usize, bits)
-}
+const SET_COLUMNS: usize = 6;
 
 fn extremes(of: &DataType) -> Result<[Box<dyn Accumulator>; 2]> {
     Ok([Box::new(MinAccumulator::try_new(of)?), Box::new(MaxAccumulator::try_new(of)?)])
@@ -48,30 +41,25 @@ fn extremes(of: &DataType) -> Result<[Box<dyn Accumulator>; 2]> {
 
 pub(super) async fn summarise(
     mut keys: SendableRecordBatchStream,
-    words: u32,
+    sizes: SetSizes,
 ) -> Result<RecordBatch> {
-    let (schema, mut bloom, mut hashes, mut bounds) =
-        (keys.schema(), vec![0; words as usize], Vec::new(), Vec::new());
+    let (schema, mut part, mut bounds) = (keys.schema(), Part::new(sizes), Vec::new());
     for (column, field) in
         schema.fields().iter().enumerate().filter(|(_, it)| has_bounds(it.data_type()))
     {
         bounds.extend(extremes(field.data_type())?.map(|bound| (column, bound)));
     }
     while let Some(batch) = keys.try_next().await? {
-        hashing::hash(batch.columns(), batch.num_rows(), &mut hashes)?;
-        for (word, bits) in hashes.iter().map(|hash| place(*hash, words as usize)) {
-            bloom[word] |= bits;
-        }
+        part.add(batch.columns())?;
         for (column, bound) in &mut bounds {
             bound.update_batch(&[batch.column(*column).clone()])?;
         }
     }
-    let first = bloom.iter().position(|word| *word != 0).unwrap_or(0);
-    let end = bloom.iter().rposition(|word| *word != 0).map_or(0, |last| last + 1);
-    let bits = bloom[first..end].iter().flat_map(|word: &u64| word.to_le_bytes()).collect();
-    let bloom = [words.into(), (first as u32).into(), ScalarValue::Binary(Some(bits))];
-    let values =
-        bloom.into_iter().map(Ok).chain(bounds.iter_mut().map(|(_, bound)| bound.evaluate()));
+    let values = part
+        .finish()
+        .into_iter()
+        .map(Ok)
+        .chain(bounds.iter_mut().map(|(_, bound)| bound.evaluate()));
     let columns = values.map(|value| value?.to_array()).collect::<Result<_>>()?;
     Ok(RecordBatch::try_new(summary_schema(&schema), columns)?)
 }
@@ -130,11 +118,19 @@ async fn predicate(
     let fields = keys.iter().map(|key| Ok(Field::new("", key.data_type(rows)?, true)));
     let fields = Schema::new(fields.collect::<Result<Vec<_>>>()?);
     let (schema, read) = (summary_schema(&fields), ShuffleRead::new(stage, 1, Share::Broadcast));
-    let parts: Vec<_> = inputs.read(&read, schema.clone(), context).await?.try_collect().await?;
-    let summary = concat_batches(&schema, &parts)?;
+    let merge = async {
+        let parts: Vec<_> =
+            inputs.read(&read, schema.clone(), context).await?.try_collect().await?;
+        let summary = concat_batches(&schema, &parts)?;
+        let set = Arc::new(KeySet::merged(summary.columns()));
+        let bytes = set.bytes();
+        Ok(((set, summary.columns()[SET_COLUMNS..].to_vec()), bytes))
+    };
+    let merged = inputs.kept.get(inputs.location(stage)?, String::new(), merge).await?;
+    let (set, bounds) = &*merged;
     let mut conditions = Vec::<Expression>::new();
     let bounded = keys.iter().zip(fields.fields()).filter(|(_, it)| has_bounds(it.data_type()));
-    for ((key, field), columns) in bounded.zip(summary.columns()[BLOOM_COLUMNS..].chunks(2)) {
+    for ((key, field), columns) in bounded.zip(bounds.chunks(2)) {
         let sides = extremes(field.data_type())?.into_iter().zip([Operator::GtEq, Operator::LtEq]);
         for ((mut bound, operator), column) in sides.zip(columns) {
             bound.update_batch(std::slice::from_ref(column))?;
@@ -145,56 +141,45 @@ async fn predicate(
             )));
         }
     }
-    let bloom = Bloom {
-        words: merged(summary.columns()),
+    let test = MayMatch {
+        set: set.clone(),
         adapted: inputs.adapted.clone(),
         signature: Signature::variadic_any(Volatility::Immutable),
     };
     let test =
-        ScalarFunctionExpr::try_new(Arc::new(ScalarUDF::from(bloom)), keys, rows, Arc::default())?;
+        ScalarFunctionExpr::try_new(Arc::new(ScalarUDF::from(test)), keys, rows, Arc::default())?;
     inputs.adapted.add(Rule::Filter, "tasks filtered by the keys of a join's other side", 1);
     Ok(conjunction(conditions.into_iter().chain([Arc::new(test) as _])))
 }
 
-fn merged(summary: &[ArrayRef]) -> Vec<u64> {
-    let [sizes, firsts] = [0, 1].map(|column| summary[column].as_primitive::<UInt32Type>());
-    let mut words = vec![0; sizes.values().first().map_or(1, |size| *size as usize)];
-    for (first, bits) in firsts.values().iter().zip(summary[2].as_binary::<i32>().iter().flatten())
-    {
-        let more = bits.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        words[*first as usize..].iter_mut().zip(more).for_each(|(word, more)| *word |= more);
-    }
-    words
-}
-
-struct Bloom {
-    words: Vec<u64>,
+struct MayMatch {
+    set: Arc<KeySet>,
     adapted: Arc<Adapted>,
     signature: Signature,
 }
 
-impl std::fmt::Debug for Bloom {
+impl std::fmt::Debug for MayMatch {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Bloom")
+        f.write_str("MayMatch")
     }
 }
 
 /// Plans are compared often, and a filter is large. So it equals only itself.
-impl PartialEq for Bloom {
+impl PartialEq for MayMatch {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
     }
 }
 
-impl Eq for Bloom {}
+impl Eq for MayMatch {}
 
-impl std::hash::Hash for Bloom {
+impl std::hash::Hash for MayMatch {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.words.len().hash(state);
+        self.set.bytes().hash(state);
     }
 }
 
-impl ScalarUDFImpl for Bloom {
+impl ScalarUDFImpl for MayMatch {
     fn name(&self) -> &str {
         "may_match"
     }
@@ -208,14 +193,9 @@ impl ScalarUDFImpl for Bloom {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (keys, mut hashes) = (ColumnarValue::values_to_arrays(&call.args)?, Vec::new());
-        hashing::hash(&keys, keys[0].len(), &mut hashes)?;
-        let passes = BooleanBuffer::collect_bool(hashes.len(), |row| {
-            let (word, bits) = place(hashes[row], self.words.len());
-            self.words[word] & bits == bits
-        });
+        let passes = self.set.may_hold(&ColumnarValue::values_to_arrays(&call.args)?)?;
         let dropped = passes.len() - passes.count_set_bits();
-        self.adapted.add(Rule::Filter, "rows that the Bloom filter ruled out", dropped as u64);
+        self.adapted.add(Rule::Filter, "rows that the filter ruled out", dropped as u64);
         Ok(match call.args.iter().all(|it| matches!(it, ColumnarValue::Scalar(_))) {
             true => ColumnarValue::Scalar(passes.value(0).into()),
             false => ColumnarValue::Array(Arc::new(BooleanArray::new(passes, None))),

@@ -1,0 +1,62 @@
+//! What a worker makes once from a broadcast, for all its tasks: rows, hash tables and filters.
+
+use std::any::{Any, TypeId};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use batchctl_bus::JobId;
+use batchctl_shuffle_service::protocol::Location;
+use datafusion::common::{Result, internal_datafusion_err};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+/// A location names the very attempts whose rows these are. The rest says what is made of them.
+type Key = (Arc<Location>, TypeId, String);
+
+/// The thing, and its size.
+type Entry = Arc<OnceCell<(Arc<dyn Any + Send + Sync>, usize)>>;
+
+pub(super) struct Kept {
+    budget: usize,
+    /// Least recently used first.
+    entries: Mutex<VecDeque<(Key, Entry)>>,
+}
+
+impl Kept {
+    pub(super) fn new(budget: usize) -> Self {
+        Self { budget, entries: Mutex::default() }
+    }
+
+    /// `how` tells apart the things of one type that are made from the same rows.
+    pub(super) async fn get<T: Any + Send + Sync>(
+        &self,
+        location: &Arc<Location>,
+        how: String,
+        make: impl Future<Output = Result<(T, usize)>>,
+    ) -> Result<Arc<T>> {
+        let key = (location.clone(), TypeId::of::<T>(), how);
+        let entry = self.touch(&key, Entry::default());
+        let made = async { make.await.map(|(thing, bytes)| (Arc::new(thing) as _, bytes)) };
+        let thing = entry.get_or_try_init(|| made).await?.0.clone();
+        // It is to outlast the rows that it was made from.
+        self.touch(&key, entry);
+        let mut entries = self.entries.lock();
+        let bytes = |entry: &Entry| entry.get().map_or(0, |(_, bytes)| *bytes);
+        while entries.iter().map(|(_, entry)| bytes(entry)).sum::<usize>() > self.budget {
+            entries.pop_front();
+        }
+        thing.downcast().map_err(|_| internal_datafusion_err!("a key has another type"))
+    }
+
+    fn touch(&self, key: &Key, new: Entry) -> Entry {
+        let mut entries = self.entries.lock();
+        let known = entries.iter().position(|(known, _)| known == key);
+        let entry = known.and_then(|at| entries.remove(at)).map_or(new, |(_, entry)| entry);
+        entries.push_back((key.clone(), entry.clone()));
+        entry
+    }
+
+    pub(super) fn forget(&self, job: JobId) {
+        self.entries.lock().retain(|((location, ..), _)| location.shuffle.job != job);
+    }
+}
