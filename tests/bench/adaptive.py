@@ -1,7 +1,6 @@
 """Measures memory limits, skew, and the bytes that filters and join choice save."""
 
 import json
-import signal
 import sys
 import tempfile
 import time
@@ -17,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bench import expected_answers
-from engines import CORES, Cluster, local_cluster, take_rows
+from cluster import CORES, Cluster, local_cluster, take_rows
 from report import cpu_model
 from workload import generate_tables, write_queries
 
@@ -31,9 +30,9 @@ PLAIN_JOINS = ["--set=adapt.filter=false", "--set=adapt.broadcast=false"]
 
 def submit(cluster: Cluster, tables: Path, *arguments: str | Path) -> tuple[float, Any]:
     """The seconds that it took, and its status. Its rows are in the cluster's `output`."""
-    flags = ["--server", cluster.status()["server"], "--tables", tables, "--json"]
+    flags: list[str | Path] = ["--tables", tables, "--json"]
     start = time.perf_counter()
-    status = cluster.batchctl("submit", *arguments, *flags, "--output", cluster.folder / "output")
+    status = cluster.submit(*arguments, *flags, "--output", cluster.folder / "output")
     return time.perf_counter() - start, json.loads(status)
 
 
@@ -50,7 +49,7 @@ def tpch(release: Path, cache: Path, folder: Path) -> Iterator[str]:
     for scale, ways in [(Decimal(1), [usual, usual]), (Decimal(10), [usual, PLAIN_JOINS])]:
         tables = generate_tables(cache, scale)
         scripts = write_queries(release / "examples/tpch-kit", folder, scale)
-        answers = expected_answers(scripts, tables, scale)
+        answers = expected_answers(release, cache, scripts, scale)
         with local_cluster(release / "batchctl", memory=MEMORY, shuffle_memory=MEMORY) as cluster:
             for flags in ways:
                 seconds = 0.0
@@ -146,6 +145,4 @@ def main(release: Path, cache: Path, chosen: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    # Unwinding on SIGTERM takes the cluster down, which would otherwise outlive this process.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

@@ -1,7 +1,6 @@
-"""Times TPC-H on batchctl, Spark and DataFusion over the same files, checking every answer."""
+"""Times TPC-H on batchctl and its peers over the same files, checking every answer."""
 
 import argparse
-import signal
 import subprocess
 import sys
 import tempfile
@@ -9,22 +8,24 @@ from decimal import Decimal
 from pathlib import Path
 
 from answers import Answer
-from engines import CORES, Engine, start_batchctl, start_datafusion, start_spark
+from cluster import CORES
+from engines import ENGINES, Engine, start
 from report import Measurement, Report, cpu_model
 from workload import QUERIES, generate_tables, write_queries
 
-ENGINES = ["batchctl", "spark", "datafusion"]
+WARM_UP_SCALE = Decimal(1)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor (default: 1)")
-    parser.add_argument("--rounds", type=int, default=3, help="timed rounds (default: 3)")
+    parser.add_argument("--scale", type=float, default=10, help="TPC-H scale factor (default: 10)")
+    parser.add_argument("--rounds", type=int, default=1, help="timed rounds (default: 1)")
     parser.add_argument("--engines", default=",".join(ENGINES), help="(default: %(default)s)")
     parser.add_argument("--queries", help="query numbers, such as 1,5 (default: all)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save every round's time")
-    for supplied_by_wrapper in ["--batchctl", "--kit", "--cache"]:
-        parser.add_argument(supplied_by_wrapper, type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the totals, as SVG")
+    for supplied_by_wrapper in ["release", "cache"]:
+        parser.add_argument(supplied_by_wrapper, type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
 
     def choose(option: str, given: str | None, known: list[str]) -> list[str]:
@@ -41,65 +42,65 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def expected_answers(scripts: dict[int, Path], tables: Path, scale: Decimal) -> dict[int, Answer]:
-    """Answers are published for scale 1 only; DataFusion is the reference elsewhere."""
+def expected_answers(
+    release: Path, cache: Path, scripts: dict[int, Path], scale: Decimal
+) -> dict[int, Answer]:
+    """Answers are published for scale 1 only; DuckDB is the reference elsewhere."""
     if scale == 1:
         return {
             query: Answer.from_published(query, script.with_suffix(".answer").read_text())
             for query, script in scripts.items()
         }
-    with start_datafusion(tables) as reference:
+    with start("duckdb", release, cache) as (_, reference):
+        reference.use(generate_tables(cache, scale))
         return {
-            query: Answer.from_result(query, reference.run(script)[1])
+            query: Answer.from_result(query, reference.query(script)[1])
             for query, script in scripts.items()
         }
 
 
 def measure(
-    name: str, engine: Engine, scripts: dict[int, Path], answers: dict[int, Answer], rounds: int
-) -> Measurement:
-    """Runs an untimed round first, which fills the page cache and lets the JVM compile."""
-    measurement = Measurement(engine.version)
-    for number in range(rounds + 1):
-        print(f"{name}: {f'round {number}' if number else 'warm-up'}", file=sys.stderr)
-        for query, script in scripts.items():
-            seconds, rows = engine.run(script)
-            if number:
-                measurement.seconds.setdefault(query, []).append(seconds)
-            if mismatch := answers[query].mismatch(rows):
-                print(f"{name}: wrong answer to Q{query}: {mismatch}", file=sys.stderr)
-                measurement.wrong.setdefault(query, mismatch)
-    return measurement
+    engine: Engine, scripts: dict[int, Path], answers: dict[int, Answer], into: Measurement
+) -> None:
+    """One round."""
+    for query, script in scripts.items():
+        seconds, rows = engine.query(script)
+        into.seconds.setdefault(query, []).append(seconds)
+        if mismatch := answers[query].mismatch(rows):
+            print(f"a wrong answer to Q{query}: {mismatch}", file=sys.stderr)
+            into.wrong.setdefault(query, mismatch)
 
 
 def main() -> int:
     arguments = parse_arguments()
     scale = Decimal(str(arguments.scale))
-    tables = generate_tables(arguments.cache, scale)
-    start = {
-        "batchctl": lambda: start_batchctl(arguments.batchctl, tables),
-        "spark": lambda: start_spark(tables),
-        "datafusion": lambda: start_datafusion(tables),
-    }
-    measured = {}
+    release, cache, measured = arguments.release, arguments.cache, {}
     with tempfile.TemporaryDirectory(prefix="bench-queries-") as folder:
-        every_script = write_queries(arguments.kit, Path(folder), scale)
+        every_script = write_queries(release / "examples/tpch-kit", Path(folder), scale)
         scripts = {query: every_script[query] for query in arguments.queries}
-        answers = expected_answers(scripts, tables, scale)
+        # At any scale but 1, this fills the page cache.
+        answers = expected_answers(release, cache, scripts, scale)
         for name in arguments.engines:
-            with start[name]() as engine:
-                measured[name] = measure(name, engine, scripts, answers, arguments.rounds)
+            with start(name, release, cache) as (version, engine):
+                print(f"{name}: warming up", file=sys.stderr)
+                engine.use(generate_tables(cache, min(scale, WARM_UP_SCALE)))
+                for script in scripts.values():
+                    engine.query(script)
+                engine.use(generate_tables(cache, scale))
+                measured[name] = Measurement(version)
+                for _ in range(arguments.rounds):
+                    measure(engine, scripts, answers, measured[name])
 
     report = Report(arguments.scale, arguments.rounds, list(scripts), cpu_model(), CORES, measured)
     print(report.markdown())
     if arguments.json:
         arguments.json.write_text(report.json())
+    if arguments.chart:
+        arguments.chart.write_text(report.svg())
     return 1 if any(measurement.wrong for measurement in measured.values()) else 0
 
 
 if __name__ == "__main__":
-    # Unwinding on SIGTERM takes the cluster down, which would otherwise outlive this process.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         sys.exit(main())
     except subprocess.CalledProcessError as error:

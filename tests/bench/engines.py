@@ -1,99 +1,122 @@
 """Starts, drives and stops each engine, all behind the same small interface."""
 
-import json
 import os
-import re
-import shutil
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import datafusion
-import pyarrow
-import pyarrow.parquet
+import duckdb
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from answers import Row
+from cluster import CORES, local_cluster, rows_of, take_rows
+from spark_like import SparkLike, statements
 
-CORES = len(os.sched_getaffinity(0))
-
-
-@dataclass(frozen=True)
-class Engine:
-    """A started engine. `run` takes a script and returns the seconds it took and its rows."""
-
-    version: str
-    run: Callable[[Path], tuple[float, list[Row]]]
+ENGINES = ["batchctl", "run", "spark", "sail", "datafusion", "duckdb"]
 
 
-@dataclass(frozen=True)
-class Cluster:
-    """A running local cluster."""
+class Engine(Protocol):
+    def use(self, tables: Path) -> None:
+        """Each folder in `tables` is a table from now on."""
 
-    binary: Path
-    folder: Path
+    def query(self, script: Path) -> tuple[float, list[Row]]:
+        """The seconds that it took, and its rows."""
 
-    def batchctl(self, *arguments: str | Path) -> str:
-        """Gives what the command printed."""
-        command = [self.binary, *arguments]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-    def status(self) -> dict[str, Any]:
-        """Its server and its processes."""
-        return dict(json.loads(self.batchctl("cluster", "status", "--dir", self.folder, "--json")))
-
-    def peak_mib(self, role: str) -> float:
-        """The most that one of those processes has had in memory."""
-        pids = [node["pid"] for node in self.status()["nodes"] if node["role"] == role]
-        statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
-        return max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1024
+    def write(self, sql: str, folder: Path) -> None:
+        """As snappy Parquet."""
 
 
-@contextmanager
-def local_cluster(
-    binary: Path, workers: int = 2, memory: str = "4GiB", shuffle_memory: str | None = None
-) -> Iterator[Cluster]:
-    """Two workers share out the cores, so that no engine has more than another."""
-    with tempfile.TemporaryDirectory(prefix="bench-batchctl-") as scratch:
-        cluster = Cluster(binary, Path(scratch) / "cluster")
-        slots = max(1, CORES // 2) if workers > 1 else 1
-        sizes = [f"--workers={workers}", f"--slots={slots}", f"--memory={memory}"]
-        sizes += [f"--shuffle-memory={shuffle_memory}"] if shuffle_memory else []
-        try:
-            cluster.batchctl("cluster", "up", "--dir", cluster.folder, *sizes, "--shuffle-nodes=2")
-            yield cluster
-        finally:
-            cluster.batchctl("cluster", "down", "--dir", cluster.folder)
+class Batchctl:
+    """Each query pays for a fresh process, for listing its tables and for writing Parquet."""
+
+    def __init__(self, command: Callable[..., object], output: Path) -> None:
+        self.command, self.output = command, output
+
+    def use(self, tables: Path) -> None:
+        self.tables = tables
+
+    def query(self, script: Path) -> tuple[float, list[Row]]:
+        start = time.perf_counter()
+        self.command(script, "--tables", self.tables, "--output", self.output)
+        return time.perf_counter() - start, take_rows(self.output)
+
+    def write(self, sql: str, folder: Path) -> None:
+        self.command("-e", sql, "--tables", self.tables, "--output", folder)
 
 
-def take_rows(folder: Path) -> list[Row]:
-    """Reads a published folder in the order of its files, and removes it."""
-    parts = sorted(folder.glob("part-*.parquet"))
-    rows = [row for part in parts for row in _rows(pyarrow.parquet.ParquetFile(part).read())]
-    shutil.rmtree(folder)
-    return rows
+class DataFusion:
+    """What the same queries cost with nothing distributed."""
+
+    def use(self, tables: Path) -> None:
+        settings = {
+            # In floating point 0.06 + 0.01 is below 0.07, which would make Q6 drop rows.
+            "datafusion.sql_parser.parse_float_as_decimal": "true",
+            "datafusion.execution.parquet.compression": "snappy",
+        }
+        self.context = datafusion.SessionContext(datafusion.SessionConfig(settings))
+        for table in tables.iterdir():
+            self.context.register_parquet(table.name, str(table))
+
+    def query(self, script: Path) -> tuple[float, list[Row]]:
+        start = time.perf_counter()
+        results = [self.context.sql(it).collect() for it in statements(script.read_text())]
+        seconds = time.perf_counter() - start
+        return seconds, [row for result in results for batch in result for row in rows_of(batch)]
+
+    def write(self, sql: str, folder: Path) -> None:
+        self.context.sql(f"copy ({sql}) to '{folder}/0.parquet'").collect()
 
 
-@contextmanager
-def start_batchctl(binary: Path, tables: Path) -> Iterator[Engine]:
-    """Each query pays for a fresh client process and for writing Parquet."""
-    with local_cluster(binary) as cluster:
-        server, output = cluster.status()["server"], cluster.folder / "output"
+class DuckDb:
+    def __init__(self, scratch: str) -> None:
+        self.connection = duckdb.connect(config={"threads": CORES, "temp_directory": scratch})
+        self.connection.execute("set enable_progress_bar = false")
 
-        def run(script: Path) -> tuple[float, list[Row]]:
-            flags = ["--server", server, "--tables", tables, "--output", output]
-            start = time.perf_counter()
-            cluster.batchctl("submit", script, *flags)
-            return time.perf_counter() - start, take_rows(output)
+    def use(self, tables: Path) -> None:
+        for table in tables.iterdir():
+            self.connection.read_parquet(f"{table}/*.parquet").create_view(table.name)
 
-        yield Engine(cluster.batchctl("--version").strip().removeprefix("batchctl "), run)
+    def query(self, script: Path) -> tuple[float, list[Row]]:
+        start = time.perf_counter()
+        rows: list[Row] = []
+        for statement in statements(script.read_text()):
+            result = self.connection.sql(statement)
+            rows += [] if result is None else result.fetchall()
+        return time.perf_counter() - start, rows
+
+    def write(self, sql: str, folder: Path) -> None:
+        folder.mkdir()
+        self.connection.sql(sql).write_parquet(f"{folder}/0.parquet", compression="snappy")
+
+
+class Sail:
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        assert process.stdin and process.stdout
+        self.calls, self.answers = process.stdin, process.stdout
+        self.version: str = pickle.load(self.answers)
+
+    def _call(self, method: str, *arguments: object) -> Any:  # noqa: ANN401
+        pickle.dump((method, arguments), self.calls)
+        self.calls.flush()
+        return pickle.load(self.answers)
+
+    def use(self, tables: Path) -> None:
+        self._call("use", tables)
+
+    def query(self, script: Path) -> tuple[float, list[Row]]:
+        seconds, rows = self._call("query", script)
+        return seconds, rows
+
+    def write(self, sql: str, folder: Path) -> None:
+        self._call("write", sql, folder)
 
 
 @contextmanager
@@ -128,46 +151,26 @@ def local_spark() -> Iterator[SparkSession]:
 
 
 @contextmanager
-def start_spark(tables: Path) -> Iterator[Engine]:
-    """The tables are registered beforehand, and results are collected, not written."""
-
-    def run(script: Path) -> tuple[float, list[Row]]:
-        # A lasting view may not refer to the temporary views that stand for the tables.
-        statements = _statements(script.read_text().replace("create view", "create temp view"))
-        start = time.perf_counter()
-        results = [session.sql(statement).collect() for statement in statements]
-        seconds = time.perf_counter() - start
-        return seconds, [row for result in results for row in result]
-
-    with local_spark() as session:
-        for table in tables.iterdir():
-            session.read.parquet(str(table)).createTempView(table.name)
-        yield Engine(session.version, run)
-
-
-@contextmanager
-def start_datafusion(tables: Path) -> Iterator[Engine]:
-    """DataFusion in this process: what the same queries cost with nothing distributed."""
-    # In floating point 0.06 + 0.01 is below 0.07, which would make Q6 drop rows.
-    config = datafusion.SessionConfig({"datafusion.sql_parser.parse_float_as_decimal": "true"})
-    context = datafusion.SessionContext(config)
-    for table in tables.iterdir():
-        context.register_parquet(table.name, str(table))
-
-    def run(script: Path) -> tuple[float, list[Row]]:
-        statements = _statements(script.read_text())
-        start = time.perf_counter()
-        batches = [batch for statement in statements for batch in context.sql(statement).collect()]
-        seconds = time.perf_counter() - start
-        return seconds, [row for batch in batches for row in _rows(batch)]
-
-    yield Engine(datafusion.__version__, run)
-
-
-def _statements(script: str) -> list[str]:
-    """Splits at semicolons, which no TPC-H query has inside a string."""
-    return [statement for statement in script.split(";") if statement.strip()]
-
-
-def _rows(data: pyarrow.Table | pyarrow.RecordBatch) -> list[Row]:
-    return list(zip(*(column.to_pylist() for column in data.columns), strict=True))
+def start(name: str, release: Path, cache: Path) -> Iterator[tuple[str, Engine]]:
+    """One of `ENGINES`, with its version."""
+    binary = release / "batchctl"
+    ours = subprocess.check_output([binary, "--version"], text=True).split()[1]
+    with tempfile.TemporaryDirectory(prefix=f"bench-{name}-") as scratch:
+        output = Path(scratch) / "output"
+        if name == "batchctl":
+            with local_cluster(binary) as cluster:
+                yield ours, Batchctl(cluster.submit, output)
+        elif name == "run":
+            yield ours, Batchctl(lambda *it: subprocess.check_output([binary, "run", *it]), output)
+        elif name == "spark":
+            with local_spark() as session:
+                yield session.version, SparkLike(session)
+        elif name == "sail":
+            command = [cache / "sail-venv/bin/python", Path(__file__).with_name("spark_like.py")]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+                sail = Sail(child)
+                yield sail.version, sail
+        elif name == "datafusion":
+            yield datafusion.__version__, DataFusion()
+        else:
+            yield duckdb.__version__, DuckDb(scratch)

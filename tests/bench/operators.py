@@ -1,7 +1,8 @@
 """Times bundles on a local cluster beside PySpark, checking every answer."""
 
 import json
-import signal
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,7 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions
 
-from engines import CORES, Cluster, local_cluster, local_spark, take_rows
+from cluster import CORES, Cluster, local_cluster, take_rows
+from engines import local_spark
 from operator_data import write_lines, write_sales
 from report import cpu_model
 
@@ -45,12 +47,25 @@ steps.result.sql = 'select rows - falls, bytes from measured'
 """  # noqa: E501
 
 
+def build_word_count(folder: Path) -> float:
+    """As a user would: from a copy outside the checkout, with nothing compiled. In seconds."""
+    root, project = Path(__file__).resolve().parents[2], folder / "project"
+    shutil.copytree(root / "examples/word-count", project, ignore=shutil.ignore_patterns("target"))
+    shutil.copy(root / "Cargo.lock", project)
+    manifest = project / "Cargo.toml"
+    manifest.write_text(manifest.read_text().replace("../..", str(root)))
+    start = time.perf_counter()
+    subprocess.run(["cargo", "build", "--release", "--target-dir=target"], cwd=project, check=True)
+    (folder / "word-count").symlink_to(project / "target/release/word-count")
+    return time.perf_counter() - start
+
+
 class Bench:
     """A folder with the inputs and the bundles, where each job publishes `out`."""
 
     def __init__(self, folder: Path, release: Path) -> None:
         self.folder, self.binary = folder, release / "batchctl"
-        (folder / "word-count").symlink_to(release / "examples/word-count")
+        self.build_seconds = build_word_count(folder)
         (folder / "ops").symlink_to(release / "examples/test-operators")
         (folder / "net_price.py").symlink_to(Path(__file__).resolve().with_name("net_price.py"))
         (folder / "tables").mkdir()
@@ -59,10 +74,9 @@ class Bench:
 
     def job(self, cluster: Cluster, steps: str) -> Callable[[], Any]:
         """What submits the job, and gives its status."""
-        job, server = self.folder / "job.toml", cluster.status()["server"]
+        job = self.folder / "job.toml"
         job.write_text(f"version = 1\nsinks.out = {{ input = 'result', path = 'out' }}\n{steps}")
-        flags = ["--server", server, "--tables", self.folder / "tables", "--json"]
-        return lambda: json.loads(cluster.batchctl("submit", job, *flags))
+        return lambda: json.loads(cluster.submit(job, "--tables", self.folder / "tables", "--json"))
 
     def once(self, run: Callable[[], Any], answer: dict[Any, int]) -> tuple[float, Any]:
         """The seconds that it took, and what it gave."""
@@ -114,6 +128,7 @@ def measure(bench: Bench) -> Iterator[str]:
     yield f"{cpu_model()}, {CORES} cores; Spark {version}. Median of {ROUNDS} after a warm-up."
     for name, batchctl, spark in zip(["word count", "Python operator"], ours, theirs, strict=True):
         yield f"{name}: {batchctl:.2f} s, PySpark {spark:.2f} s, {spark / batchctl:.1f} times"
+    yield f"a first build of the word count: {bench.build_seconds:.0f} s"
     ratio = uncombined / combined
     yield f"shuffled: {combined:.1f} MB combined, {uncombined:.1f} MB not, {ratio:.0f} times"
     with local_cluster(bench.binary, workers=1, memory="512MiB") as cluster:
@@ -125,8 +140,6 @@ def measure(bench: Bench) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    # Unwinding on SIGTERM takes the cluster down, which would otherwise outlive this process.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory(prefix="bench-operators-") as scratch:
         for line in measure(Bench(Path(scratch), Path(sys.argv[1]))):
             print(line, flush=True)

@@ -7,7 +7,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
 
-RATIOS = [("spark", "batchctl"), ("batchctl", "datafusion")]
+RATIOS = [
+    ("spark", "batchctl"),
+    ("sail", "batchctl"),
+    ("batchctl", "datafusion"),
+    ("run", "datafusion"),
+]
+LABELS = {"batchctl": "batchctl submit", "run": "batchctl run"}
 
 
 @dataclass
@@ -50,12 +56,32 @@ class Report:
         ]
         return "\n".join(lines)
 
+    def svg(self) -> str:
+        """A bar for each engine's total."""
+        totals = {name: sum(map(median, it.seconds.values())) for name, it in self.engines.items()}
+        parts = [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{48 + 28 * len(totals)}"'
+            ' font-family="sans-serif" font-size="14">',
+            '<rect width="100%" height="100%" fill="white"/>',
+            f'<text x="12" y="24" font-weight="bold">TPC-H scale {self.scale:g} on {self.cores}'
+            " cores, in seconds</text>",
+        ]
+        for row, (name, seconds) in enumerate(sorted(totals.items(), key=lambda it: it[1])):
+            top, width = 40 + 28 * row, round(440 * seconds / max(totals.values()))
+            colour = "#2563eb" if name in LABELS else "#94a3b8"
+            parts += [
+                f'<text x="12" y="{top + 15}">{LABELS.get(name, name)}</text>',
+                f'<rect x="136" y="{top}" width="{width}" height="20" fill="{colour}"/>',
+                f'<text x="{142 + width}" y="{top + 15}">{seconds:.0f}</text>',
+            ]
+        return "\n".join([*parts, "</svg>\n"])
+
     def _row(self, label: str, queries: list[int], ratios: list[tuple[str, str]]) -> list[str]:
         cells, seconds = [label], {}
         for name, engine in self.engines.items():
             seconds[name] = sum(median(engine.seconds[query]) for query in queries)
             wrong = any(query in engine.wrong for query in queries)
-            cells.append(f"{seconds[name]:.3f}{' WRONG' if wrong else ''}")
+            cells.append(f"{seconds[name]:.2f}{' WRONG' if wrong else ''}")
         return cells + [f"{seconds[a] / seconds[b]:.2f}" for a, b in ratios]
 
 

@@ -1,7 +1,6 @@
 """Measures small files and data skipping, and trades tables with PySpark."""
 
 import json
-import signal
 import sys
 import tempfile
 import time
@@ -16,7 +15,8 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from answers import Row
-from engines import CORES, Cluster, local_cluster, local_spark, take_rows
+from cluster import CORES, Cluster, local_cluster, take_rows
+from engines import local_spark
 from report import cpu_model
 
 ROUNDS = 3
@@ -152,8 +152,6 @@ def measure(lake: Lake) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    # Unwinding on SIGTERM takes the cluster down, which would otherwise outlive this process.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with (
         tempfile.TemporaryDirectory(prefix="bench-tables-") as scratch,
         local_cluster(Path(sys.argv[1]) / "batchctl") as running,
