@@ -24,6 +24,17 @@ need() {
     command -v "$1" >/dev/null || install_package "$2"
 }
 
+# Unpacks it, since installing Debian's `prometheus` would start a server.
+need_promtool() {
+    local dir=$BATCHCTL_CACHE/promtool
+    export PATH=$PATH:$dir/usr/bin
+    command -v promtool >/dev/null && return
+    install_package dpkg
+    mkdir -p "$dir"
+    (cd "$dir" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; })
+    dpkg-deb --extract "$dir"/*.deb "$dir"
+}
+
 # venv NAME REQUIREMENTS_FILE: puts a Python environment with those packages on the PATH.
 venv() {
     local dir=$BATCHCTL_CACHE/$1

@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use crate::envelope::{self, Envelope, Message, Request};
 use crate::fragment::{self, Reassembler};
-use crate::{BusError, Delivery, Subject, Transport, message};
+use crate::{BusError, Delivery, NodeId, Subject, Transport, dropped, message};
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -38,6 +38,7 @@ pub struct Bus(Arc<Connection>);
 struct Connection {
     transport: Arc<dyn Transport>,
     inbox: Uuid,
+    all_replies: Subject,
     next_request: AtomicU64,
     waiting: Waiting,
     reply_router: AbortHandle,
@@ -59,12 +60,14 @@ impl Bus {
     /// Replies are routed by a task on the calling runtime.
     pub async fn new(transport: Arc<dyn Transport>) -> Result<Self, BusError> {
         let (inbox, waiting) = (Uuid::now_v7(), Waiting::default());
-        let replies = transport.subscribe(&Subject::inbox(inbox, "*")).await?;
+        let all_replies = Subject::inbox(transport.is_node(), inbox, "*");
+        let replies = transport.subscribe(&all_replies).await?;
         let reply_router = tokio::spawn(route_replies(replies, waiting.clone())).abort_handle();
         let (next_request, runtime) = (AtomicU64::new(0), Handle::current());
         Ok(Self(Arc::new(Connection {
             transport,
             inbox,
+            all_replies,
             next_request,
             waiting,
             reply_router,
@@ -78,6 +81,11 @@ impl Bus {
         work: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
         self.0.runtime.spawn(work)
+    }
+
+    /// Where this connection may fetch from a shuffle node.
+    pub fn fetches(&self, home: &NodeId) -> Subject {
+        if self.0.transport.is_node() { Subject::shuffle_data(home) } else { Subject::result(home) }
     }
 
     /// The largest body that travels in one piece beside a small message.
@@ -95,7 +103,7 @@ impl Bus {
     }
 
     /// Listens on `subject`. Other connections can reach the subscription once this returns.
-    /// Malformed messages are logged and dropped.
+    /// Malformed messages are counted and dropped.
     pub async fn subscribe<M: Message>(
         &self,
         subject: &Subject,
@@ -122,7 +130,7 @@ impl Bus {
         limit: Duration,
     ) -> Result<R::Reply, BusError> {
         let bytes = Envelope::new(request, Vec::new())?.bytes;
-        Ok(envelope::open(&self.exchange(|_| subject.clone(), bytes, limit).await?)?.0)
+        Ok(open_reply(subject, &self.exchange(|_| subject.clone(), bytes, limit).await?)?.0)
     }
 
     /// Asks until answered, for at most `patience`; for less where nobody listens.
@@ -152,7 +160,7 @@ impl Bus {
                 .exchange(|_| subject.clone(), request.bytes.clone(), limit.min(left))
                 .await
             {
-                Ok(reply) => return envelope::open(&reply),
+                Ok(reply) => return open_reply(subject, &reply),
                 Err(error) => error,
             };
             let gone = matches!(error, BusError::NoResponders(_))
@@ -181,11 +189,15 @@ impl Bus {
         let (sender, receiver) = oneshot::channel();
         self.0.waiting.lock().insert(number, sender);
         let _forget = Forget(&self.0.waiting, number);
-        let inbox = Subject::inbox(self.0.inbox, number);
+        let inbox = Subject::inbox(self.0.transport.is_node(), self.0.inbox, number);
         let subject = to(&inbox);
         let answer = timeout(limit, async {
             self.send(&subject, Some(&inbox), bytes).await?;
-            receiver.await.map_err(|_| BusError::Send("the connection is closed".into()))?
+            tokio::select! {
+                biased;
+                answer = receiver => answer.map_err(|_| BusError::Send("the connection is closed".into()))?,
+                denial = self.0.transport.denial([&subject, &self.0.all_replies]) => Err(denial),
+            }
         });
         match answer.await {
             Ok(answer) => answer?.ok_or(BusError::NoResponders(subject)),
@@ -217,7 +229,7 @@ impl Bus {
         match whole.and_then(|bytes| envelope::open(&bytes)) {
             Ok((message, body)) => Some(Received { message, body, responder }),
             Err(error) => {
-                tracing::warn!(subject = %delivery.subject, %error, "dropped a message");
+                dropped::count(&delivery.subject, &error);
                 if matches!(error, BusError::Version(_)) {
                     // Our envelope fails their version check in turn, and so tells them why.
                     responder.reply(&Version);
@@ -226,6 +238,10 @@ impl Bus {
             }
         }
     }
+}
+
+fn open_reply<M: Message>(asked: &Subject, reply: &Bytes) -> Result<(M, Bytes), BusError> {
+    envelope::open(reply).inspect_err(|error| dropped::count(asked, error))
 }
 
 /// Takes a request off the waiting list however its future ends.
@@ -242,7 +258,7 @@ async fn route_replies(mut replies: BoxStream<'static, Delivery>, waiting: Waiti
     while let Some(delivery) = replies.next().await {
         let answer = match delivery.payload.map(|payload| reassembler.accept(payload)) {
             Some(Ok(None)) => continue,
-            Some(whole) => whole,
+            Some(whole) => whole.inspect_err(|error| dropped::count(&delivery.subject, error)),
             None => Ok(None),
         };
         let number = delivery.subject.split_last().1.parse().ok();

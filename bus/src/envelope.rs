@@ -155,6 +155,14 @@ mod tests {
         }
 
         #[test]
+        fn noise_before_a_good_trailer_gives_an_error_or_a_message_that_fits(noise: Vec<u8>, length in 0..128_u32) {
+            let bytes = [&noise[..], &length.to_le_bytes(), &sample()[sample().len() - 6..]].concat();
+            if let Ok((Note(text, numbers), body)) = open::<Note>(&bytes.into()) {
+                prop_assert!(text.len() + 8 * numbers.len() + body.len() <= noise.len());
+            }
+        }
+
+        #[test]
         fn a_damaged_archive_never_yields_more_than_it_holds(at in 0..sample().len(), value: u8) {
             let mut bytes = sample();
             bytes[at] = value;

@@ -7,6 +7,10 @@ use crate::Subject;
 pub enum BusError {
     #[error("cannot reach the NATS server: {0}")]
     Connect(String),
+    #[error("cannot log in to the NATS server: {0}")]
+    Login(String),
+    #[error("this NATS user is not allowed that: {0}")]
+    Denied(String),
     #[error("the bus refused a message: {0}")]
     Send(String),
     /// Nobody is known to listen. The request was not delivered, but its node may be alive.

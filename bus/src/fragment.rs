@@ -63,8 +63,9 @@ impl Reassembler {
         let held: usize = self.partial.values().map(|(_, bytes)| bytes.len()).sum();
         let (started, mut bytes) =
             self.partial.remove(&fragment.transfer).unwrap_or_else(|| (Instant::now(), Vec::new()));
-        let fits = fragment.total <= MAX_MESSAGE_BYTES as u64 && held <= MAX_PARTIAL_BYTES;
-        if !fits || fragment.offset != bytes.len() as u64 {
+        if fragment.total > MAX_MESSAGE_BYTES as u64 || held > MAX_PARTIAL_BYTES {
+            return Err(BusError::TooLarge(fragment.total as usize));
+        } else if fragment.offset != bytes.len() as u64 {
             return Ok(None);
         }
         bytes.extend_from_slice(&chunk);
@@ -79,6 +80,13 @@ impl Reassembler {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_start_of_an_oversized_message_is_refused() {
+        let start = Fragment { transfer: Uuid::nil(), offset: 0, total: u64::MAX };
+        let accepted = Reassembler::default().accept(Envelope::new(&start, vec![7]).unwrap().bytes);
+        assert!(matches!(accepted, Err(BusError::TooLarge(_))));
+    }
 
     #[test]
     fn a_missing_fragment_loses_the_message_rather_than_shortening_it() {

@@ -74,7 +74,7 @@ impl fmt::Display for AttemptId {
     }
 }
 
-/// What an operator calls a node. Safe as one token of a subject.
+/// What an operator calls a node or a cluster. Safe as one token of a subject.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
 pub struct NodeName(String);
@@ -100,7 +100,7 @@ impl FromStr for NodeName {
         if (1..=Self::MAX_LEN).contains(&text.len()) && text.chars().all(Self::allows) {
             Ok(Self(text.to_owned()))
         } else {
-            Err(format!("a node name is 1 to {} letters, digits, `-` or `_`", Self::MAX_LEN))
+            Err(format!("a name is 1 to {} letters, digits, `-` or `_`", Self::MAX_LEN))
         }
     }
 }

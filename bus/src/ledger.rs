@@ -12,12 +12,6 @@ use bytes::Bytes;
 
 use crate::NatsTransport;
 
-const LEASE_STREAM: &str = "KV_batchctl-default";
-const LEASE_SUBJECTS: &str = "$KV.batchctl-default.>";
-const LEASE_KEY: &str = "$KV.batchctl-default.leader";
-const LOG_STREAM: &str = "batchctl-default-journal";
-const LOG_PREFIX: &str = "batchctl.default.journal.";
-
 /// `first`, `middle` or `last` on the messages of an entry that one cannot hold.
 const PART: &str = "Batchctl-Part";
 const HEADER_ROOM: usize = 512;
@@ -56,29 +50,50 @@ pub struct Entry {
 pub struct Ledger {
     jetstream: Context,
     part_bytes: usize,
+    replicas: usize,
+    /// Of the lease.
+    bucket: String,
+    log_stream: String,
+    log_prefix: String,
 }
 
 impl Ledger {
-    pub fn new(transport: &NatsTransport) -> Self {
-        let client = transport.client().clone();
-        Self { part_bytes: client.max_payload() - HEADER_ROOM, jetstream: jetstream::new(client) }
+    /// `replicas` counts only for streams that it has to make.
+    pub fn new(transport: &NatsTransport, replicas: usize) -> Self {
+        let (client, cluster) = (transport.client().clone(), &transport.cluster);
+        Self {
+            part_bytes: client.max_payload() - HEADER_ROOM,
+            jetstream: jetstream::new(client),
+            replicas,
+            bucket: format!("batchctl-{cluster}"),
+            log_stream: format!("batchctl-{cluster}-journal"),
+            log_prefix: format!("batchctl.{cluster}.journal."),
+        }
+    }
+
+    fn lease_stream(&self) -> String {
+        format!("KV_{}", self.bucket)
+    }
+
+    fn lease_key(&self) -> String {
+        format!("$KV.{}.leader", self.bucket)
     }
 
     /// Makes the streams unless they exist. The bucket is made as the stream that it is, since
     /// the client's call for buckets fails on servers before 2.10.8.
     pub async fn create(&self) -> Result<(), LedgerError> {
         let bucket = stream::Config {
-            name: LEASE_STREAM.into(),
-            subjects: vec![LEASE_SUBJECTS.into()],
+            name: self.lease_stream(),
+            subjects: vec![format!("$KV.{}.>", self.bucket)],
             max_messages_per_subject: 1,
             allow_rollup: true,
             deny_delete: true,
             discard: DiscardPolicy::New,
             ..Default::default()
         };
-        let subjects = vec![format!("{LOG_PREFIX}*")];
-        let log = stream::Config { name: LOG_STREAM.into(), subjects, ..Default::default() };
-        for config in [bucket, log] {
+        let subjects = vec![format!("{}*", self.log_prefix)];
+        let log = stream::Config { name: self.log_stream.clone(), subjects, ..Default::default() };
+        for config in [bucket, log].map(|it| stream::Config { num_replicas: self.replicas, ..it }) {
             timely(async {
                 self.jetstream.get_or_create_stream(config).await.map_err(unavailable)
             })
@@ -94,8 +109,8 @@ impl Ledger {
     /// The lease's revision and value, from the stream's leader and never a stale follower.
     pub async fn lease(&self) -> Result<Option<(u64, Bytes)>, LedgerError> {
         timely(async {
-            match self.stream(LEASE_STREAM).await?.get_last_raw_message_by_subject(LEASE_KEY).await
-            {
+            let stream = self.stream(&self.lease_stream()).await?;
+            match stream.get_last_raw_message_by_subject(&self.lease_key()).await {
                 Ok(message) => Ok(Some((message.sequence, message.payload))),
                 Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
                 Err(error) => Err(unavailable(error)),
@@ -108,7 +123,7 @@ impl Ledger {
     pub async fn swap_lease(&self, revision: u64, value: Bytes) -> Result<u64, LedgerError> {
         let message =
             PublishMessage::build().payload(value).expected_last_subject_sequence(revision);
-        self.publish(LEASE_KEY.into(), message).await
+        self.publish(self.lease_key(), message).await
     }
 
     /// Adds an entry if the log ends at `end`, and gives its new end. After `Unavailable` the
@@ -131,7 +146,7 @@ impl Ledger {
                 _ if index + 1 == parts => message.header(PART, "last"),
                 _ => message.header(PART, "middle"),
             };
-            end = self.publish(format!("{LOG_PREFIX}{}", entry.key), message).await?;
+            end = self.publish(format!("{}{}", self.log_prefix, entry.key), message).await?;
         }
         Ok(end)
     }
@@ -151,10 +166,11 @@ impl Ledger {
     /// Every whole entry in order, and where the log ends. An entry whose writer died
     /// half-way is left out.
     pub async fn read(&self) -> Result<(Vec<Entry>, u64), LedgerError> {
-        let log =
-            timely(async { self.jetstream.get_stream(LOG_STREAM).await.map_err(unavailable) });
+        let log = timely(async {
+            self.jetstream.get_stream(&self.log_stream).await.map_err(unavailable)
+        });
         let log = log.await?;
-        let (all, end) = (format!("{LOG_PREFIX}*"), log.cached_info().state.last_sequence);
+        let (all, end) = (format!("{}*", self.log_prefix), log.cached_info().state.last_sequence);
         let (mut entries, mut unfinished, mut next) = (Vec::new(), None, 1);
         while next <= end {
             let read = timely(async { Ok(log.get_first_raw_message_by_subject(&all, next).await) });
@@ -168,7 +184,7 @@ impl Ledger {
             next = message.sequence + 1;
             let part = message.headers.get(PART).map(|part| part.as_str());
             if matches!(part, None | Some("first")) {
-                let key = message.subject.trim_start_matches(LOG_PREFIX).to_owned();
+                let key = message.subject.trim_start_matches(&self.log_prefix).to_owned();
                 unfinished = Some(Entry { key, content: Vec::new() });
             }
             unfinished.iter_mut().for_each(|entry| entry.content.extend(&message.payload));
@@ -184,7 +200,11 @@ impl Ledger {
             return Ok(());
         }
         timely(async {
-            let purge = self.stream(LOG_STREAM).await?.purge().filter(format!("{LOG_PREFIX}{key}"));
+            let purge = self
+                .stream(&self.log_stream)
+                .await?
+                .purge()
+                .filter(format!("{}{key}", self.log_prefix));
             purge.sequence(end + 1).await.map(drop).map_err(unavailable)
         })
         .await

@@ -3,11 +3,12 @@
 //! Imports no other batchctl crate, and knows nothing of Arrow or SQL.
 //!
 //! - `ids`: the names that every layer shares.
+//! - `access`: where a cluster is, and how to log in.
 //! - `subject`: every subject in use.
 //! - `envelope`: a versioned, validated rkyv message around an opaque body.
 //! - `fragment`: messages larger than the transport's limit.
 //! - `transport`: the NATS and the in-process transport.
-//! - `client`: [`Bus`], which puts them together.
+//! - `client`: [`Bus`], which puts them together. `dropped`: what it could not read.
 //! - `ledger`: the lease and the log that outlive a coordinator. `fence`: ignoring an old one.
 //! - `shelf`: bundles on their way to workers.
 //! - `failure_point`: where chaos tests hold a process.
@@ -15,7 +16,9 @@
 //! Delivery is at most once. A caller that needs more repeats its request, so every
 //! handler must be idempotent.
 
+mod access;
 mod client;
+mod dropped;
 mod envelope;
 mod error;
 mod failure_point;
@@ -27,7 +30,9 @@ mod shelf;
 mod subject;
 mod transport;
 
+pub use access::Access;
 pub use client::{Bus, Received, Responder, Subscription};
+pub use dropped::dropped_messages;
 pub use envelope::{Envelope, Message, PROTOCOL_VERSION, Request};
 pub use error::BusError;
 pub use failure_point::FailurePoint;

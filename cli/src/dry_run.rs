@@ -5,21 +5,27 @@ use batchctl_tables::{Replaced, Values, replaced_by};
 use bytesize::ByteSize;
 use serde_json::{Map, Value, json};
 
-use crate::args::Venue;
+use crate::args::{Capacity, Server};
 use crate::explain::stages;
 use crate::nodes::cores;
 use crate::problem::Problem;
+use crate::run::in_process;
 use crate::terminal::{count, plain, print, print_json, tell};
 use crate::upkeep::blocking;
 
-pub async fn dry_run(spec: &JobSpec, venue: &Venue, as_json: bool) -> Result<(), Problem> {
+/// With no `server`, what has to be run is run in this process.
+pub async fn dry_run(
+    spec: &JobSpec,
+    server: Option<&Server>,
+    as_json: bool,
+) -> Result<(), Problem> {
     stages(spec, cores()).await?;
     let mut sinks = Map::new();
     for (name, sink) in spec.sinks() {
         let mut replaced = preview(&sink, Vec::new()).await?;
         // Only the rows can say which partitions they are for.
         if replaced.exists && sink.mode == Mode::OverwritePartitions {
-            replaced = preview(&sink, partitions(spec, &name, venue).await?).await?;
+            replaced = preview(&sink, partitions(spec, &name, server).await?).await?;
         }
         if !as_json {
             print(describe(&name, &replaced))?;
@@ -35,10 +41,18 @@ async fn preview(sink: &Sink, partitions: Vec<Values>) -> Result<Replaced, Probl
     blocking(move || replaced_by(&sink, &partitions)).await
 }
 
-async fn partitions(spec: &JobSpec, sink: &str, venue: &Venue) -> Result<Vec<Values>, Problem> {
+async fn partitions(
+    spec: &JobSpec,
+    sink: &str,
+    server: Option<&Server>,
+) -> Result<Vec<Values>, Problem> {
     let mut spec = spec.clone();
     spec.preview = Some(sink.into());
-    let lines = venue.open(&spec).await?.ask_rows(spec.request(None)?).await?;
+    let mut session = match server {
+        Some(server) => server.open(&spec).await?,
+        None => in_process(&spec, &Capacity::default()).await?,
+    };
+    let lines = session.ask_rows(spec.request(None)?).await?;
     let rows = serde_json::Deserializer::from_str(&lines).into_iter::<Map<String, Value>>();
     let values =
         |row: Map<_, Value>| row.values().map(|it| it.as_str().map(String::from)).collect();

@@ -6,7 +6,7 @@ use batchctl_runtime::{OperatorStatus, StageStatus};
 use batchctl_sql::{Bundles, ExplainedStage};
 use bytesize::ByteSize;
 
-use crate::args::{self, Capacity, Format, Server, Venue};
+use crate::args::{self, Capacity, Format, Server};
 use crate::nodes::{cores, python, scratch};
 use crate::problem::Problem;
 use crate::progress::summary;
@@ -35,7 +35,7 @@ async fn analyze(args: args::Explain) -> Result<(), Problem> {
     spec.is_rehearsal = true;
     spec.set("job.profile", "true");
     let mut session = match args.server {
-        Some(url) => Venue { server: Server { url }, local: false }.open(&spec).await?,
+        Some(url) => Server { url, login: args.login }.open(&spec).await?,
         None => in_process(&spec, &Capacity { slots: args.slots, ..Capacity::default() }).await?,
     };
     let (status, _) = session.see_through(spec.request(None)?, Format::Table).await?;

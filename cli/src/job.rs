@@ -9,7 +9,7 @@ use batchctl_job::JobSpec;
 use batchctl_job::engine::{absolute, fold_case};
 use batchctl_tables::tables_in;
 
-use crate::args::{Format, Job};
+use crate::args::{Allowance, Format, Job};
 use crate::problem::Problem;
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -32,6 +32,12 @@ impl Job {
             spec.set_param(name, value)?;
         }
         self.set.iter().for_each(|(key, value)| spec.set(key, value));
+        let Allowance { priority, timeout, budget } = &self.allowance;
+        for (key, given) in
+            [("job.priority", priority), ("job.timeout", timeout), ("job.budget", budget)]
+        {
+            given.iter().for_each(|value| spec.set(key, value));
+        }
         let place = self.file.as_ref().map(|path| path.display());
         spec.settings()?;
         batchctl_sql::validate(&spec)

@@ -7,14 +7,16 @@
 //! - `dry_run`, `backfill`: planning it only, or running it for each day.
 //! - `upkeep`: the commands about a table.
 //! - `progress`, `result`: showing it as it runs, and printing its rows.
-//! - `explain`, `reports`: the commands that only tell.
+//! - `explain`, `status`, `reports`, `ui`: the commands that only tell.
 //! - `nodes`: the three kinds of node. `cluster`: all of them on one machine.
+//! - `http`: their metrics and health.
 
 mod args;
 mod backfill;
 mod cluster;
 mod dry_run;
 mod explain;
+mod http;
 mod job;
 mod network;
 mod nodes;
@@ -23,18 +25,20 @@ mod progress;
 mod reports;
 mod result;
 mod run;
+mod status;
 mod submit;
 mod terminal;
+mod ui;
 mod upkeep;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use batchctl_runtime::DEEP_STACK_BYTES;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
-use self::args::{ClusterCommand, Command};
+use self::args::{ClusterCommand, Command, LogFormat};
 use self::problem::Problem;
 
 #[global_allocator]
@@ -55,16 +59,25 @@ fn main() -> ExitCode {
 }
 
 fn start_logging(command: &Command) {
-    let default = match command {
-        Command::Coordinator(_) | Command::Worker(_) | Command::Shuffle(_) => "warn,batchctl=info",
-        _ => "off",
+    let node = match command {
+        Command::Coordinator(args) => Some(&args.node),
+        Command::Worker(args) => Some(&args.node),
+        Command::Shuffle(args) => Some(&args.node),
+        _ => None,
     };
+    let default = if node.is_some() { "warn,batchctl=info" } else { "off" };
     let filter = EnvFilter::try_from_env("BATCHCTL_LOG").unwrap_or_else(|_| default.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match node.map(|node| node.log_format) {
+        Some(LogFormat::Json) => logs.json().flatten_event(true).with_span_list(false).init(),
+        _ => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<(), Problem> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "batchctl", &mut script);
+    terminal::print(String::from_utf8_lossy(&script))
 }
 
 async fn dispatch(command: Command) -> Result<(), Problem> {
@@ -83,7 +96,9 @@ async fn dispatch(command: Command) -> Result<(), Problem> {
         Command::Worker(args) => nodes::serve_worker(args).await,
         Command::Shuffle(args) => nodes::serve_shuffle(args).await,
         Command::Jobs(args) => reports::jobs(args).await,
-        Command::Status(args) => reports::status(args).await,
+        Command::Status(args) => status::status(args).await,
+        Command::Ui(args) => ui::ui(args).await,
+        Command::Completions { shell } => completions(shell),
         Command::Logs(args) => reports::logs(args).await,
         Command::Cancel(args) => reports::cancel(args).await,
         Command::Nodes(args) => reports::nodes(args).await,

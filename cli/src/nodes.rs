@@ -1,14 +1,15 @@
 //! The three kinds of node. Each runs on the current thread until it leaves or must exit.
 
 use std::fs;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use batchctl_bus::{NodeId, NodeName, Shelf};
 use batchctl_runtime::{
-    Abilities, CoordinatorOptions, Departure, Identity, Role, ShuffleNodeOptions, WorkerOptions,
-    run_coordinator, run_shuffle_node, run_worker,
+    Abilities, CoordinatorOptions, Departure, Identity, Retention, Role, ShuffleNodeOptions,
+    WorkerOptions, run_coordinator, run_shuffle_node, run_worker,
 };
 use batchctl_shuffle_service::{ServerOptions, ShuffleServer};
 use batchctl_sql::{Budget, Bundles, SqlPlanner, SqlRunner, fingerprint};
@@ -21,6 +22,7 @@ use crate::args::{self, Capacity};
 use crate::network::{Network, on_new_thread};
 use crate::problem::Problem;
 use crate::terminal::Interrupts;
+use crate::{http, ui};
 
 const SPILL_QUOTA: ByteSize = ByteSize::gib(100);
 
@@ -73,7 +75,13 @@ pub fn scratch() -> Result<TempDir, Problem> {
 
 pub fn coordinator_options(identity: Identity) -> CoordinatorOptions {
     let (planner, committer) = (Arc::new(SqlPlanner), Arc::new(TableCommitter));
-    CoordinatorOptions { identity, fingerprint: fingerprint(), planner, committer }
+    CoordinatorOptions {
+        identity,
+        fingerprint: fingerprint(),
+        planner,
+        committer,
+        retention: Retention::default(),
+    }
 }
 
 pub async fn worker(
@@ -106,7 +114,8 @@ pub async fn shuffle(
     departure: Departure,
 ) -> Result<(), Problem> {
     let control = network.connect("shuffle").await?;
-    let data = data_server.clone().map_or(network.clone(), Network::Nats);
+    let data =
+        data_server.as_ref().map_or(network.clone(), |url| Network::Nats(network.access().at(url)));
     // The server's thread may wait for the disk, so the connection has another.
     let data = on_new_thread(async move || data.connect("data").await).await?;
     let (node, orders) = (identity.node.clone(), control.clone());
@@ -114,6 +123,7 @@ pub async fn shuffle(
         let started = ShuffleServer::start(&node, &orders, &data, &store).await;
         started.map_err(|e| Problem::usage(format!("cannot use {}: {e}", store.dir.display())))
     });
+    let data_server = data_server.map(|url| network.access().for_others(&url));
     let options = ShuffleNodeOptions { identity, server: server.await?, data_server, departure };
     run_shuffle_node(control, network.data_plane().await?, options).await.map_err(Problem::failed)
 }
@@ -141,35 +151,53 @@ fn folder(given: Option<PathBuf>) -> Result<(PathBuf, Option<TempDir>), Problem>
     }
 }
 
-pub async fn serve_coordinator(args::Node { server, name }: args::Node) -> Result<(), Problem> {
+/// Serves the node's metrics, if asked to.
+fn introduce(role: Role, node: &args::Node) -> Result<(Identity, Network), Problem> {
+    let own = identity(role, node.name.clone());
+    let identity = Identity { host: node.host.clone().unwrap_or(own.host), ..own };
+    node.http.map(|address| http::serve_node(address, role, &identity)).transpose()?;
+    Ok((identity, Network::Nats(node.server.access().for_node())))
+}
+
+pub async fn serve_coordinator(args: args::Coordinator) -> Result<(), Problem> {
     let (stop, mut interrupts) = (CancellationToken::new(), Interrupts::catch()?);
-    let (bus, ledger) = Network::connect_with_ledger(server.url).await?;
+    let (identity, network) = introduce(Role::Coordinator, &args.node)?;
+    let (bus, ledger) =
+        Network::connect_with_ledger(network.access(), args.replicas.into()).await?;
+    if args.ui_on_stdin {
+        let socket = std::io::stdin().as_fd().try_clone_to_owned().map_err(Problem::failed)?;
+        let prefix = std::env::var(ui::SECRET_VARIABLE).map(|secret| format!("/{secret}"));
+        ui::start(socket.into(), &args.node.server, args.price(), prefix.unwrap_or_default())
+            .await?;
+    }
     let on_signal = stop.clone().drop_guard();
     actix::spawn(async move {
         interrupts.next().await;
         drop(on_signal);
     });
-    let options = coordinator_options(identity(Role::Coordinator, name));
+    let retention =
+        Retention { jobs: args.history_jobs as usize, age: args.history_age.map(Into::into) };
+    let options = CoordinatorOptions { retention, ..coordinator_options(identity) };
     run_coordinator(bus, ledger, options, stop).await.map_err(Problem::failed)
 }
 
 pub async fn serve_worker(args: args::Worker) -> Result<(), Problem> {
-    let shelf = (!args.offer.no_bundles).then(|| Shelf::Nats(args.node.server.url.clone()));
-    let (network, (dir, _guard)) = (Network::Nats(args.node.server.url), folder(args.dir)?);
-    let identity = identity(Role::Worker, args.node.name);
+    let ((identity, network), (dir, _guard)) =
+        (introduce(Role::Worker, &args.node)?, folder(args.dir)?);
+    let shelf = (!args.offer.no_bundles).then(|| Shelf::Nats(network.access()));
     let departure = departure_by_signal(args.drain.drain_timeout.into())?;
     worker(&network, identity, args.capacity.of_each(1), (args.offer.label, shelf), &dir, departure)
         .await
 }
 
 pub async fn serve_shuffle(args: args::Shuffle) -> Result<(), Problem> {
-    let (network, (dir, _guard)) = (Network::Nats(args.node.server.url), folder(args.dir)?);
+    let ((identity, network), (dir, _guard)) =
+        (introduce(Role::Shuffle, &args.node)?, folder(args.dir)?);
     let store = ServerOptions {
         dir,
         memory_bytes: args.memory.map_or_else(|| shuffle_memory(1), |size| size.as_u64()),
         disk_bytes: args.disk.map_or(u64::MAX, |size| size.as_u64()),
     };
-    let identity = identity(Role::Shuffle, args.node.name);
     let departure = departure_by_signal(args.drain.drain_timeout.into())?;
     shuffle(&network, identity, store, args.data_server, departure).await
 }

@@ -1,22 +1,20 @@
 //! The commands that ask a coordinator one thing.
 
-use batchctl_runtime::{Client, ClientError, JobStatus, LogLine, NodeStatus, Role, StageStatus};
+use batchctl_runtime::{Client, ClientError, JobStatus, LogLine, NodeStatus, Role};
 use bytesize::ByteSize;
 
 use crate::args::{AboutJob, Drain, Report};
-use crate::network::Network;
 use crate::problem::Problem;
-use crate::progress::summary;
 use crate::terminal::{columns, count, plain, print, print_json, seconds, tell};
 
 const DRAIN_POLL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
 
-async fn ask<T>(
+pub async fn ask<T>(
     report: &Report,
     job: &str,
     question: impl AsyncFnOnce(Client) -> Result<T, ClientError>,
 ) -> Result<T, Problem> {
-    let network = Network::Nats(report.server.url.clone());
+    let network = report.server.network();
     question(network.client().await?).await.map_err(|error| match error {
         ClientError::UnknownJob => {
             Problem::usage(format!("there is no job {job}; see `batchctl jobs`"))
@@ -29,10 +27,10 @@ async fn ask<T>(
 }
 
 pub async fn jobs(report: Report) -> Result<(), Problem> {
-    let jobs = ask(&report, "", async |client| client.jobs().await).await?;
     if report.json {
-        return print_json(&jobs);
+        return print_json(&ask(&report, "", async |client| client.jobs().await).await?);
     }
+    let jobs = ask(&report, "", async |client| client.summaries().await).await?;
     let row = |job: JobStatus| {
         [
             job.id.to_string(),
@@ -43,40 +41,6 @@ pub async fn jobs(report: Report) -> Result<(), Problem> {
         ]
     };
     print(columns(["ID", "STATE", "SUBMITTED", "TIME", "NAME"], jobs.into_iter().map(row)))
-}
-
-pub async fn status(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {
-    let job = ask(&report, &id, async |client| client.status(&id).await).await?;
-    if report.json {
-        return print_json(&job);
-    }
-    let mut lines = vec![format!("job {}: {}", job.id, plain(&job.name)), summary(&job)];
-    lines.extend(job.waiting_for.map(|what| format!("waiting for {what}")));
-    lines.extend(job.error.map(|failure| format!("cause: {failure}")));
-    let mut adaptations = Vec::new();
-    for StageStatus { id, adaptations: own, .. } in &job.stages {
-        adaptations
-            .extend(own.iter().map(|it| [id.to_string(), it.rule.clone(), it.detail.clone()]));
-    }
-    let row = |stage: StageStatus| {
-        [
-            stage.id.to_string(),
-            stage.state.to_string(),
-            format!("{}/{}", stage.tasks_done, stage.tasks),
-            stage.rows.to_string(),
-            ByteSize(stage.shuffle_write_bytes).to_string(),
-            seconds(stage.elapsed_ms),
-            stage.label,
-        ]
-    };
-    if !job.stages.is_empty() {
-        let header = ["STAGE", "STATE", "TASKS", "ROWS", "SHUFFLED", "TIME", "WORK"];
-        lines.push(columns(header, job.stages.into_iter().map(row)));
-    }
-    if !adaptations.is_empty() {
-        lines.push(format!("\n{}", columns(["STAGE", "RULE", "WHY"], adaptations.into_iter())));
-    }
-    print(lines.join("\n"))
 }
 
 pub async fn logs(AboutJob { id, report }: AboutJob) -> Result<(), Problem> {

@@ -10,7 +10,7 @@ use batchctl_sql::Budget;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-use crate::args::{self, Capacity, Server, Venue};
+use crate::args::{self, Capacity};
 use crate::dry_run::dry_run;
 use crate::network::{Network, on_new_thread};
 use crate::nodes::{self, identity};
@@ -40,8 +40,7 @@ impl LocalNodes {
 pub async fn run(args: args::Run) -> Result<(), Problem> {
     let spec = args.job.spec()?;
     if args.dry_run {
-        let venue = Venue { server: Server { url: String::new() }, local: true };
-        return dry_run(&spec, &venue, args.job.json).await;
+        return dry_run(&spec, None, args.job.json).await;
     }
     let mut session = in_process(&spec, &args.capacity).await?;
     session.run(spec.request(None)?, args.job.format(), args.job.json).await.map(drop)

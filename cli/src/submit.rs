@@ -8,7 +8,7 @@ use batchctl_runtime::{Client, ClientError, Failure, JobRequest, JobResult, JobS
 
 use tokio_util::sync::CancellationToken;
 
-use crate::args::{self, Capacity, Format, Venue};
+use crate::args::{self, Capacity, Format, Server, Venue};
 use crate::dry_run::dry_run;
 use crate::network::Network;
 use crate::problem::Problem;
@@ -32,11 +32,10 @@ pub async fn submit(args: args::Submit) -> Result<(), Problem> {
             "--detach and --id need an --output, as no one may be there to print",
         ));
     }
-    let venue = Venue { server: args.server, local: false };
     if args.dry_run {
-        return dry_run(&spec, &venue, args.job.json).await;
+        return dry_run(&spec, Some(&args.server), args.job.json).await;
     }
-    let mut session = venue.open(&spec).await?;
+    let mut session = args.server.open(&spec).await?;
     match (args.detach, args.job.json) {
         (false, json) => session.run(request, args.job.format(), json).await.map(drop),
         (true, false) => print(session.send(request).await?.id),
@@ -45,16 +44,22 @@ pub async fn submit(args: args::Submit) -> Result<(), Problem> {
 }
 
 impl Venue {
+    pub async fn open(&self, spec: &JobSpec) -> Result<Session, Problem> {
+        match self.local {
+            true => in_process(spec, &Capacity::default()).await,
+            false => self.server.open(spec).await,
+        }
+    }
+}
+
+impl Server {
     /// Reaches the cluster, and gives it the job's bundles.
     pub async fn open(&self, spec: &JobSpec) -> Result<Session, Problem> {
-        if self.local {
-            return in_process(spec, &Capacity::default()).await;
-        }
-        let network = Network::Nats(self.server.url.clone());
+        let network = self.network();
         let client = network.client().await?;
         // If this fails, it is certain that nothing was submitted.
         client.nodes().await.map_err(|error| network.unreachable(error))?;
-        match Shelf::stock(&self.server.url, &spec.bundles()).await {
+        match Shelf::stock(&self.access(), &spec.bundles()).await {
             Ok(0) => {}
             Ok(uploaded) => tell(format_args!("uploaded {}", count(uploaded as u64, "bundle"))),
             Err(error) => {

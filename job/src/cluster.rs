@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use batchctl_bus::{Bus, BusError, JobId, NatsTransport, Shelf};
+use batchctl_bus::{Access, Bus, BusError, JobId, NatsTransport, Shelf};
 use batchctl_runtime::{Client, ClientError, persist};
 
 use crate::{Error, JobSpec, JobStatus};
@@ -11,7 +11,7 @@ use crate::{Error, JobSpec, JobStatus};
 /// A connection to a cluster. It needs a tokio runtime.
 #[derive(Clone)]
 pub struct Cluster {
-    url: String,
+    access: Access,
     client: Client,
 }
 
@@ -30,10 +30,15 @@ fn unreachable(error: impl std::fmt::Display) -> Error {
 impl Cluster {
     /// Takes the URL that `--server` does.
     pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::connect_with(Access::new(url)).await
+    }
+
+    /// For a cluster that has a name, or a server that wants a key or a certificate.
+    pub async fn connect_with(access: Access) -> Result<Self, Error> {
         let transport =
-            NatsTransport::connect(url, "batchctl client").await.map_err(unreachable)?;
+            NatsTransport::connect(&access, "batchctl client").await.map_err(unreachable)?;
         let bus = Bus::new(Arc::new(transport)).await.map_err(unreachable)?;
-        Ok(Self { url: url.to_owned(), client: Client::new(bus) })
+        Ok(Self { access, client: Client::new(bus) })
     }
 
     /// Uploads the job's bundles, and returns once the cluster has stored the job.
@@ -49,7 +54,7 @@ impl Cluster {
     async fn send(&self, job: &JobSpec, key: Option<String>) -> Result<Submitted, Error> {
         let request = job.request(key)?;
         self.client.nodes().await.map_err(unreachable)?;
-        Shelf::stock(&self.url, &job.bundles()).await.map_err(unreachable)?;
+        Shelf::stock(&self.access, &job.bundles()).await.map_err(unreachable)?;
         let job =
             Submitted { client: self.client.clone(), id: request.id, patience: request.node_wait };
         let status = job.ask(|| self.client.submit(request.clone())).await?;

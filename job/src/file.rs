@@ -110,3 +110,40 @@ fn describe(error: &toml::de::Error, text: &str) -> String {
         None => message,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const JOBS: [&str; 3] = [
+        include_str!("../../examples/nightly/job.toml"),
+        include_str!("../../examples/pagerank/job.toml"),
+        include_str!("../../examples/revenue.toml"),
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_job_file_is_refused_in_words_or_travels_whole(
+            job in prop::sample::select(&JOBS[..]),
+            at: prop::sample::Index,
+            cut in 0..20_usize,
+            noise in "[]\\[=.\"'\n a1é-]{0,3}|= (-1|99999999999|\\[\\]|\\{\\}|\"\"|nan)\n",
+        ) {
+            let mut text: Vec<_> = job.chars().collect();
+            let at = at.index(text.len());
+            text.splice(at..text.len().min(at + cut), noise.chars());
+            match parse(Path::new("/jobs/job.toml"), &String::from_iter(text)) {
+                Ok(spec) => {
+                    let sent = spec.request(None).unwrap().spec;
+                    prop_assert_eq!(JobSpec::decode(&sent).unwrap().request(None).unwrap().spec, sent);
+                }
+                Err(failure) => prop_assert!(failure.message.contains(' ')),
+            }
+        }
+    }
+}

@@ -38,6 +38,7 @@ mod source;
 mod spec;
 mod step;
 
+pub use batchctl_bus::Access;
 pub use batchctl_runtime::JobStatus;
 pub use builder::Job;
 pub use cluster::{Cluster, Submitted};

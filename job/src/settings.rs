@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use batchctl_runtime::Priority;
 use bytesize::ByteSize;
 
 use crate::error::unknown;
 use crate::rules::Rule;
 
 pub(crate) const MAX_PARTITIONS: u32 = 20_000;
+
+/// These change no result, so a job may run again under its key with other values.
+pub(crate) const ALLOWANCE_KEYS: [&str; 3] = ["job.budget", "job.priority", "job.timeout"];
 
 const KEYS: [&str; 13] = [
     "cluster.wait",
@@ -31,6 +35,10 @@ const KEYS: [&str; 13] = [
 pub struct Settings {
     /// How long the job waits while the cluster has no worker or no shuffle node.
     pub cluster_wait: Duration,
+    pub priority: Option<Priority>,
+    pub timeout: Option<Duration>,
+    /// In slots.
+    pub budget: Option<Duration>,
     /// Whether a slow task may get a second attempt.
     pub speculate: bool,
     /// How long an operator may keep its task waiting without a sign of life.
@@ -60,6 +68,9 @@ impl Settings {
     pub(crate) fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
         let mut settings = Self {
             cluster_wait: Duration::from_secs(30),
+            priority: None,
+            timeout: None,
+            budget: None,
             speculate: true,
             operator_timeout: Duration::from_secs(300),
             broadcast_bytes: None,
@@ -86,6 +97,20 @@ impl Settings {
                 "join.filter_bytes" => settings.filter_bytes = Some(size()?.as_u64()),
                 "join.hash_bytes" => settings.hash_bytes = Some(size()?.as_u64()),
                 "join.skew_bytes" => settings.skew_bytes = Some(size()?.as_u64().max(1)),
+                "job.timeout" => settings.timeout = Some(time()?),
+                "job.budget" => {
+                    let seconds =
+                        value.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+                    let budget = seconds
+                        .or(time().ok())
+                        .ok_or_else(|| wrong("slot-seconds, or a time such as 2h"));
+                    settings.budget = Some(budget?);
+                }
+                "job.priority" => {
+                    let mut known = Priority::ALL.into_iter();
+                    let priority = known.find(|it| it.to_string().eq_ignore_ascii_case(value));
+                    settings.priority = Some(priority.ok_or_else(|| wrong("low, normal or high"))?);
+                }
                 "job.profile" => settings.profile = flag()?,
                 "scan.split_bytes" => settings.split_bytes = size()?.as_u64().max(1),
                 "shuffle.partitions" => {
@@ -106,7 +131,8 @@ impl Settings {
                 _ => {
                     let rules = Rule::NAMED.map(|(rule, _)| rule);
                     let Some(rule) = rules.into_iter().find(|rule| rule.key() == *key) else {
-                        let keys = rules.map(Rule::key).into_iter().chain(KEYS.map(String::from));
+                        let others = KEYS.into_iter().chain(ALLOWANCE_KEYS).map(String::from);
+                        let keys = rules.map(Rule::key).into_iter().chain(others);
                         return Err(unknown("setting", key, &keys.collect::<Vec<_>>()));
                     };
                     let is_on: bool = flag()?;

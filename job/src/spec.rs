@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use batchctl_bus::JobId;
-use batchctl_runtime::{Failure, JobRequest};
+use batchctl_runtime::{Allowance, Failure, JobRequest};
 use bytes::Bytes;
 use chrono::NaiveDate;
 use indexmap::IndexMap;
@@ -13,12 +13,15 @@ use serde::{Deserialize, Serialize};
 use crate::error::{invalid, unknown};
 use crate::params::Param;
 use crate::paths::{absolute, destination};
-use crate::settings::Settings;
+use crate::settings::{ALLOWANCE_KEYS, Settings};
 use crate::sink::Mark;
 use crate::step::{Keeping, OperatorStep, Respread, StepSpec};
 use crate::{Sink, Source, file};
 
 const SPEC_VERSION: u32 = 1;
+
+/// Of the text that a job's history keeps.
+const SHOWN_BYTES: usize = 16 << 10;
 
 /// The form in which names are compared: SQL finds `UserId` as `userid`.
 pub fn fold_case(name: &str) -> String {
@@ -223,13 +226,36 @@ impl JobSpec {
         Ok(())
     }
 
+    /// Its SQL and its operators, without the configs of those, which may be secret.
+    fn text(&self) -> String {
+        let step = |(name, step): (&String, &StepSpec)| match step {
+            StepSpec::Sql(sql) => format!("-- step {name}\n{}", sql.trim()),
+            StepSpec::Operator(step) => format!("-- step {name}: operator {}", step.operator),
+            StepSpec::Loop(step) => format!("-- step {name}: becomes {} in each round", step.next),
+        };
+        let text = match &self.work {
+            Work::Script { sql, .. } => sql.trim().to_owned(),
+            _ => self.steps().map(step).collect::<Vec<_>>().join("\n\n"),
+        };
+        text[..text.floor_char_boundary(SHOWN_BYTES)].to_owned()
+    }
+
     pub fn request(&self, key: Option<String>) -> Result<JobRequest, Failure> {
-        let settings = self.settings()?;
+        let (settings, mut spec) = (self.settings()?, self.clone());
+        spec.settings.retain(|key, _| !ALLOWANCE_KEYS.contains(&key.as_str()));
+        let [timeout_ms, budget_ms] = [settings.timeout, settings.budget]
+            .map(|most| most.and_then(|it| it.as_millis().try_into().ok()));
         Ok(JobRequest {
+            allowance: Allowance {
+                priority: settings.priority.unwrap_or_default(),
+                timeout_ms,
+                budget_ms,
+            },
+            text: self.text(),
             id: JobId::generate(),
             key,
             name: self.name.chars().take(200).collect(),
-            spec: serde_json::to_string(self).map_err(invalid)?,
+            spec: serde_json::to_string(&spec).map_err(invalid)?,
             destinations: self.destinations(),
             node_wait: settings.cluster_wait,
             speculate: settings.speculate,

@@ -31,7 +31,7 @@ pub(crate) const LONGEST_HELD: Duration = Duration::from_millis(500);
 /// Reading the clock costs as much as pushing several rows. After a batch that filled within
 /// [`QUICK_BATCH`], it is read less often.
 const ROWS_PER_LOOK: usize = 16;
-const QUICK_ROWS_PER_LOOK: usize = 128;
+const QUICK_ROWS_PER_LOOK: usize = 64;
 const QUICK_BATCH: Duration = Duration::from_millis(2);
 
 /// Takes frames, and blocks while the next step is behind.

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use batchctl_bus::{Bus, BusError, JobId, NodeName, Subject};
 
-use crate::protocol::{FromClient, ToClient};
-use crate::{Failure, JobLog, JobRequest, JobResult, JobStatus, NodeStatus};
+use crate::protocol::{FromClient, FromNode, ToClient};
+use crate::{Failure, JobDetail, JobLog, JobRequest, JobResult, JobStatus, NodeStatus};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -97,28 +97,42 @@ impl Client {
         }
     }
 
+    pub async fn detail(&self, id_or_key: &str) -> Result<(JobStatus, JobDetail), ClientError> {
+        match self.ask(FromClient::Detail(id_or_key.to_owned())).await? {
+            ToClient::Detail(both) => Ok(*both),
+            other => Err(unexpected(other)),
+        }
+    }
+
     /// Oldest first.
     pub async fn jobs(&self) -> Result<Vec<JobStatus>, ClientError> {
-        match self.ask(FromClient::Jobs).await? {
+        self.about_jobs(FromClient::Jobs).await
+    }
+
+    /// The same, without their stages.
+    pub async fn summaries(&self) -> Result<Vec<JobStatus>, ClientError> {
+        self.about_jobs(FromClient::Summaries).await
+    }
+
+    async fn about_jobs(&self, request: FromClient) -> Result<Vec<JobStatus>, ClientError> {
+        match self.ask(request).await? {
             ToClient::Jobs(jobs) => Ok(jobs),
             other => Err(unexpected(other)),
         }
     }
 
     pub async fn nodes(&self) -> Result<Vec<NodeStatus>, ClientError> {
-        self.about_nodes(FromClient::Nodes).await
-    }
-
-    /// Asks a worker or a shuffle node to finish or hand over its work, and exit.
-    pub async fn drain(&self, node: NodeName) -> Result<Vec<NodeStatus>, ClientError> {
-        self.about_nodes(FromClient::Drain(node)).await
-    }
-
-    async fn about_nodes(&self, request: FromClient) -> Result<Vec<NodeStatus>, ClientError> {
-        match self.ask(request).await? {
+        match self.ask(FromClient::Nodes).await? {
             ToClient::Nodes(nodes) => Ok(nodes),
             other => Err(unexpected(other)),
         }
+    }
+
+    /// Asks a worker or a shuffle node to finish or hand over its work, and exit.
+    pub async fn drain(&self, node: NodeName) -> Result<(), ClientError> {
+        let (subject, order) = (Subject::nodes(), FromNode::Drain(node));
+        persist(PATIENCE, async || Ok(self.0.insist(&subject, &order, PATIENCE).await?)).await?;
+        Ok(())
     }
 
     async fn about_job(

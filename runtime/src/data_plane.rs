@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use batchctl_bus::{Bus, BusError, NatsTransport};
+use batchctl_bus::{Access, Bus, BusError, NatsTransport};
 use batchctl_shuffle_service::protocol::{Home, Location};
 use batchctl_shuffle_service::{ShuffleError, ShuffleReader};
 use tokio::sync::Mutex;
@@ -14,13 +14,14 @@ use tokio::sync::Mutex;
 #[derive(Clone)]
 pub struct DataPlane {
     cluster: Bus,
+    access: Access,
     others: Arc<Mutex<HashMap<String, Bus>>>,
 }
 
 impl DataPlane {
-    /// Connections to other servers will share the thread of `cluster`.
-    pub fn new(cluster: Bus) -> Self {
-        Self { cluster, others: Arc::default() }
+    /// Connections to other servers will share the thread of `cluster`, and log in as `access` says.
+    pub fn new(cluster: Bus, access: Access) -> Self {
+        Self { cluster, access, others: Arc::default() }
     }
 
     pub(crate) async fn bus(&self, home: &Home) -> Result<Bus, BusError> {
@@ -29,9 +30,9 @@ impl DataPlane {
         if let Some(bus) = others.get(server) {
             return Ok(bus.clone());
         }
-        let url = server.clone();
+        let access = self.access.at(server);
         let connect = async move {
-            Bus::new(Arc::new(NatsTransport::connect(&url, "batchctl data").await?)).await
+            Bus::new(Arc::new(NatsTransport::connect(&access, "batchctl data").await?)).await
         };
         let bus = self
             .cluster

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Abilities, Adaptation, DataPlane, Failure, OperatorStatus, TaskLog};
+use crate::{Abilities, Adaptation, DataPlane, Failure, FindingKind, OperatorStatus, TaskLog};
 
 /// Turns a job into stages, deciding each from the measured sizes of those before it.
 #[async_trait]
@@ -64,16 +64,29 @@ pub struct StageSpec {
     pub needs: Abilities,
     /// Whether a slow task may get a second attempt.
     pub speculate: bool,
-    /// Only for users to read.
+    /// These three are only for users to read.
     pub adaptations: Vec<Adaptation>,
+    pub shown_plan: String,
+    pub findings: Vec<(FindingKind, String)>,
 }
 
 impl StageSpec {
     /// With no plan, and for any worker.
     pub(crate) fn outline(tasks: u32, inputs: Vec<StageId>, output: StageOutput) -> Self {
-        let ((label, plan, needs), tasks) =
-            (Default::default(), vec![Bytes::new(); tasks as usize]);
-        Self { label, plan, tasks, inputs, output, needs, speculate: true, adaptations: Vec::new() }
+        let (label, plan, needs, adaptations, shown_plan, findings) = Default::default();
+        let (tasks, speculate) = (vec![Bytes::new(); tasks as usize], true);
+        Self {
+            label,
+            plan,
+            tasks,
+            inputs,
+            output,
+            needs,
+            speculate,
+            adaptations,
+            shown_plan,
+            findings,
+        }
     }
 
     /// The same for stages that do the same work.
@@ -218,6 +231,9 @@ pub struct TaskOutput {
     /// Read from tables.
     #[serde(default)]
     pub scan_bytes: u64,
+    /// As Arrow arrays, not counting broadcasts.
+    #[serde(default)]
+    pub shuffle_read_bytes: u64,
     pub files: Vec<StagedFile>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,

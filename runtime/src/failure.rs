@@ -28,6 +28,8 @@ pub enum ErrorClass {
     /// The task runs again, leaner each time.
     OutOfMemory,
     Cancelled,
+    /// The job has passed its timeout or its budget.
+    OverLimit,
 }
 
 impl ErrorClass {
@@ -43,6 +45,7 @@ impl ErrorClass {
             Self::HomeFull => "shuffle_full",
             Self::OutOfMemory => "out_of_memory",
             Self::Cancelled => "cancelled",
+            Self::OverLimit => "over_limit",
         }
     }
 
@@ -69,6 +72,7 @@ impl<'de> serde::Deserialize<'de> for ErrorClass {
             Self::HomeFull,
             Self::OutOfMemory,
             Self::Cancelled,
+            Self::OverLimit,
         ];
         Ok(plain.into_iter().find(|class| class.name() == name).unwrap_or(Self::LostNode))
     }

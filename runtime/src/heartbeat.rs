@@ -7,6 +7,7 @@ use batchctl_bus::{Bus, BusError, Fence, NodeId, Subject};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::metrics;
 use crate::protocol::{FromNode, Heartbeat, Holding, ToNode, Welcome};
 
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
@@ -82,6 +83,7 @@ impl Membership {
         loop {
             let (holding, draining, sent) =
                 (member.holding().await?, drain.is_cancelled(), Instant::now());
+            metrics::set_holding(&holding);
             let heartbeat =
                 Heartbeat { identity: self.identity.clone(), holding: holding.clone(), draining };
             match self
@@ -104,7 +106,9 @@ impl Membership {
                 Ok(ToNode::Rejected(reason)) => {
                     return Err(format!("the coordinator refused this node: {reason}"));
                 }
-                Err(error @ BusError::Version(_)) => return Err(error.to_string()),
+                Err(error @ (BusError::Version(_) | BusError::Denied(_))) => {
+                    return Err(error.to_string());
+                }
                 _ if draining && holding.is_empty() => return Ok(()),
                 silence => {
                     if std::mem::take(&mut joined) {
@@ -112,6 +116,7 @@ impl Membership {
                     }
                 }
             }
+            metrics::set_ready(joined && !drain.is_cancelled());
             sleep_until(sent + EAGER_INTERVAL).await;
             if joined {
                 drain.run_until_cancelled(sleep_until(sent + HEARTBEAT_INTERVAL)).await;

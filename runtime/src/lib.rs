@@ -5,7 +5,7 @@
 //! - `engine`: the three traits through which an engine plans, runs and commits.
 //! - `failure`: errors, by what should be done about them.
 //! - `needs`: which workers may run a stage.
-//! - `protocol`: the messages. `status`, `log`: what users see of jobs and nodes.
+//! - `protocol`: the messages. `status`, `detail`, `log`, `metrics`: what users see.
 //! - `scheduler`: every decision, as a pure state machine.
 //! - `coordinator`: the actor that feeds the scheduler and performs its effects; its lease and journal.
 //! - `worker`: a supervisor actor, and a partition actor for each attempt.
@@ -17,10 +17,12 @@
 mod client;
 mod coordinator;
 mod data_plane;
+mod detail;
 mod engine;
 mod failure;
 mod heartbeat;
 mod log;
+mod metrics;
 mod needs;
 mod protocol;
 mod scheduler;
@@ -32,6 +34,7 @@ mod worker;
 pub use client::{Client, ClientError, persist};
 pub use coordinator::{CoordinatorOptions, run_coordinator, start_coordinator};
 pub use data_plane::DataPlane;
+pub use detail::{JobDetail, Loss, Span, Timeline};
 pub use engine::{
     Committer, Ending, Finished, Leanness, PlanRequest, Planner, StageOutput, StageSpec, Staged,
     StagedFile, Stages, Task, TaskOutput, TaskRunner, TaskTarget,
@@ -39,12 +42,14 @@ pub use engine::{
 pub use failure::{ErrorClass, Failure};
 pub use heartbeat::{Departure, Identity};
 pub use log::{JobLog, LogLine, TaskLog};
+pub use metrics::{is_ready, scrape};
 pub use needs::Abilities;
-pub use protocol::{JobRequest, JobResult};
+pub use protocol::{Allowance, JobRequest, JobResult, MAX_SLOTS};
+pub use scheduler::Retention;
 pub use shuffle_node::{ShuffleNodeOptions, run_shuffle_node};
 pub use status::{
-    Adaptation, Incident, JobState, JobStatus, NodeState, NodeStatus, OperatorStatus, OutputStatus,
-    Role, StageState, StageStatus,
+    Adaptation, AttemptOutcome, Finding, FindingKind, Incident, JobState, JobStatus, NodeState,
+    NodeStatus, OperatorStatus, OutputStatus, Priority, Role, Spread, StageState, StageStatus,
 };
 pub use threads::{DEEP_STACK_BYTES, compute_runtime};
 pub use worker::{WorkerOptions, run_worker};

@@ -9,8 +9,12 @@ use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::{
-    Abilities, Failure, Identity, JobLog, JobStatus, Leanness, NodeStatus, StageOutput, TaskOutput,
+    Abilities, Failure, Identity, JobDetail, JobLog, JobStatus, Leanness, NodeStatus, Priority,
+    StageOutput, TaskOutput,
 };
+
+/// Of one worker.
+pub const MAX_SLOTS: u32 = 1024;
 
 #[derive(Archive, Serialize, Deserialize, Debug)]
 pub(crate) enum FromNode {
@@ -25,6 +29,8 @@ pub(crate) enum FromNode {
     StandingBy(Identity),
     /// The message of this epoch's leader to itself, which shows that the bus works.
     Echo(u64),
+    /// From `batchctl drain`. It comes this way so that those who may only submit cannot send it.
+    Drain(NodeName),
 }
 message!(20: FromNode => ToNode);
 
@@ -35,6 +41,7 @@ pub(crate) enum ToNode {
     Rejected(String),
     /// `None` if the job or one of those inputs is gone.
     Stage(Option<StageDescription>),
+    Draining,
 }
 message!(21: ToNode);
 
@@ -159,6 +166,20 @@ pub struct JobRequest {
     pub node_wait: Duration,
     /// Whether a slow task may get a second attempt.
     pub speculate: bool,
+    pub allowance: Allowance,
+    /// Only for users to read.
+    pub text: String,
+}
+
+/// How much of the cluster a job may have. It is no part of what tells one job from another.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
+pub struct Allowance {
+    pub priority: Priority,
+    /// From its submit.
+    pub timeout_ms: Option<u64>,
+    /// In slots, added up over its attempts.
+    pub budget_ms: Option<u64>,
 }
 
 impl JobRequest {
@@ -179,15 +200,17 @@ pub(crate) enum FromClient {
     Submit(JobRequest),
     /// By id or key.
     Status(String),
+    Detail(String),
     Log(String),
     /// Answered when the job ends or has a result, and otherwise after a moment.
     Watch(JobId),
     /// Whether the client could read the whole result.
     Delivered(JobId, Result<(), Failure>),
     Cancel(JobId),
-    /// Answered with the nodes.
-    Drain(NodeName),
+
     Jobs,
+    /// The jobs without their stages.
+    Summaries,
     Nodes,
 }
 message!(23: FromClient => ToClient);
@@ -195,6 +218,7 @@ message!(23: FromClient => ToClient);
 #[derive(Archive, Serialize, Deserialize, Debug)]
 pub(crate) enum ToClient {
     Job(Box<JobStatus>, Option<JobResult>),
+    Detail(Box<(JobStatus, JobDetail)>),
     Log(JobLog),
     UnknownJob,
     Refused(String),

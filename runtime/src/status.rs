@@ -68,6 +68,47 @@ words! {
     }
 }
 
+words! {
+    /// A job's claim on the slots, beside others.
+    #[derive(Default)]
+    Priority {
+        Low = "low",
+        #[default]
+        Normal = "normal",
+        High = "high",
+    }
+}
+
+words! {
+    /// What came of an attempt.
+    AttemptOutcome {
+        Running = "running",
+        Done = "done",
+        /// Its task had been done before.
+        Recomputed = "recomputed",
+        /// By an error, or the loss of a node.
+        Failed = "failed",
+        /// It was no longer wanted.
+        Stopped = "stopped",
+    }
+}
+
+words! {
+    /// What slowed a job.
+    FindingKind {
+        Skew = "skew",
+        Spill = "spill",
+        SmallFiles = "small_files",
+        Straggler = "straggler",
+        Rework = "rework",
+        Waiting = "waiting",
+    }
+}
+
+impl Priority {
+    pub const ALL: [Self; 3] = [Self::Low, Self::Normal, Self::High];
+}
+
 impl Role {
     pub(crate) fn noun(self) -> &'static str {
         match self {
@@ -105,6 +146,35 @@ pub struct JobStatus {
     pub counters: BTreeMap<String, u64>,
     /// What the job published.
     pub outputs: Vec<OutputStatus>,
+    #[serde(default)]
+    pub priority: Priority,
+    /// How long its attempts held slots, whatever came of them.
+    #[serde(default)]
+    pub slot_ms: u64,
+    /// Of all its stages.
+    #[serde(default)]
+    pub scan_bytes: u64,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+}
+
+/// Something that slowed a job, and what to do about it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Finding {
+    pub kind: FindingKind,
+    pub stage: Option<StageId>,
+    pub message: String,
+}
+
+/// Of a stage's tasks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, serde::Serialize, serde::Deserialize)]
+pub struct Spread {
+    pub min: u64,
+    pub median: u64,
+    pub max: u64,
 }
 
 /// Something that a job had to make good.
@@ -140,9 +210,16 @@ pub struct StageStatus {
     /// Read from tables, not counting Parquet footers.
     #[serde(default)]
     pub scan_bytes: u64,
+    /// As Arrow arrays, not counting broadcasts.
+    #[serde(default)]
+    pub shuffle_read_bytes: u64,
+    /// What a task read of both.
+    #[serde(default)]
+    pub task_bytes: Spread,
     /// From its first launch to its first barrier.
     pub elapsed_ms: u64,
-    /// Of the tasks that finished under this leader.
+    #[serde(default)]
+    pub fastest_task_ms: u64,
     #[serde(default)]
     pub median_task_ms: u64,
     #[serde(default)]

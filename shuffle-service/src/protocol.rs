@@ -2,7 +2,7 @@
 
 use std::ops::{AddAssign, Range};
 
-use batchctl_bus::{AttemptId, JobId, NodeId, ShuffleId, message};
+use batchctl_bus::{Access, AttemptId, JobId, NodeId, ShuffleId, message};
 use rkyv::{Archive, Deserialize, Serialize};
 
 /// The bytes that an attempt may have pushed beyond its oldest unacknowledged message.
@@ -50,7 +50,13 @@ pub struct Accepted {
 pub struct Home {
     pub node: NodeId,
     /// The NATS server that carries this node's data, if not the cluster's.
+    #[serde(serialize_with = "without_login")]
     pub data_server: Option<String>,
+}
+
+/// No password is stored.
+fn without_login<S: serde::Serializer>(url: &Option<String>, to: S) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&url.as_ref().map(|url| Access::new(url).to_string()), to)
 }
 
 /// Where a sealed shuffle lives.
@@ -76,6 +82,8 @@ pub enum Control {
         shuffle: ShuffleId,
         accepted: Vec<Accepted>,
     },
+    /// Lets clients read the shuffle, which is a job's result.
+    Offer(ShuffleId),
     /// Frees the attempts' blocks and refuses their later pushes.
     DropAttempts {
         shuffle: ShuffleId,

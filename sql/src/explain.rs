@@ -6,15 +6,14 @@ use async_trait::async_trait;
 use batchctl_bus::StageId;
 use batchctl_runtime::{Failure, Finished, StageOutput, StageSpec};
 use batchctl_shuffle_service::protocol::Size;
-use datafusion::physical_plan::displayable;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::JobSpec;
 use crate::distribute::{Draft, Launcher};
 use crate::operators::{Bundles, Description, OperatorExec, Surroundings};
 use crate::planner::launch_job;
 use crate::queries::{Pins, plan_queries};
-use crate::{JobSpec, Plan};
 
 /// One stage of a job that has not run. Its JSON form is a promise; the wording inside is not.
 #[derive(Debug, Serialize)]
@@ -48,13 +47,12 @@ struct OnPaper(Mutex<Vec<ExplainedStage>>, Arc<Bundles>);
 #[async_trait]
 impl Launcher for OnPaper {
     async fn launch(&self, stage: StageSpec, draft: &Draft) -> Result<Finished, Failure> {
-        let StageSpec { label, tasks, inputs, output, adaptations, .. } = stage;
+        let (StageSpec { label, tasks, inputs, output, adaptations, .. }, plan) =
+            (stage, draft.text());
         let (partitions, output) = match output {
             StageOutput::Shuffle { partitions, .. } => (partitions, draft.exchange.clone()),
             StageOutput::Answer | StageOutput::Files { .. } => (0, draft.exchange.clone()),
         };
-        let as_text = |plan: &Plan| displayable(plan.as_ref()).indent(false).to_string();
-        let plan = draft.plans.iter().map(as_text).collect();
         let mut stages = self.0.lock();
         let notes = adaptations.iter().map(|it| format!("{}: {}", it.rule, it.detail)).collect();
         let id = StageId(stages.len() as u32);

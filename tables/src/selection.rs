@@ -83,6 +83,11 @@ impl Table {
 }
 
 impl Selection {
+    /// How many of its files take fewer bytes than this.
+    pub fn files_under(&self, bytes: u64) -> usize {
+        let entries = &self.table.recipe.listing.entries;
+        self.files.iter().filter(|file| entries[**file].file.size < bytes).count()
+    }
     pub(crate) fn outlines(&self) -> impl Iterator<Item = (&Entry, &Outline)> {
         let Table { recipe, outlines, .. } = &*self.table;
         self.files.iter().filter_map(|it| Some((&recipe.listing.entries[*it], outlines.get(it)?)))

@@ -95,9 +95,11 @@ def main() -> int:
     print(report.markdown())
     if arguments.json:
         arguments.json.write_text(report.json())
+    if any(measurement.wrong for measurement in measured.values()):
+        return 1
     if arguments.chart:
         arguments.chart.write_text(report.svg())
-    return 1 if any(measurement.wrong for measurement in measured.values()) else 0
+    return 0
 
 
 if __name__ == "__main__":

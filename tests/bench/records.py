@@ -32,7 +32,9 @@ def generate_records(cache: Path) -> Path:
                 keys = _column(random.bytes(rows * KEY_BYTES), KEY_BYTES, pa.binary())
                 digits = random.bytes(rows * VALUE_BYTES // 2).hex().encode()
                 table = pa.table({"key": keys, "value": _column(digits, VALUE_BYTES, pa.string())})
-                pq.write_table(table, folder / f"{number}.parquet", GROUP_ROWS, use_dictionary=False)
+                pq.write_table(
+                    table, folder / f"{number}.parquet", GROUP_ROWS, use_dictionary=False
+                )
             folder.parent.rename(tables)
     return tables
 

@@ -51,6 +51,7 @@ class Report:
         lines = [
             f"TPC-H scale {self.scale:g}, in seconds: median of {self.rounds} after a warm-up.",
             f"{self.cpu}, {self.cores} cores; {versions}.",
+            f"Checked against {'the published' if self.scale == 1 else 'duckdb'} answers.",
             "",
             *(f"| {' | '.join(row)} |" for row in table),
         ]

@@ -38,7 +38,14 @@ impl Reservation for Plenty {
 }
 
 async fn connect(url: &str) -> Outcome<Bus> {
-    Ok(Bus::new(Arc::new(NatsTransport::connect(url, "shuffle speed").await?)).await?)
+    let access = batchctl_bus::Access::new(url).for_node();
+    Ok(Bus::new(Arc::new(NatsTransport::connect(&access, "shuffle speed").await?)).await?)
+}
+
+/// The URL may hold a token, which the client would not send.
+async fn connect_bare(url: &str) -> Outcome<async_nats::Client> {
+    let token = url.parse::<async_nats::ServerAddr>()?.username().unwrap_or_default().to_owned();
+    Ok(async_nats::ConnectOptions::with_token(token).connect(url).await?)
 }
 
 /// Has `start` run on a thread of its own, which lives on with whatever it spawns.
@@ -95,7 +102,7 @@ async fn copy(from: &Destination, to: &Destination) -> Outcome<()> {
 async fn start_responder(url: &str) -> Outcome<()> {
     let url = url.to_owned();
     apart(async move || {
-        let client = async_nats::connect(url).await?;
+        let client = connect_bare(&url).await?;
         let mut requests = client.subscribe("speed").await?.filter_map(async |it| it.reply).boxed();
         // A round trip shows that the server has the subscription.
         client.request("nobody", Bytes::new()).await.ok();
@@ -128,13 +135,14 @@ async fn main() -> Outcome<()> {
     let home = start_home(&url, dir.path().join("second")).await?;
     let (second, bytes) = (Destination { home, ..first.clone() }, fill(&first).await?);
     start_responder(&url).await?;
-    let (client, message) = (async_nats::connect(&url).await?, Bytes::from(vec![7; MESSAGE_BYTES]));
+    let (client, message) = (connect_bare(&url).await?, Bytes::from(vec![7; MESSAGE_BYTES]));
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let copies = stream::iter(0..COPIES).then(|_| copy(&first, &second)).try_collect();
         ours.push(megabytes_a_second(2 * COPIES * bytes, copies).await?);
         let ask = async |_| Ok(client.request("speed", message.clone()).await.map(drop)?);
-        let requests = stream::iter(0..MESSAGES).map(ask).buffered(IN_FLIGHT).try_collect();
+        // As many as a copy has on its two hops.
+        let requests = stream::iter(0..MESSAGES).map(ask).buffered(2 * IN_FLIGHT).try_collect();
         bare.push(megabytes_a_second((MESSAGES * MESSAGE_BYTES) as u64, requests).await?);
     }
     let [ours, bare] = [ours, bare].map(|mut all| {

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from cluster import CORES
 from engines import ENGINES, start
 from records import generate_records, survey
-from report import cpu_model
+from report import LABELS, cpu_model
 
 SORT = "select * from records order by key"
 
@@ -34,10 +34,13 @@ def main(release: Path, cache: Path, names: list[str]) -> None:
                 began = time.perf_counter()
                 engine.write(SORT, Path(scratch) / "sorted")
                 seconds = time.perf_counter() - began
-            # Not every engine names its files in order.
-            files = sorted(Path(scratch).glob("sorted/*.parquet"), key=first_key)
+            files = sorted(Path(scratch).glob("sorted/*.parquet"))
+            # Only ours promises to name its files in order.
+            files = files if name in LABELS else sorted(files, key=first_key)
             is_right = survey(files) == (rows, total, True)
-        print(f"{name} {version}: {seconds:.1f} s{'' if is_right else ' WRONG'}", flush=True)
+        print(f"{name} {version}: {seconds:.1f} s", flush=True)
+        if not is_right:
+            sys.exit(f"{name} gave a wrong answer")
 
 
 if __name__ == "__main__":

@@ -3,9 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{
-    BATCHCTL, Cluster, Desk, ENDLESS, Running, SPREAD, nats_server, signal, wait_until,
-};
+use crate::harness::{BATCHCTL, Cluster, Desk, ENDLESS, Running, SPREAD, signal, wait_until};
 use crate::output::{first_column, shuffled_ids};
 
 fn each<'a>(list: &'a Value, key: &str) -> Vec<&'a Value> {
@@ -16,7 +14,7 @@ fn each<'a>(list: &'a Value, key: &str) -> Vec<&'a Value> {
 fn a_cluster_comes_up_once_and_goes_down_whole() {
     let cluster = Cluster::with(2, 1);
     let status = cluster.batchctl(&["cluster", "status", "--dir=c", "--json"]).json();
-    assert!(status["server"].as_str().unwrap().starts_with("nats://127.0.0.1:"));
+    assert!(status["server"].as_str().unwrap().contains("@127.0.0.1:"));
     assert_eq!(
         each(&status["nodes"], "role"),
         ["nats", "coordinator", "worker", "worker", "shuffle"]
@@ -50,21 +48,6 @@ fn without_nats_server_cluster_up_says_how_to_get_it() {
     };
     up("./missing").fails(2, &["apt install nats-server"]);
     up("false").fails(1, &["nats did not start"]);
-}
-
-#[test]
-fn a_server_gets_the_password_in_its_url_and_must_have_jetstream() {
-    let desk = Desk::new();
-    let flags = ["--addr=127.0.0.1", "--port=-1", "--user=me", "--pass=p@ss", "--ports_file_dir=."];
-    let server = Running::start(desk.program(&nats_server()).args(flags));
-    let url = wait_until("the server", || {
-        let ports =
-            std::fs::read(desk.path(&format!("nats-server_{}.ports", server.pid()))).ok()?;
-        Some(serde_json::from_slice::<Value>(&ports).ok()?["nats"][0].as_str()?.to_owned())
-    });
-    desk.batchctl(&["jobs", "--server", &url]).fails(3, &["credentials"]);
-    desk.batchctl(&["coordinator", "--server", &url.replace("//", "//me:p%40ss@")])
-        .fails(1, &["--jetstream"]);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! A folder to work in, the command, and a cluster that stops when its test ends.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek};
 use std::ops::Deref;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -113,13 +113,23 @@ impl Running {
 
     pub fn wait(mut self) -> Ran {
         let status = wait_until("batchctl to exit", || self.child.try_wait().unwrap());
-        let text = |mut file: &File| {
-            let mut text = String::new();
-            file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
-            text
-        };
-        Ran { code: status.code(), stdout: text(&self.stdout), stderr: text(&self.stderr) }
+        Ran { code: status.code(), stdout: self.printed(), stderr: self.log() }
     }
+
+    pub fn printed(&self) -> String {
+        so_far(&self.stdout)
+    }
+
+    pub fn log(&self) -> String {
+        so_far(&self.stderr)
+    }
+}
+
+/// Does not move the place that the process writes at.
+fn so_far(file: &File) -> String {
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 impl Drop for Running {
@@ -192,14 +202,15 @@ impl Desk {
 
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.dir.path()).env("NATS_URL", &self.server);
+        command.current_dir(self.dir.path());
         for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"AWS_") {
+            let name_starts = |start: &str| name.as_encoded_bytes().starts_with(start.as_bytes());
+            if ["AWS_", "NATS_", "BATCHCTL_CLUSTER", "BATCHCTL_HTTP"].into_iter().any(name_starts) {
                 command.env_remove(name);
             }
         }
         command.env_remove("BATCHCTL_INSTANCE_CREDENTIALS").envs(self.env.clone());
-        command.env("BATCHCTL_FAILURE_POINTS", self.path("points"));
+        command.env("NATS_URL", &self.server).env("BATCHCTL_FAILURE_POINTS", self.path("points"));
         command
     }
 

@@ -10,6 +10,7 @@ mod dialect;
 mod differential;
 mod harness;
 mod job_files;
+mod operations;
 mod operators;
 mod output;
 mod reference;

@@ -71,7 +71,7 @@ fn one_null_in_any_file_empties_not_in() {
 fn a_row_of_20_mb_crosses_a_server_that_takes_1_mib() {
     let cluster = Cluster::new();
     let status = cluster.batchctl(&["cluster", "status", "--dir=c", "--json"]).json();
-    let address = status["server"].as_str().unwrap().trim_start_matches("nats://");
+    let address = status["server"].as_str().unwrap().rsplit_once('@').unwrap().1;
     let mut greeting = BufReader::new(std::net::TcpStream::connect(address).unwrap()).lines();
     assert!(greeting.next().unwrap().unwrap().contains("\"max_payload\":1048576"));
 

@@ -27,6 +27,16 @@ pub trait Transport: Send + Sync + 'static {
     /// The largest payload that `publish` takes.
     fn max_payload(&self) -> usize;
 
+    /// Otherwise it is a client's, which a server may allow less.
+    fn is_node(&self) -> bool {
+        true
+    }
+
+    /// Waits until it is known that one of these may not be used.
+    async fn denial(&self, _subjects: [&Subject; 2]) -> BusError {
+        std::future::pending().await
+    }
+
     /// Queues a message. Success does not mean that anyone received it.
     async fn publish(
         &self,

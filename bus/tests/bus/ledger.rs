@@ -1,12 +1,12 @@
 //! What failover assumes of JetStream.
 
-use batchctl_bus::{Entry, Ledger, LedgerError, NatsTransport};
+use batchctl_bus::{Access, Entry, Ledger, LedgerError, NatsTransport};
 
 use crate::server::Server;
 
 async fn start() -> (Server, String, Ledger) {
     let (server, url) = Server::start().await;
-    let ledger = Ledger::new(&NatsTransport::connect(&url, "test").await.unwrap());
+    let ledger = Ledger::new(&NatsTransport::connect(&Access::new(&url), "test").await.unwrap(), 1);
     ledger.create().await.unwrap();
     (server, url, ledger)
 }

@@ -45,7 +45,8 @@ impl Ends {
 
     async fn nats() -> Self {
         let (server, url) = Server::start().await;
-        let connect = async || Arc::new(NatsTransport::connect(&url, "test").await.unwrap());
+        let access = batchctl_bus::Access::new(url).for_node();
+        let connect = async || Arc::new(NatsTransport::connect(&access, "test").await.unwrap());
         Self::new(connect().await, connect().await, Some(server)).await
     }
 

@@ -1,17 +1,20 @@
 //! What users type. Every name here is a promise, and the doc comments are the `--help` text.
 
 mod nodes;
+mod server;
 mod tables;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use batchctl_runtime::MAX_SLOTS;
 use bytesize::ByteSize;
 use clap::{Args, Parser, ValueEnum, value_parser};
 
 pub use self::nodes::*;
+pub use self::server::*;
 pub use self::tables::*;
 
-const MAX_SLOTS: i64 = 1024;
 const MIN_WORKER_MEMORY: ByteSize = ByteSize::mib(32);
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 job failed, 2 bad usage or job, 3 cluster unreachable and nothing submitted, 4 submitted but outcome unknown, 130 cancelled.";
@@ -38,15 +41,15 @@ pub enum Command {
     #[command(subcommand)]
     Cluster(ClusterCommand),
     /// Be a cluster's coordinator, or stand by while another leads
-    Coordinator(Node),
+    Coordinator(Coordinator),
     /// Be a worker, which runs tasks
     Worker(Worker),
     /// Be a shuffle node, which holds rows between stages
     Shuffle(Shuffle),
     /// List the cluster's jobs
     Jobs(Report),
-    /// Show a job and its stages
-    Status(AboutJob),
+    /// Show a job, its stages and what slowed it
+    Status(Status),
     /// Show what a job's operators logged and printed
     Logs(AboutJob),
     /// Stop a job, so that it publishes nothing
@@ -55,6 +58,10 @@ pub enum Command {
     Nodes(Report),
     /// Have a worker or a shuffle node finish or hand over its work, and wait until it has left
     Drain(Drain),
+    /// Serve a read-only web page of the cluster's jobs and nodes
+    Ui(Ui),
+    /// Print the script that has a shell complete these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -77,6 +84,8 @@ pub struct Job {
     /// An engine setting, such as shuffle.partitions=200
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub set: Vec<(String, String)>,
+    #[command(flatten)]
+    pub allowance: Allowance,
     /// Write the query's result to this new Parquet folder
     #[arg(long, value_name = "PATH", conflicts_with = "format")]
     pub output: Option<PathBuf>,
@@ -96,12 +105,46 @@ pub enum Format {
     Json,
 }
 
+#[derive(Args, Clone)]
+pub struct Allowance {
+    /// The job's claim on slots beside other jobs: low, normal or high [default: normal, and for a backfill low]
+    #[arg(long)]
+    pub priority: Option<String>,
+    /// Fail the job unless it is committing this long after its submit, such as 2h
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<String>,
+    /// Fail the job once its tasks have held slots for this many seconds in all
+    #[arg(long, value_name = "SLOT_SECONDS")]
+    pub budget: Option<String>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Price {
+    /// What one slot costs for an hour, in any currency
+    #[arg(long, env = "BATCHCTL_PRICE", value_parser = price)]
+    pub price: Option<f64>,
+}
+
 #[derive(Args)]
-pub struct Server {
-    /// The cluster's NATS server
-    #[arg(long = "server", env = "NATS_URL", hide_env_values = true)]
-    #[arg(default_value = "nats://127.0.0.1:4222")]
-    pub url: String,
+pub struct Status {
+    #[command(flatten)]
+    pub job: AboutJob,
+    /// Also show what each worker did when, and each stage's plan
+    #[arg(long)]
+    pub detail: bool,
+    #[command(flatten)]
+    pub price: Price,
+}
+
+#[derive(Args)]
+pub struct Ui {
+    /// Whoever can reach this address sees every job. Port 0 is any free one
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:4040")]
+    pub listen: SocketAddr,
+    #[command(flatten)]
+    pub price: Price,
+    #[command(flatten)]
+    pub server: Server,
 }
 
 #[derive(Args)]
@@ -116,7 +159,7 @@ pub struct Venue {
 #[derive(Args, Default)]
 pub struct Capacity {
     /// Tasks that a worker runs at once [default: its share of the cores]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SLOTS))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_SLOTS)))]
     pub slots: Option<u32>,
     /// Memory for all of a worker's tasks, such as 4GiB [default: its share of half the machine's]
     #[arg(long, value_name = "SIZE", value_parser = worker_memory)]
@@ -167,6 +210,8 @@ pub struct Explain {
     /// The cluster that --analyze runs on [default: one inside this process]
     #[arg(long, value_name = "URL")]
     pub server: Option<String>,
+    #[command(flatten)]
+    pub login: Login,
 }
 
 #[derive(Args)]
@@ -189,6 +234,11 @@ pub struct AboutJob {
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     let parts = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
     parts.map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected a name, then =")
+}
+
+fn price(text: &str) -> Result<f64, &'static str> {
+    let price = text.parse().ok().filter(|price: &f64| price.is_finite() && *price >= 0.0);
+    price.ok_or("expected a plain number, such as 0.05")
 }
 
 fn key(text: &str) -> Result<String, &'static str> {

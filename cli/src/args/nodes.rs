@@ -1,12 +1,13 @@
 //! The commands that start and stop nodes.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use batchctl_bus::NodeName;
 use bytesize::ByteSize;
-use clap::{Args, Subcommand, value_parser};
+use clap::{Args, Subcommand, ValueEnum, value_parser};
 
-use super::{Capacity, Report, Server};
+use super::{Capacity, Price, Report, Server};
 
 const MAX_LOCAL_NODES: i64 = 256;
 
@@ -53,6 +54,9 @@ pub struct ClusterUp {
     /// Memory for each one's blocks [default: its share of an eighth of the machine's]
     #[arg(long, value_name = "SIZE")]
     pub shuffle_memory: Option<ByteSize>,
+    /// Let in every user of this machine, with no token in the server's URL
+    #[arg(long)]
+    pub shared: bool,
 }
 
 #[derive(Args)]
@@ -62,6 +66,51 @@ pub struct Node {
     /// Unique in the cluster [default: from the role, host and process id]
     #[arg(long)]
     pub name: Option<NodeName>,
+    /// The machine that it is on. A worker prefers a shuffle node of its own [default: the host name]
+    #[arg(long, env = "BATCHCTL_HOST")]
+    pub host: Option<String>,
+    /// Serve /metrics, /healthz and /readyz here
+    #[arg(long, value_name = "ADDRESS:PORT", env = "BATCHCTL_HTTP")]
+    pub http: Option<SocketAddr>,
+    /// How to write the log
+    #[arg(long, env = "BATCHCTL_LOG_FORMAT", ignore_case = true, default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object on each line
+    Json,
+}
+
+#[derive(Args)]
+pub struct Coordinator {
+    #[command(flatten)]
+    pub node: Node,
+    /// How many NATS servers hold the journal, the lease and bundles, if those do not exist yet
+    #[arg(long, value_name = "N", env = "BATCHCTL_REPLICAS", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u8).range(1..=5))]
+    pub replicas: u8,
+    /// How many ended jobs to keep
+    #[arg(long, value_name = "N", env = "BATCHCTL_HISTORY_JOBS", default_value_t = 1000)]
+    #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
+    pub history_jobs: u32,
+    /// Keep none for longer than this, such as 30days
+    #[arg(long, value_name = "TIME", env = "BATCHCTL_HISTORY_AGE")]
+    pub history_age: Option<humantime::Duration>,
+    /// For `cluster up`: standard input is a listening socket, to serve the web UI on
+    #[arg(long, hide = true)]
+    pub ui_on_stdin: bool,
+    /// For that UI
+    #[arg(long, hide = true, env = "BATCHCTL_PRICE", value_parser = super::price)]
+    price: Option<f64>,
+}
+
+impl Coordinator {
+    pub fn price(&self) -> Price {
+        Price { price: self.price }
+    }
 }
 
 #[derive(Args)]

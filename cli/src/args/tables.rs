@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use chrono::NaiveDate;
 use clap::{Args, value_parser};
 
-use super::{Job, Venue, pair};
+use super::{Allowance, Job, Venue, pair};
 
 #[derive(Args)]
 pub struct Backfill {
@@ -34,6 +34,8 @@ pub struct Backfill {
     /// How many days run at once
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..=256))]
     pub parallel: u16,
+    #[command(flatten)]
+    pub allowance: Allowance,
     /// Only say which days would run
     #[arg(long)]
     pub dry_run: bool,
@@ -62,7 +64,11 @@ impl Backfill {
             table: self.table.clone(),
             tables: self.tables.clone(),
             param: param.collect::<Result<_, _>>()?,
-            set: self.set.clone(),
+            set: [("job.priority".into(), "low".into())]
+                .into_iter()
+                .chain(self.set.clone())
+                .collect(),
+            allowance: self.allowance.clone(),
             output: None,
             format: None,
             json: false,

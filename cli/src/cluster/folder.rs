@@ -4,10 +4,11 @@
 //! process id is signalled only while it is still ours, even after a reboot.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -31,6 +32,8 @@ pub struct Process {
 struct State {
     version: u32,
     server: String,
+    #[serde(default)]
+    ui: String,
     nodes: Vec<Process>,
 }
 
@@ -49,9 +52,12 @@ impl Folder {
     pub fn read(dir: &Path) -> Result<Self, Problem> {
         let path = std::path::absolute(dir).map_err(unusable(dir))?;
         let state = match fs::read(path.join(STATE_FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Some(State { version: STATE_VERSION, server: String::new(), nodes: Vec::new() })
-            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Some(State {
+                version: STATE_VERSION,
+                server: String::new(),
+                ui: String::new(),
+                nodes: Vec::new(),
+            }),
             json => serde_json::from_slice(&json.map_err(unusable(dir))?).ok(),
         };
         let state = state.filter(|state| state.version == STATE_VERSION).ok_or_else(|| {
@@ -72,8 +78,22 @@ impl Folder {
         &self.state.server
     }
 
-    pub fn set_server(&mut self, server: &str) -> Result<(), Problem> {
-        self.state.server = server.to_owned();
+    pub fn ui(&self) -> &str {
+        &self.state.ui
+    }
+
+    /// Keeps other users out of the journal, the logs and the shuffle's files.
+    pub fn make_private(&self) -> Result<(), Problem> {
+        [self.logs(), self.scratch(), self.path.join("nats")].iter().try_for_each(|dir| {
+            let private = fs::Permissions::from_mode(0o700);
+            fs::create_dir_all(dir)
+                .and_then(|()| fs::set_permissions(dir, private))
+                .map_err(unusable(dir))
+        })
+    }
+
+    pub fn set_urls(&mut self, server: &str, ui: String) -> Result<(), Problem> {
+        (self.state.server, self.state.ui) = (server.to_owned(), ui);
         self.save().map_err(unusable(&self.path))
     }
 
@@ -114,7 +134,7 @@ impl Folder {
             fs::create_dir_all(self.logs())?;
             let log = File::options().append(true).create(true).open(self.log(id))?;
             log.try_lock()?;
-            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+            command.stdout(log.try_clone()?).stderr(log);
             let pid = command.current_dir(&self.path).process_group(0).spawn()?.id();
             self.state.nodes.push(Process { id: id.into(), role: role.into(), pid });
             self.save()
@@ -124,7 +144,11 @@ impl Folder {
 
     fn save(&self) -> io::Result<()> {
         let draft = self.path.join(format!(".{STATE_FILE}"));
-        fs::write(&draft, serde_json::to_vec_pretty(&self.state)?)?;
+        // A private cluster's URLs hold its secrets.
+        let mode = if self.state.server.contains('@') { 0o600 } else { 0o666 };
+        fs::remove_file(&draft).ok();
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(&draft)?;
+        file.write_all(&serde_json::to_vec_pretty(&self.state)?)?;
         fs::rename(draft, self.path.join(STATE_FILE))
     }
 

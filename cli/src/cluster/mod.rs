@@ -6,17 +6,21 @@
 mod folder;
 mod nats;
 
-use std::process::Command;
+use std::os::fd::OwnedFd;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use batchctl_bus::Access;
 use batchctl_runtime::Role;
+use rand::distr::{Alphanumeric, SampleString};
 
 use self::folder::{Folder, Process};
-use crate::args::{Cluster, ClusterUp};
+use crate::args::{Cluster, ClusterUp, Server};
 use crate::network::Network;
 use crate::nodes::{PYTHON_VARIABLE, python, shuffle_memory};
 use crate::problem::Problem;
 use crate::terminal::{Interrupts, columns, print, print_json, tell};
+use crate::{http, ui};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -52,12 +56,34 @@ async fn start(
     nats: &std::path::Path,
     args: &ClusterUp,
 ) -> Result<(), Problem> {
-    let server = nats::start(folder, nats).await?;
-    let client = Network::Nats(server.clone()).client().await?;
+    let secret = || (!args.shared).then(|| Alphanumeric.sample_string(&mut rand::rng(), 24));
+    if !args.shared {
+        folder.make_private()?;
+    }
+    let (server, ui_secret) = (nats::start(folder, nats, secret()).await?, secret());
+    let ui = http::listen(([127, 0, 0, 1], 0).into())?;
+    let address = ui.local_addr().map_err(Problem::failed)?;
+    let path: String = ui_secret.iter().map(|secret| format!("{secret}/")).collect();
+    folder.set_urls(&server, format!("http://{address}/{path}"))?;
+    let (client, mut ui) = (Network::Nats(Access::new(&server)).client().await?, Some(ui));
     let batchctl = std::env::current_exe().map_err(Problem::failed)?;
-    let start_node = |folder: &mut Folder, role: Role, number: u32, flags: &[String]| {
+    let mut start_node = |folder: &mut Folder, role: Role, number: u32, flags: &[String]| {
         let (id, mut command) = (format!("{role}-{number}"), Command::new(&batchctl));
-        command.arg(role.to_string()).args(["--server", &server, "--name", &id]).args(flags);
+        command.arg(role.to_string()).args(["--name", &id]).args(flags).stdin(Stdio::null());
+        // These are meant for another cluster.
+        for name in Server::VARIABLES.into_iter().chain([
+            "BATCHCTL_HTTP",
+            "BATCHCTL_REPLICAS",
+            ui::SECRET_VARIABLE,
+        ]) {
+            command.env_remove(name);
+        }
+        // Other users can read a process's arguments.
+        command.env("NATS_URL", &server);
+        if let Some(socket) = ui.take() {
+            command.arg("--ui-on-stdin").stdin(OwnedFd::from(socket));
+            command.envs(ui_secret.iter().map(|secret| (ui::SECRET_VARIABLE, secret)));
+        }
         // A node has another working folder.
         command.env(PYTHON_VARIABLE, python());
         if role != Role::Coordinator {
@@ -143,15 +169,16 @@ fn report(folder: &Folder, json: bool) -> Result<(), Problem> {
     if json {
         // The id of a process that has ended may belong to another by now.
         let stopped: Vec<_> = stopped.iter().map(|process| &process.id).collect();
-        let server = folder.server();
+        let (server, ui) = (folder.server(), folder.ui());
         return print_json(
-            &serde_json::json!({ "server": server, "nodes": running, "stopped": stopped }),
+            &serde_json::json!({ "server": server, "ui": ui, "nodes": running, "stopped": stopped }),
         );
     }
     let row = |process: &Process, pid: String| [process.id.clone(), process.role.clone(), pid];
     let running = running.iter().map(|process| row(process, process.pid.to_string()));
     let rows = running.chain(stopped.iter().map(|process| row(process, "stopped".into())));
-    print(format_args!("server {}\n{}", folder.server(), columns(["ID", "ROLE", "PID"], rows)))
+    let table = columns(["ID", "ROLE", "PID"], rows);
+    print(format_args!("server {}\n{table}\nui {}", folder.server(), folder.ui()))
 }
 
 pub async fn down(args: &Cluster) -> Result<(), Problem> {

@@ -1,7 +1,7 @@
 //! A local cluster's nats-server.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use super::folder::Folder;
 use super::wait_for;
@@ -25,14 +25,26 @@ pub fn find() -> Result<PathBuf, Problem> {
 }
 
 /// Gives the server's URL. It picks a free port itself, so that no other process can take it first.
-pub async fn start(folder: &mut Folder, program: &Path) -> Result<String, Problem> {
+pub async fn start(
+    folder: &mut Folder,
+    program: &Path,
+    token: Option<String>,
+) -> Result<String, Problem> {
     let ports = folder.scratch().join("ports");
     std::fs::create_dir_all(&ports).map_err(Problem::failed)?;
     let mut command = Command::new(program);
     command.args(["--addr", "127.0.0.1", "--port", "-1", "--jetstream", "--store_dir"]);
     command.arg(folder.path.join("nats")).arg("--ports_file_dir").arg(&ports);
+    if let Some(token) = &token {
+        // Other users can read a process's arguments.
+        let config = folder.scratch().join("nats.conf");
+        let written = std::fs::write(&config, format!("authorization {{ token: \"{token}\" }}\n"));
+        written.map_err(Problem::failed)?;
+        command.arg("--config").arg(config);
+    }
     // Its heap is small and each block is garbage, so by default it would collect without pause.
     command.env("GOGC", "off").env("GOMEMLIMIT", "256MiB");
+    command.stdin(Stdio::null());
     folder.start("nats", "nats", command)?;
     let listening = async |_: &Folder| {
         let file = std::fs::read_dir(&ports).ok()?.next()?.ok()?.path();
@@ -40,6 +52,5 @@ pub async fn start(folder: &mut Folder, program: &Path) -> Result<String, Proble
         Some(ports["nats"][0].as_str()?.to_owned())
     };
     let server = wait_for(folder, listening).await?;
-    folder.set_server(&server)?;
-    Ok(server)
+    Ok(token.iter().fold(server, |url, token| url.replacen("//", &format!("//{token}@"), 1)))
 }

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use actix::{AsyncContext, Context, StreamHandler};
 use batchctl_bus::{JobId, Received, Responder};
+use batchctl_shuffle_service::protocol::{Control, Home};
+use futures::future::join_all;
+use tokio::time::timeout;
 
 use super::Coordinator;
-use crate::protocol::{FromClient, JobRequest, ToClient};
+use crate::protocol::{FromClient, JobRequest, JobResult, ToClient};
 use crate::scheduler::Event;
 use crate::{JobState, NodeState, NodeStatus, Role};
 
@@ -24,6 +27,11 @@ impl StreamHandler<Received<FromClient>> for Coordinator {
             FromClient::Status(name) => {
                 self.scheduler.find(&name).map_or(ToClient::UnknownJob, |job| self.news(job))
             }
+            FromClient::Detail(name) => {
+                let both = |job| self.scheduler.status(job).zip(self.scheduler.detail(job));
+                let found = self.scheduler.find(&name).and_then(both);
+                found.map_or(ToClient::UnknownJob, |both| ToClient::Detail(both.into()))
+            }
             FromClient::Log(name) => {
                 let log = self.scheduler.find(&name).and_then(|job| self.scheduler.log(job));
                 log.cloned().map_or(ToClient::UnknownJob, ToClient::Log)
@@ -33,12 +41,9 @@ impl StreamHandler<Received<FromClient>> for Coordinator {
                 self.apply(Event::Delivered { job, outcome }, context);
                 self.news(job)
             }
-            FromClient::Jobs => ToClient::Jobs(self.scheduler.jobs()),
+            FromClient::Jobs => ToClient::Jobs(self.scheduler.jobs(true)),
+            FromClient::Summaries => ToClient::Jobs(self.scheduler.jobs(false)),
             FromClient::Nodes => self.nodes(),
-            FromClient::Drain(node) => {
-                self.apply(Event::Drain(node), context);
-                self.nodes()
-            }
         };
         received.responder.reply(&reply);
     }
@@ -89,7 +94,7 @@ impl Coordinator {
                 }
                 watchers.push(responder);
             }
-            news => responder.reply(&news),
+            news => self.tell(vec![responder], news),
         }
     }
 
@@ -97,9 +102,22 @@ impl Coordinator {
         if self.scheduler.is_admitted(job)
             && let Some(watchers) = self.watchers.remove(&job)
         {
-            let news = self.news(job);
-            watchers.into_iter().for_each(|watcher| watcher.reply(&news));
+            self.tell(watchers, self.news(job));
         }
+    }
+
+    /// Homes let a client read only what they have been told is a result.
+    fn tell(&self, watchers: Vec<Responder>, news: ToClient) {
+        let mut offers = Vec::new();
+        if let ToClient::Job(_, Some(JobResult { location, .. })) = &news {
+            let offer =
+                |(home, _): &(Home, _)| self.order(&home.node, Control::Offer(location.shuffle));
+            offers.extend(location.homes.iter().map(offer).map(actix::spawn));
+        }
+        actix::spawn(async move {
+            timeout(WATCH_INTERVAL, join_all(offers)).await.ok();
+            watchers.into_iter().for_each(|watcher| watcher.reply(&news));
+        });
     }
 
     fn news(&self, job: JobId) -> ToClient {

@@ -9,9 +9,9 @@ use futures::FutureExt;
 
 use super::Coordinator;
 use super::journal::Write;
-use crate::ErrorClass;
 use crate::protocol::{Assignment, HandOver, HandedOver, Order, Report};
 use crate::scheduler::{Effect, Event};
+use crate::{ErrorClass, metrics};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(600);
@@ -50,7 +50,10 @@ impl Coordinator {
     }
 
     fn write(&mut self, write: Write, context: &mut Context<Self>) {
-        self.records_made += u64::from(matches!(write, Write::Record(..)));
+        if let Write::Record(_, record) = &write {
+            self.records_made += 1;
+            metrics::count(record);
+        }
         match &self.term.journal {
             Some(journal) => drop(journal.send(write)),
             None => context.notify(Event::Recorded(self.records_made)),
@@ -77,7 +80,7 @@ impl Coordinator {
         });
     }
 
-    fn order(
+    pub(super) fn order(
         &self,
         home: &NodeId,
         order: Control,

@@ -87,7 +87,10 @@ impl Journal {
             let (mut batch, deadline) = (vec![first], Instant::now() + LINGER);
             while matches!(
                 batch.last(),
-                Some(Write::Record(_, Record::Accepted { .. } | Record::Logged(_)))
+                Some(Write::Record(
+                    _,
+                    Record::Ran(_) | Record::Accepted { .. } | Record::Logged(_)
+                ))
             ) && let Ok(Some(next)) = timeout_at(deadline, writes.recv()).await
             {
                 batch.push(next);
@@ -161,12 +164,13 @@ fn decode(json: &[u8]) -> Result<Page, String> {
 mod tests {
     use super::*;
 
-    /// Every kind of record, as first released. It must always open.
+    /// Every kind of record as first released, and those added since. They must always open.
     #[test]
     fn a_page_of_version_1_opens_whole() {
-        let stored = include_str!("journal-v1.json");
-        let page = serde_json::to_value(decode(stored.as_bytes()).unwrap()).unwrap();
-        assert_keeps(&page, &stored.parse().unwrap());
+        for stored in [include_str!("journal-v1.json"), include_str!("journal-v1-more.json")] {
+            let page = serde_json::to_value(decode(stored.as_bytes()).unwrap()).unwrap();
+            assert_keeps(&page, &stored.parse().unwrap());
+        }
     }
 
     /// `opened` may have more fields.

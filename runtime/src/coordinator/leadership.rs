@@ -14,12 +14,16 @@ use super::journal::{Journal, OpenError};
 use super::lease::Lease;
 use super::{Coordinator, CoordinatorOptions, Term, unix_time};
 use crate::heartbeat::HEARTBEAT_INTERVAL;
+use crate::metrics;
 use crate::protocol::{FromClient, FromNode};
 use crate::scheduler::Event;
 use crate::threads::compute_arbiter;
 
 /// For the journal's last records and the lease's release, when the server may be gone.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A standby that cannot hear itself for this long is not ready.
+const ECHO_TIMEOUT: Duration = Duration::from_secs(2);
 
 fn planning_arbiter() -> Result<Arbiter, String> {
     compute_arbiter("planner", 2).map_err(|error| error.to_string())
@@ -48,6 +52,8 @@ pub async fn run_coordinator(
     options: CoordinatorOptions,
     stop: CancellationToken,
 ) -> Result<(), String> {
+    metrics::start_counting();
+    metrics::set_load(None);
     let hint = |error| format!("{error}; a coordinator needs nats-server to run with --jetstream");
     // Two coordinators that start together may trip over each other's request.
     if ledger.create().await.is_err() {
@@ -132,15 +138,19 @@ impl Candidate {
         tracing::info!("standing by");
         let (bus, identity) = (self.bus.clone(), self.options.identity.clone());
         AbortOnDropHandle::new(actix::spawn(async move {
-            let Ok(mut questions) = bus.subscribe::<FromClient>(&Subject::clients()).await else {
-                return;
-            };
             let mut beats = tokio::time::interval(HEARTBEAT_INTERVAL);
+            let mut questions = loop {
+                match bus.subscribe::<FromClient>(&Subject::clients()).await {
+                    Ok(questions) => break questions,
+                    Err(_) => beats.tick().await,
+                };
+            };
             loop {
                 tokio::select! {
                     Some(_) = questions.next() => {}
                     _ = beats.tick() => {
                         bus.publish(&Subject::nodes(), &FromNode::StandingBy(identity.clone())).await.ok();
+                        metrics::set_ready(timeout(ECHO_TIMEOUT, bus.round_trip()).await.is_ok_and(|it| it.is_ok()));
                     }
                 }
             }

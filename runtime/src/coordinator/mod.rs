@@ -30,7 +30,7 @@ use self::planning::Planning;
 use crate::heartbeat::HEARTBEAT_INTERVAL;
 use crate::protocol::{FromClient, FromNode, ToNode};
 use crate::scheduler::{Event, Record, Scheduler};
-use crate::{Committer, Identity, Planner};
+use crate::{Committer, Identity, Planner, Retention, metrics};
 
 /// What a coordinator works with.
 #[derive(Clone)]
@@ -40,6 +40,7 @@ pub struct CoordinatorOptions {
     pub fingerprint: String,
     pub planner: Arc<dyn Planner>,
     pub committer: Arc<dyn Committer>,
+    pub retention: Retention,
 }
 
 /// What a leader starts from. Inside one process it has neither journal nor lease.
@@ -71,6 +72,10 @@ struct Coordinator {
 
 impl Actor for Coordinator {
     type Context = Context<Self>;
+
+    fn stopped(&mut self, _: &mut Context<Self>) {
+        metrics::set_load(None);
+    }
 }
 
 /// Stops its coordinator when dropped.
@@ -108,7 +113,8 @@ impl Coordinator {
             context.add_stream(clients);
             context.run_interval(HEARTBEAT_INTERVAL, Self::tick);
             let records = std::mem::take(&mut term.records);
-            let scheduler = Scheduler::new(term.epoch, options.fingerprint.clone());
+            let mut scheduler = Scheduler::new(term.epoch, options.fingerprint.clone());
+            scheduler.retention = options.retention;
             let (planning, opened, watchers, standbys) = Default::default();
             let mut coordinator = Self {
                 bus,
@@ -140,6 +146,8 @@ impl Coordinator {
         self.publish(Subject::nodes(), FromNode::Echo(self.term.epoch));
         self.standbys.retain(|_, (_, heard)| heard.elapsed() < HEARTBEAT_INTERVAL * 4);
         self.apply(Event::Tick, context);
+        metrics::set_ready(self.may_answer());
+        metrics::set_load(self.may_answer().then(|| self.scheduler.load()));
     }
 
     /// A leader that may have been replaced must not race the new one to answer.
@@ -152,13 +160,21 @@ impl StreamHandler<Received<FromNode>> for Coordinator {
     fn handle(&mut self, received: Received<FromNode>, context: &mut Context<Self>) {
         match received.message {
             _ if !self.may_answer() => {}
-            FromNode::Echo(epoch) if epoch == self.term.epoch => self.apply(Event::Echo, context),
+            FromNode::Echo(epoch) if epoch == self.term.epoch => {
+                let before = self.scheduler.node_count();
+                self.apply(Event::Echo, context);
+                metrics::count_lost_nodes((before - self.scheduler.node_count()) as u64);
+            }
             FromNode::Echo(_) => {}
             FromNode::Report(report) => self.apply(Event::Reported(report), context),
             FromNode::Left(node) => self.apply(Event::Left(node), context),
             FromNode::StandingBy(identity) if identity == self.options.identity => {}
             FromNode::StandingBy(identity) => {
                 self.standbys.insert(identity.node.name.clone(), (identity, Instant::now()));
+            }
+            FromNode::Drain(node) => {
+                self.apply(Event::Drain(node), context);
+                received.responder.reply(&ToNode::Draining);
             }
             FromNode::Describe(stage) => {
                 received.responder.reply(&ToNode::Stage(self.scheduler.describe(&stage)))

@@ -9,7 +9,7 @@ use batchctl_shuffle_service::protocol::{Control, Home, Location};
 use super::stage::Stage;
 use super::{Effect, Record, Scheduler};
 use crate::protocol::Report;
-use crate::{ErrorClass, Failure, Leanness, LogLine, TaskOutput};
+use crate::{AttemptOutcome, ErrorClass, Failure, Leanness, LogLine, TaskOutput};
 
 /// How often a task may fail by its own fault.
 pub(super) const MAX_FAILURES: u32 = 4;
@@ -58,10 +58,15 @@ impl Scheduler {
 
     /// Of two attempts at a task, the first to get here wins.
     fn on_succeeded(&mut self, attempt: AttemptId, made: TaskOutput) {
-        let Some(Running { job, stage, task, home, worker, launched, .. }) = self.retire(attempt)
-        else {
-            return;
-        };
+        let Some(retired) = self.retire(attempt) else { return };
+        let Running { job, stage, task, .. } = retired;
+        let outcome =
+            match self.jobs[&job].stages[stage.index()].tasks[task as usize].finished_before {
+                true => AttemptOutcome::Recomputed,
+                false => AttemptOutcome::Done,
+            };
+        self.account(&retired, outcome, made.scan_bytes + made.shuffle_read_bytes);
+        let Running { home, worker, .. } = retired;
         self.nodes
             .workers
             .get_mut(&worker.name)
@@ -81,7 +86,6 @@ impl Scheduler {
             return self.fail(job, Some(stage), ErrorClass::LostNode.because(message));
         }
         let rollback = state.accept(stage, task, attempt, home, made);
-        state.stages[stage.index()].times.push(self.now - launched);
         if state.stages[stage.index()].tasks[task as usize].running > 0 {
             self.stop_attempts(|rival| (rival.job, rival.stage, rival.task) == (job, stage, task));
         }
@@ -90,9 +94,9 @@ impl Scheduler {
     }
 
     pub(super) fn on_failed(&mut self, id: AttemptId, failure: Failure) {
-        let Some(attempt) = self.abandon(id) else { return };
+        let Some(attempt) = self.abandon(id, AttemptOutcome::Failed) else { return };
         let Running { job, stage, task, .. } = attempt;
-        tracing::info!(%job, %stage, task, %failure, "an attempt failed");
+        tracing::info!(%job, %stage, task, attempt = %id, %failure, "an attempt failed");
         match (&failure.class, attempt.leanness.leaner()) {
             (ErrorClass::OutOfMemory, Some(leaner)) => return self.run_leaner(&attempt, leaner),
             (ErrorClass::Invalid | ErrorClass::User | ErrorClass::OutOfMemory, _) => {
@@ -206,13 +210,14 @@ impl Scheduler {
 
     pub(super) fn stop_attempts(&mut self, matches: impl Fn(&Running) -> bool) {
         for id in self.attempts_where(matches) {
-            self.abandon(id);
+            self.abandon(id, AttemptOutcome::Stopped);
         }
     }
 
     /// Gives an attempt up: stops it, and frees what it pushed.
-    pub(super) fn abandon(&mut self, id: AttemptId) -> Option<Running> {
+    pub(super) fn abandon(&mut self, id: AttemptId, outcome: AttemptOutcome) -> Option<Running> {
         let attempt = self.retire(id)?;
+        self.account(&attempt, outcome, 0);
         self.effects.push(Effect::Stop { worker: attempt.worker.clone(), attempt: id });
         self.drop_blocks(
             ShuffleId { job: attempt.job, stage: attempt.stage },

@@ -20,8 +20,14 @@ impl Scheduler {
         let mut homes: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (map, output) in stage.outputs() {
             if let Some(home) = &output.home {
+                // The journal has no password for a home's data server.
+                let live = self
+                    .nodes
+                    .homes
+                    .get(&home.node.name)
+                    .filter(|it| it.identity.node == home.node);
                 homes
-                    .entry(home.clone())
+                    .entry(live.map_or_else(|| home.clone(), |it| it.home()))
                     .or_default()
                     .push(Accepted { map, attempt: output.attempt });
             }

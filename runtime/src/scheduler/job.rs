@@ -7,7 +7,7 @@ use batchctl_shuffle_service::protocol::{Home, Location};
 
 use super::stage::{Output, Stage};
 use crate::protocol::JobRequest;
-use crate::{Ending, Failure, Incident, JobLog, StageOutput, Staged, TaskOutput};
+use crate::{Ending, Failure, Incident, JobDetail, JobLog, StageOutput, Staged, TaskOutput};
 
 pub(super) struct Job {
     pub request: JobRequest,
@@ -23,6 +23,14 @@ pub(super) struct Job {
     /// This leader's planner has asked for every stage.
     pub is_planned: bool,
     pub attempts_running: usize,
+    /// The number of its latest attempt.
+    pub last_attempt: u64,
+    /// Of the attempts that have ended, and of those that failed or made lost rows again.
+    pub slot_ms: u64,
+    pub rework_ms: u64,
+    /// How long its tasks have waited under this leader while other jobs had slots.
+    pub crowded: Duration,
+    pub detail: JobDetail,
     pub rollbacks: u32,
     /// How many leaders have died since one of its tasks finished.
     pub fruitless_leaders: u32,
@@ -59,6 +67,11 @@ impl Job {
     pub(super) fn new(request: JobRequest, submitted: Duration, now: Duration) -> Self {
         let (pins, stages, incidents, log, committed) = Default::default();
         Self {
+            detail: JobDetail { text: request.text.clone(), ..JobDetail::default() },
+            last_attempt: 0,
+            slot_ms: 0,
+            rework_ms: 0,
+            crowded: Duration::ZERO,
             request,
             submitted,
             admitted_at: 0,

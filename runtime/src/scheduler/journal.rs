@@ -13,14 +13,15 @@ use batchctl_bus::{AttemptId, JobId, StageId};
 use batchctl_shuffle_service::protocol::{Home, Size};
 use serde::{Deserialize, Serialize};
 
+use super::history::Past;
 use super::job::{Job, Phase};
-use super::lifecycle::Past;
 use super::stage::Stage;
 use super::{Effect, Scheduler};
+use crate::detail::Run;
 use crate::protocol::JobRequest;
 use crate::{
-    ErrorClass, Failure, Incident, JobLog, JobStatus, LogLine, StageOutput, StageSpec, Staged,
-    TaskOutput,
+    Allowance, ErrorClass, Failure, Incident, JobDetail, JobLog, JobStatus, LogLine, Loss,
+    StageOutput, StageSpec, Staged, TaskOutput,
 };
 
 /// How many leaders in a row may die without a task of the job finishing.
@@ -40,6 +41,10 @@ pub(crate) enum Record {
         node_wait_ms: u64,
         speculate: bool,
         at_micros: u64,
+        #[serde(default)]
+        allowance: Allowance,
+        #[serde(default)]
+        text: String,
     },
     Started {
         slots: u32,
@@ -80,6 +85,8 @@ pub(crate) enum Record {
     Freed {
         stage: StageId,
     },
+    Ran(Run),
+    Lost(Loss),
     Logged(Vec<LogLine>),
     Noted(Incident),
     /// Another leader took the job up.
@@ -96,6 +103,8 @@ pub(crate) enum Record {
         spec_hash: String,
         status: Box<JobStatus>,
         log: JobLog,
+        #[serde(default)]
+        detail: JobDetail,
     },
 }
 
@@ -153,17 +162,30 @@ impl Scheduler {
                     node_wait_ms,
                     speculate,
                     at_micros,
+                    allowance,
+                    text,
                 },
                 _,
             ) => {
                 let node_wait = Duration::from_millis(node_wait_ms);
-                let request =
-                    JobRequest { id, key, name, spec, destinations, node_wait, speculate };
+                let request = JobRequest {
+                    id,
+                    key,
+                    name,
+                    spec,
+                    destinations,
+                    node_wait,
+                    speculate,
+                    allowance,
+                    text,
+                };
                 self.jobs.insert(id, Job::new(request, Duration::from_micros(at_micros), now));
             }
-            (Record::Ended { spec_hash, status, log }, _) => {
+            (Record::Ended { spec_hash, mut status, log, detail }, _) => {
+                // The first journals have it only by stage.
+                status.scan_bytes = status.stages.iter().map(|stage| stage.scan_bytes).sum();
                 self.jobs.remove(&id);
-                self.past.push_back(Past { status: *status, spec_hash, log });
+                self.past.push_back(Past { status: *status, spec_hash, log, detail });
             }
             (record, Some(job)) => job.replay(record, now),
             (_, None) => {}
@@ -206,6 +228,7 @@ impl Job {
             }
             Record::Passed { stage, .. }
             | Record::Moved { stage, .. }
+            | Record::Ran(Run { stage, .. })
             | Record::Freed { stage } => find(stage).is_some(),
             _ => true,
         }
@@ -239,6 +262,8 @@ impl Job {
                 self.stages[stage.index()].rehome(&attempts, &to)
             }
             Record::Freed { stage } => drop(self.stages[stage.index()].forget_outputs(|_| true)),
+            Record::Ran(run) => self.add_run(run),
+            Record::Lost(loss) => self.detail.timeline.add_loss(loss),
             Record::Logged(lines) => self.log.add(lines),
             Record::Noted(incident) => self.incidents.push(incident),
             Record::Resumed => self.fruitless_leaders += u32::from(self.slots.is_some()),

@@ -6,38 +6,42 @@ use std::time::Duration;
 use batchctl_bus::{JobId, StageId};
 use batchctl_shuffle_service::protocol::Control;
 
+use super::history::Past;
 use super::job::{Job, Phase};
 use super::stage::Stage;
 use super::{Effect, Record, Scheduler};
 use crate::protocol::JobRequest;
-use crate::{Ending, ErrorClass, Failure, Finished, JobLog, JobStatus, PlanRequest, StageSpec};
+use crate::{Ending, ErrorClass, Failure, Finished, PlanRequest, StageSpec};
 
-const JOBS_REMEMBERED: usize = 1000;
+/// Each is planned at once, and every event looks at all of them.
+pub(super) const MAX_UNFINISHED_JOBS: usize = 1000;
 
 /// A job that prints its result is cancelled once nobody has watched it for this long.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// A job that has ended.
-pub(super) struct Past {
-    pub status: JobStatus,
-    /// Tells a rerun under the same key from another job.
-    pub spec_hash: String,
-    pub log: JobLog,
-}
 
 impl Scheduler {
     pub(super) fn on_submitted(&mut self, request: JobRequest) {
         if self.earlier_job(&request) != Ok(None) {
             return;
         }
-        let JobRequest { id, key, name, spec, destinations, node_wait, speculate } =
+        let JobRequest { id, key, name, spec, destinations, node_wait, speculate, allowance, text } =
             request.clone();
         tracing::info!(job = %id, ?name, "submitted");
         let node_wait_ms = node_wait.as_millis().try_into().unwrap_or(u64::MAX);
         let at_micros = self.now.as_micros() as u64;
         self.record(
             id,
-            Record::Submitted { key, name, spec, destinations, node_wait_ms, speculate, at_micros },
+            Record::Submitted {
+                key,
+                name,
+                spec,
+                destinations,
+                node_wait_ms,
+                speculate,
+                at_micros,
+                allowance,
+                text,
+            },
         );
         self.jobs.insert(
             id,
@@ -56,6 +60,7 @@ impl Scheduler {
         let (Some(id), Some(state)) = (self.stage_for(job, &hash), self.jobs.get_mut(&job)) else {
             return;
         };
+        state.detail.add_plan(id, &spec.shown_plan);
         if let Some(recorded) = state.stages.get_mut(id.index()) {
             (recorded.spec, recorded.claimed) = (spec, true);
             let (sizes, answer) = (recorded.recorded_sizes.take(), recorded.answer.clone());
@@ -161,12 +166,17 @@ impl Scheduler {
         for (job, failure) in overdue.collect::<Vec<_>>() {
             self.fail(job, None, failure);
         }
+        self.count_waiting();
+        self.trim_history();
         self.bring_workers_back();
         self.fill_slots();
         self.speculate();
     }
 
     fn overdue(&self, job: &Job) -> Option<Failure> {
+        if let Some(failure) = self.over_allowance(job) {
+            return Some(failure);
+        }
         let wait = job.request.node_wait;
         if let Some((role, node)) =
             self.nodes.awaited(job).filter(|_| self.now - job.last_served >= wait)
@@ -230,20 +240,12 @@ impl Scheduler {
             return;
         };
         let (status, spec_hash) = (self.final_status(state, outcome), state.request.spec_hash());
-        let past =
-            Past { status: status.clone(), spec_hash: spec_hash.clone(), log: state.log.clone() };
+        let (log, detail) = (state.log.clone(), state.detail.clone());
+        let past = Past { status, spec_hash, log, detail };
         self.jobs.remove(&job);
-        self.record(
-            job,
-            Record::Ended { spec_hash, status: Box::new(status), log: past.log.clone() },
-        );
+        let Past { status, spec_hash, log, detail } = past.clone();
+        self.record(job, Record::Ended { spec_hash, status: status.into(), log, detail });
         self.past.push_back(past);
-        self.trim_history();
         self.effects.push(Effect::Notify(job));
-    }
-
-    pub(super) fn trim_history(&mut self) {
-        let excess = self.past.len().saturating_sub(JOBS_REMEMBERED);
-        self.effects.extend(self.past.drain(..excess).map(|past| Effect::Forget(past.status.id)));
     }
 }

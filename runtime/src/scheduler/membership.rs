@@ -11,7 +11,7 @@ use super::Scheduler;
 use super::job::Job;
 use super::stage::Stage;
 use crate::protocol::{Heartbeat, Holding, ToNode, Welcome};
-use crate::{Abilities, ErrorClass, Identity, Role};
+use crate::{Abilities, AttemptOutcome, ErrorClass, Identity, MAX_SLOTS, Role};
 
 /// Seven missed heartbeats. With the wait for an echo, work restarts within five seconds.
 pub(super) const NODE_TIMEOUT: Duration = Duration::from_millis(3750);
@@ -170,6 +170,9 @@ impl Scheduler {
                 "a newer node on {} is also named {name}; give each node its own --name",
                 rival.host
             )),
+            (_, Holding::Worker { slots, .. }) if *slots > MAX_SLOTS => {
+                Some(format!("it has more than {MAX_SLOTS} slots"))
+            }
             (_, Holding::Worker { fingerprint, .. }) if *fingerprint != self.fingerprint => {
                 Some(format!(
                     "it is built as {fingerprint}, and the coordinator as {}",
@@ -268,6 +271,7 @@ impl Scheduler {
         self.nodes.expected.remove(node);
         if self.nodes.named(&node.name).is_some_and(|(known, _)| known.node == *node) {
             tracing::warn!(%node, cause, "a node is gone");
+            self.mark_loss(&node.name, cause);
             self.nodes.workers.remove(&node.name);
             self.nodes.homes.remove(&node.name);
             self.nodes
@@ -277,7 +281,7 @@ impl Scheduler {
         }
         for id in self.attempts_where(|attempt| attempt.worker == *node || attempt.uses_home(node))
         {
-            let Some(attempt) = self.abandon(id) else { continue };
+            let Some(attempt) = self.abandon(id, AttemptOutcome::Failed) else { continue };
             let (job, stage) = (attempt.job, attempt.stage);
             if attempt.worker == *node {
                 self.count_death(&attempt);

@@ -6,6 +6,8 @@
 //! - `event`: what comes in and goes out.
 //! - `job`, `stage`, `tally`: the state.
 //! - `lifecycle`: a job from submit to its end.
+//! - `history`: what is kept of it then.
+//! - `accounts`, `findings`: what it has had of the cluster, and what slowed it.
 //! - `membership`: nodes joining and dying.
 //! - `placement`: which task runs where, and pushes to which home.
 //! - `attempts`: accepting and retrying.
@@ -15,10 +17,13 @@
 //! - `journal`: what outlives a leader.
 //! - `queries`: read-only answers.
 
+mod accounts;
 mod attempts;
 mod barrier;
 mod drain;
 mod event;
+mod findings;
+mod history;
 mod job;
 mod journal;
 mod lifecycle;
@@ -40,10 +45,12 @@ use batchctl_bus::{AttemptId, JobId};
 
 use self::attempts::Running;
 pub(crate) use self::event::{Effect, Event};
+use self::history::Past;
+pub use self::history::Retention;
 use self::job::Job;
 pub(crate) use self::journal::Record;
-use self::lifecycle::Past;
 use self::membership::Nodes;
+pub(crate) use self::queries::Load;
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
@@ -51,6 +58,8 @@ pub(crate) struct Scheduler {
     fingerprint: String,
     /// The time of the current event, since the Unix epoch. It never goes back.
     now: Duration,
+    last_tick: Option<Duration>,
+    pub(crate) retention: Retention,
     nodes: Nodes,
     jobs: BTreeMap<JobId, Job>,
     /// Oldest first.
@@ -58,6 +67,8 @@ pub(crate) struct Scheduler {
     /// A report on any other attempt is stale.
     running: BTreeMap<AttemptId, Running>,
     attempts_made: u64,
+    /// How many slots have gone elsewhere while each priority waited and had none.
+    passed_over: [usize; 3],
     records_made: u64,
     records_stored: u64,
     /// Effects that wait for so many records to be stored, and since when.

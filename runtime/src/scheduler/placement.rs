@@ -9,19 +9,36 @@ use super::membership::{Node, Nodes, ShuffleNode, Worker};
 use super::stage::Stage;
 use super::{Effect, Scheduler};
 use crate::protocol::{Assignment, StageVersion};
-use crate::{Abilities, StageOutput};
+use crate::{Abilities, Priority, StageOutput};
+
+/// How many slots a priority gets for each one of the priority below it.
+const PRIORITY_STEP: usize = 4;
 
 impl Scheduler {
-    /// Gives each free slot to the job that has the fewest, and among equals to the oldest.
+    /// Slots are shared among the priorities first, so that many jobs of one cannot crowd out
+    /// another. Within one they go to the job that has the fewest, and among equals in turn.
     pub(super) fn fill_slots(&mut self) {
         let mut slot = 0;
         while let Some(name) = self.nodes.free_slots.get(slot).cloned() {
             let worker = &self.nodes.workers[&name];
             let jobs = self.jobs.values().filter(|job| job.is_running());
             let runnable = jobs.filter_map(|job| Some((job, next_task(job, &self.nodes, worker)?)));
-            if let Some((job, (stage, task, home))) =
-                runnable.min_by_key(|(job, _)| job.attempts_running)
-            {
+            let level = |job: &Job| job.request.allowance.priority as usize;
+            let (mut held, mut waits) = ([0; 3], [false; 3]);
+            self.jobs.values().for_each(|job| held[level(job)] += job.attempts_running);
+            let rank = |job: &Job| {
+                let below_top = Priority::High as u32 - level(job) as u32;
+                let share = (held[level(job)] + 1) * PRIORITY_STEP.pow(below_top);
+                // A share of less than one slot is a slot now and then.
+                let share = share.saturating_sub(self.passed_over[level(job)]);
+                (share, below_top, job.attempts_running, job.last_attempt)
+            };
+            let runnable = runnable.inspect(|(job, _)| waits[level(job)] = true);
+            if let Some((job, (stage, task, home))) = runnable.min_by_key(|(job, _)| rank(job)) {
+                for (other, count) in self.passed_over.iter_mut().enumerate() {
+                    let is_left_out = waits[other] && held[other] == 0 && other != level(job);
+                    *count = if is_left_out { *count + 1 } else { 0 };
+                }
                 self.nodes.free_slots.remove(slot);
                 self.launch(job.request.id, stage, task, &name, home);
             } else if let Some(later) = self.abler_slot(slot) {
@@ -61,7 +78,7 @@ impl Scheduler {
         let stage = &mut job.stages[stage_id.index()];
         self.attempts_made += 1;
         let attempt = AttemptId { epoch: self.epoch, number: self.attempts_made };
-        job.attempts_running += 1;
+        (job.attempts_running, job.last_attempt) = (job.attempts_running + 1, attempt.number);
         stage.tally.speculated += u32::from(!stage.pending.remove(&task));
         stage.tasks[task as usize].running += 1;
         stage.first_launch.get_or_insert(self.now);

@@ -7,7 +7,9 @@ use batchctl_bus::{AttemptId, JobId, StageId};
 use batchctl_shuffle_service::protocol::Location;
 
 use super::Scheduler;
+use super::findings::spread;
 use super::job::{Job, Phase};
+use super::lifecycle::MAX_UNFINISHED_JOBS;
 use super::stage::Stage;
 use super::tally::add_counters;
 use crate::protocol::{JobRequest, JobResult, StageDescription, StageVersion};
@@ -18,7 +20,53 @@ use crate::{
 
 const SLOW_JOURNAL: Duration = Duration::from_secs(2);
 
+/// Of ended jobs. The list must fit in one message.
+const MAX_LISTED_WITH_STAGES: usize = 1000;
+
+/// How busy the cluster is.
+#[derive(Default)]
+pub(crate) struct Load {
+    /// Of those that have not ended.
+    pub jobs: Vec<JobState>,
+    pub oldest_job: Duration,
+    pub pending: usize,
+    pub running: usize,
+    pub slots: u32,
+    pub workers: usize,
+    pub homes: usize,
+}
+
+impl Job {
+    fn state(&self) -> JobState {
+        match self.phase {
+            Phase::Queued if self.slots.is_none() => JobState::Queued,
+            Phase::Committing => JobState::Committing,
+            Phase::CleaningUp(Ok(())) if !self.request.destinations.is_empty() => {
+                JobState::Committing
+            }
+            _ => JobState::Running,
+        }
+    }
+}
+
 impl Scheduler {
+    pub(crate) fn load(&self) -> Load {
+        let waiting = self.jobs.values().filter(|job| job.is_running()).flat_map(Job::waiting);
+        Load {
+            jobs: self.jobs.values().map(Job::state).collect(),
+            oldest_job: self.jobs.values().map(|job| job.age(self.now)).max().unwrap_or_default(),
+            pending: waiting.map(|stage| stage.pending.len()).sum(),
+            running: self.running.len(),
+            slots: self.nodes.slots(),
+            workers: self.nodes.workers.len(),
+            homes: self.nodes.homes.len(),
+        }
+    }
+
+    pub(crate) fn node_count(&self) -> usize {
+        self.nodes.workers.len() + self.nodes.homes.len()
+    }
+
     pub(crate) fn is_running(&self, attempt: AttemptId) -> bool {
         self.running.contains_key(&attempt)
     }
@@ -74,13 +122,16 @@ impl Scheduler {
             Some((id, spec_hash, _)) if spec_hash != request.spec_hash() => {
                 Err(format!("that --id belongs to job {id}, which is a different job"))
             }
-            Some((id, _, stands)) => Ok(stands.then_some(id)),
-            None => Ok(None),
+            Some((id, _, true)) => Ok(Some(id)),
+            _ if self.jobs.len() >= MAX_UNFINISHED_JOBS => Err(format!(
+                "the cluster is at its limit of {MAX_UNFINISHED_JOBS} unfinished jobs; submit again when some have ended"
+            )),
+            _ => Ok(None),
         }
     }
 
     fn knows(&self, id: JobId) -> bool {
-        self.jobs.contains_key(&id) || self.past.iter().any(|past| past.status.id == id)
+        self.jobs.contains_key(&id) || self.past(id).is_some()
     }
 
     /// The latest job with `key`, its spec's hash, and whether it is under way or has succeeded.
@@ -93,21 +144,25 @@ impl Scheduler {
     }
 
     pub(crate) fn status(&self, id: JobId) -> Option<JobStatus> {
-        let past =
-            || self.past.iter().rfind(|past| past.status.id == id).map(|past| past.status.clone());
+        let past = || self.past(id).map(|past| past.status.clone());
         self.jobs.get(&id).map(|job| self.live_status(job)).or_else(past)
     }
 
     pub(crate) fn log(&self, id: JobId) -> Option<&JobLog> {
-        let past = || self.past.iter().rfind(|past| past.status.id == id).map(|past| &past.log);
+        let past = || self.past(id).map(|past| &past.log);
         self.jobs.get(&id).map(|job| &job.log).or_else(past)
     }
 
     /// Oldest first.
-    pub(crate) fn jobs(&self) -> Vec<JobStatus> {
-        let past = self.past.iter().map(|past| past.status.clone());
-        let mut jobs: Vec<_> =
-            past.chain(self.jobs.values().map(|job| self.live_status(job))).collect();
+    pub(crate) fn jobs(&self, with_stages: bool) -> Vec<JobStatus> {
+        let live: Vec<_> = self.jobs.values().map(|job| self.live_status(job)).collect();
+        let newest_first = live.iter().chain(self.past.iter().rev().map(|past| &past.status));
+        let with_stages = if with_stages { live.len() + MAX_LISTED_WITH_STAGES } else { 0 };
+        let shown = |(place, job): (usize, &JobStatus)| match place < with_stages {
+            true => job.clone(),
+            false => JobStatus { stages: Vec::new(), ..job.clone() },
+        };
+        let mut jobs: Vec<_> = newest_first.enumerate().map(shown).collect();
         jobs.sort_by_key(|job| job.id);
         jobs
     }
@@ -136,14 +191,6 @@ impl Scheduler {
     }
 
     fn live_status(&self, job: &Job) -> JobStatus {
-        let state = match job.phase {
-            Phase::Queued if job.slots.is_none() => JobState::Queued,
-            Phase::Committing => JobState::Committing,
-            Phase::CleaningUp(Ok(())) if !job.request.destinations.is_empty() => {
-                JobState::Committing
-            }
-            _ => JobState::Running,
-        };
         let awaited = self.nodes.awaited(job).filter(|_| job.is_under_way());
         let stalled = self.held.front().filter(|(_, since, _)| self.now - *since > SLOW_JOURNAL);
         let stalled = stalled.map(|_| "JetStream to store the journal".to_owned());
@@ -159,7 +206,16 @@ impl Scheduler {
             id: job.request.id,
             key: job.request.key.clone(),
             name: job.request.name.clone(),
-            state,
+            state: job.state(),
+            priority: job.request.allowance.priority,
+            slot_ms: self.slot_ms(job),
+            scan_bytes: job
+                .stages
+                .iter()
+                .filter(|it| is_shown(it))
+                .map(|it| it.tally.scan_bytes)
+                .sum(),
+            findings: job.findings(self.now),
             submitted_at: humantime::format_rfc3339_seconds(submitted_at).to_string(),
             elapsed_ms: job.age(self.now).as_millis() as u64,
             waiting_for: awaited.map(|(_, node)| format!("a {node}")).or(stalled),
@@ -218,12 +274,14 @@ impl Scheduler {
             Some(_) => (StageState::Running, stage.done),
         };
         let elapsed = stage.first_barrier.or(stage.first_launch.map(|launch| self.now - launch));
-        let mut times: Vec<_> = stage.times.iter().map(|time| time.as_millis() as u64).collect();
-        times.sort_unstable();
+        let times = spread(&stage.runs, |run| run.took_ms);
         let planned = stage.spec.adaptations.iter().cloned();
         StageStatus {
-            median_task_ms: times.get(times.len() / 2).copied().unwrap_or(0),
-            slowest_task_ms: times.last().copied().unwrap_or(0),
+            fastest_task_ms: times.min,
+            median_task_ms: times.median,
+            slowest_task_ms: times.max,
+            task_bytes: spread(&stage.runs, |run| run.read_bytes),
+            shuffle_read_bytes: stage.tally.shuffle_read_bytes,
             adaptations: planned.chain(stage.tally.adaptations()).collect(),
             operators: stage.tally.plans.concat(),
             id: stage.id,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use batchctl_bus::NodeName;
 
 use super::Scheduler;
+use super::findings::spread;
 use super::placement::home_for;
 
 /// Longer than it takes to find a node dead, so that a death is not also a straggler.
@@ -24,12 +25,10 @@ impl Scheduler {
         let stragglers = self.attempts_where(|attempt| {
             let stage = &self.jobs[&attempt.job].stages[attempt.stage.index()];
             let limit = limits.entry((attempt.job, attempt.stage)).or_insert_with(|| {
-                let mut times = stage.times.clone();
-                let middle = times.len() / 2;
-                let is_late = !times.is_empty() && stage.done as usize * 2 >= stage.tasks.len();
-                is_late.then(|| {
-                    MIN_STRAGGLE.max(*times.select_nth_unstable(middle).1 * STRAGGLE_FACTOR)
-                })
+                let is_late =
+                    !stage.runs.is_empty() && stage.done as usize * 2 >= stage.tasks.len();
+                let median = || Duration::from_millis(spread(&stage.runs, |it| it.took_ms).median);
+                is_late.then(|| MIN_STRAGGLE.max(median() * STRAGGLE_FACTOR))
             });
             self.jobs[&attempt.job].request.speculate
                 && stage.spec.speculate

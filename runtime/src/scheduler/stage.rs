@@ -6,6 +6,7 @@ use batchctl_bus::{AttemptId, NodeId, StageId};
 use batchctl_shuffle_service::protocol::{Home, Location, Size};
 
 use super::tally::Tally;
+use crate::detail::Run;
 use crate::{Leanness, StageSpec, StagedFile, TaskOutput};
 
 pub(super) struct Stage {
@@ -32,8 +33,8 @@ pub(super) struct Stage {
     pub first_launch: Option<Duration>,
     /// How long after that the planner was told that it had finished. It is told only once.
     pub first_barrier: Option<Duration>,
-    /// How long each accepted attempt took.
-    pub times: Vec<Duration>,
+    /// The accepted attempts.
+    pub runs: Vec<Run>,
     pub tally: Tally,
 }
 
@@ -78,7 +79,7 @@ impl Stage {
             recorded_sizes: None,
             answer: None,
             released: false,
-            times: Vec::new(),
+            runs: Vec::new(),
             tasks: spec.tasks.iter().map(|_| Task::default()).collect(),
             pending: (0..spec.tasks.len() as u32).collect(),
             spec,

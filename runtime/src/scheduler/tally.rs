@@ -18,6 +18,7 @@ pub(super) struct Tally {
     pub shuffle_bytes: u64,
     pub spill_bytes: u64,
     pub scan_bytes: u64,
+    pub shuffle_read_bytes: u64,
     pub counters: BTreeMap<String, u64>,
     adapted: BTreeMap<Adaptation, u64>,
     pub plans: Vec<Vec<OperatorStatus>>,
@@ -29,6 +30,7 @@ impl Tally {
         self.shuffle_bytes += made.shuffle_bytes;
         self.spill_bytes += made.spill_bytes;
         self.scan_bytes += made.scan_bytes;
+        self.shuffle_read_bytes += made.shuffle_read_bytes;
         add_counters(&mut self.counters, &made.counters);
         for (adaptation, count) in &made.adapted {
             *self.adapted.entry(adaptation.clone()).or_default() += count;

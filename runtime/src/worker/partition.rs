@@ -60,8 +60,9 @@ impl Actor for PartitionActor {
                 Err(error) => Err(ErrorClass::Transient.because(panic_message(error))),
             };
             let outcome = outcome.map_err(Failure::shortened);
-            if let Err(failure) = &outcome {
-                tracing::info!(parent: &span, %failure, "the attempt failed");
+            match &outcome {
+                Ok(made) => tracing::debug!(parent: &span, rows = made.rows, "the attempt is done"),
+                Err(failure) => tracing::info!(parent: &span, %failure, "the attempt failed"),
             }
             // At most one of these for each slot can wait in the mailbox.
             actor.supervisor.do_send(Ended(Report { attempt, outcome, log: log.take() }));

@@ -25,6 +25,11 @@ fn damaged() -> ArrowError {
     ArrowError::IpcError("a block does not hold the rows that it claims".into())
 }
 
+/// A slice keeps its whole block in memory, which nobody counts. So a small one is copied.
+fn apart(slice: Buffer) -> Buffer {
+    if 4 * slice.len() < 3 * slice.capacity() { Buffer::from(slice.as_slice()) } else { slice }
+}
+
 /// How each column is packed, and the schema of those that are not, if there are any.
 fn divide(schema: &SchemaRef) -> Result<(Vec<Option<Packing>>, Option<SchemaRef>), ArrowError> {
     let packings: Vec<_> = schema.fields().iter().map(|it| Packing::of(it.data_type())).collect();

@@ -15,7 +15,7 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Decimal128Type};
 use arrow::error::ArrowError;
 
-use super::damaged;
+use super::{apart, damaged};
 
 /// A view holds text of up to this length in itself.
 const INLINE_BYTES: i64 = 12;
@@ -94,7 +94,11 @@ impl Packing {
     ) -> Result<ArrayRef, ArrowError> {
         let nulls = match take(rest, 1)?[0] {
             0 => None,
-            _ => Some(NullBuffer::new(BooleanBuffer::new(take(rest, rows.div_ceil(8))?, 0, rows))),
+            _ => Some(NullBuffer::new(BooleanBuffer::new(
+                apart(take(rest, rows.div_ceil(8))?),
+                0,
+                rows,
+            ))),
         };
         let lane = take_lane(rest, rows)?;
         let values = match self {
@@ -161,7 +165,7 @@ fn take_text(
     rest: &mut Buffer,
 ) -> Result<ArrayRef, ArrowError> {
     let total = lengths.iter().fold(0_u64, |total, it| total.saturating_add(*it as u64));
-    let bytes = take(rest, total as usize)?;
+    let bytes = apart(take(rest, total as usize)?);
     let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|it| *it as usize));
     let texts = BinaryArray::try_new(offsets, bytes, nulls)?;
     // Views with no buffer are quicker to hash and to compare.

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use batchctl_bus::{AttemptId, Bus, Envelope, NodeId, ShuffleId, Subject};
+use batchctl_bus::{AttemptId, Bus, Envelope, NodeId, ShuffleId};
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -137,7 +137,7 @@ impl Source {
                 selection,
                 bytes: bytes.clone(),
             };
-            let subject = Subject::shuffle_data(&self.home);
+            let subject = self.bus.fetches(&self.home);
             let answer = async {
                 self.bus
                     .insist_with_body(&subject, &Envelope::new(&fetch, Vec::new())?, PATIENCE)

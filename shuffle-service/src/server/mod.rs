@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, MessageResult, StreamHandler};
 use batchctl_bus::{Bus, Fence, JobId, NodeId, Received, Subject};
+use futures::StreamExt;
 
 use self::disk::Disk;
 use self::store::Store;
@@ -56,11 +57,14 @@ impl ShuffleServer {
         let store = Store::new(options.memory_bytes, Disk::open(&options.dir, options.disk_bytes)?);
         let orders = control.subscribe::<Ordered>(&Subject::shuffle_control(node)).await;
         let requests = data.subscribe::<Data>(&Subject::shuffle_data(node)).await;
+        let results = data.subscribe::<Data>(&Subject::result(node)).await;
         let (orders, requests) =
             (orders.map_err(std::io::Error::other)?, requests.map_err(std::io::Error::other)?);
+        let results = results.map_err(std::io::Error::other)?.map(FromClient);
         Ok(Self::create(|context| {
             context.add_stream(orders);
             context.add_stream(requests);
+            context.add_stream(results);
             context.run_interval(Duration::from_secs(10), |server, _| {
                 server.store.forget_idle_reads()
             });
@@ -84,6 +88,7 @@ impl StreamHandler<Received<Ordered>> for ShuffleServer {
             Control::DropAttempts { shuffle, attempts } => {
                 self.store.drop_attempts(shuffle, &attempts)
             }
+            Control::Offer(shuffle) => self.store.offer(shuffle),
             Control::DropJob(job) => self.store.drop_job(job),
         }
         order.responder.reply(&ControlReply::Done);
@@ -109,6 +114,18 @@ impl StreamHandler<Received<Data>> for ShuffleServer {
             }
         };
         request.responder.reply_with_body(&reply, body);
+    }
+}
+
+struct FromClient(Received<Data>);
+
+/// An offer may be on its way, so a fetch that comes before it is left to be repeated.
+impl StreamHandler<FromClient> for ShuffleServer {
+    fn handle(&mut self, FromClient(request): FromClient, context: &mut Context<Self>) {
+        if matches!(request.message, Data::Fetch { shuffle, .. } if !self.store.withholds(shuffle))
+        {
+            StreamHandler::handle(self, request, context);
+        }
     }
 }
 

@@ -27,6 +27,7 @@ pub(super) struct Store {
 #[derive(Default)]
 struct Shuffle {
     partitions: u32,
+    is_offered: bool,
     attempts: HashMap<AttemptId, Attempt>,
     reads: HashMap<u128, Read>,
 }
@@ -55,6 +56,15 @@ impl Store {
         // A leader that found the journal's tail lost may give an id to another stage.
         let shuffle = self.shuffles.entry(shuffle).or_default();
         shuffle.partitions = shuffle.partitions.max(partitions);
+    }
+
+    pub(super) fn offer(&mut self, shuffle: ShuffleId) {
+        self.shuffles.entry(shuffle).and_modify(|shuffle| shuffle.is_offered = true);
+    }
+
+    /// Whether it holds the shuffle, and for tasks alone.
+    pub(super) fn withholds(&self, shuffle: ShuffleId) -> bool {
+        self.shuffles.get(&shuffle).is_some_and(|shuffle| !shuffle.is_offered)
     }
 
     pub(super) fn push(

@@ -71,6 +71,33 @@ impl Transport for Wire {
     }
 }
 
+/// A client's way onto the same wire.
+pub struct Outside(pub Arc<Wire>);
+
+#[async_trait]
+impl Transport for Outside {
+    fn max_payload(&self) -> usize {
+        self.0.max_payload()
+    }
+
+    fn is_node(&self) -> bool {
+        false
+    }
+
+    async fn publish(
+        &self,
+        to: &Subject,
+        reply: Option<&Subject>,
+        payload: Bytes,
+    ) -> Result<(), BusError> {
+        self.0.publish(to, reply, payload).await
+    }
+
+    async fn subscribe(&self, subject: &Subject) -> Result<BoxStream<'static, Delivery>, BusError> {
+        self.0.subscribe(subject).await
+    }
+}
+
 pub struct Node {
     pub id: NodeId,
     pub dir: TempDir,
@@ -227,7 +254,8 @@ pub fn numbers(values: impl IntoIterator<Item = i64>) -> RecordBatch {
 
 /// Distinct numbers that do not compress.
 pub fn noise(range: Range<i64>) -> Vec<i64> {
-    range.map(|n| n.wrapping_mul(0x2545_F491_4F6C_DD1D)).collect()
+    let mix = |n: i64| (n ^ (n as u64 >> 29) as i64).wrapping_mul(0x2545_F491_4F6C_DD1D);
+    range.map(mix).map(mix).collect()
 }
 
 pub fn column(batches: &[RecordBatch], index: usize) -> Vec<i64> {

@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::rig::{PLENTY, Rig, column, noise, numbers};
+use crate::rig::{Outside, PLENTY, Rig, column, noise, numbers};
 
 async fn round_trip(rig: &Rig, batches: &[RecordBatch]) -> (Vec<RecordBatch>, u64) {
     let (location, size) = rig.seal(&[rig.write(0, batches).await.unwrap()]).await;
@@ -52,6 +52,18 @@ async fn a_read_gives_its_partitions_of_its_maps_in_map_order() {
     let batches: Vec<_> =
         rig.read(&location, numbers([]).schema(), 1..3, 1..4).try_collect().await.unwrap();
     assert_eq!(column(&batches, 0), [11, 14, 12, 15, 21, 24, 22, 25, 31, 34, 32, 35]);
+}
+
+#[actix::test]
+async fn a_client_reads_only_what_has_been_offered() {
+    let mut rig = Rig::new(1, PLENTY, 0).await;
+    let (location, _) = rig.seal(&[rig.write(0, &[numbers([7])]).await.unwrap()]).await;
+    rig.bus = batchctl_bus::Bus::new(Arc::new(Outside(rig.wire.clone()))).await.unwrap();
+    // The clock moves only while every task waits.
+    tokio::time::pause();
+    assert!(rig.read_numbers(&location).await.unwrap_err().to_string().contains("no answer"));
+    rig.control(0, Control::Offer(rig.shuffle)).await;
+    assert_eq!(rig.read_numbers(&location).await.unwrap(), [7]);
 }
 
 #[actix::test]

@@ -7,8 +7,11 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use batchctl_bus::StageId;
 use batchctl_job::engine::Rule;
-use batchctl_runtime::{Abilities, ErrorClass, Failure, Finished, StageOutput, StageSpec};
+use batchctl_runtime::{
+    Abilities, ErrorClass, Failure, FindingKind, Finished, StageOutput, StageSpec,
+};
 use datafusion::common::Result;
+use datafusion::physical_plan::displayable;
 use indexmap::IndexSet;
 
 use super::Distributor;
@@ -22,6 +25,13 @@ use crate::leaf::{Input, Leaf};
 use crate::operators::{Description, OperatorExec};
 use crate::stage::{Outlet, Parcel, Routing, TaskPlan, to_json};
 use crate::{Plan, codec};
+
+/// Of the plan that a job's history keeps for each stage.
+const SHOWN_BYTES: usize = 4 << 10;
+
+/// So many files that are each under this size are worth a word.
+const MANY_FILES: usize = 100;
+const SMALL_FILE_BYTES: u64 = 4 << 20;
 
 /// Runs stages, or pretends to.
 #[async_trait]
@@ -55,6 +65,12 @@ pub(crate) struct Draft {
     /// Estimates of its output.
     pub rows: f64,
     pub bytes: f64,
+}
+
+impl Draft {
+    pub(crate) fn text(&self) -> String {
+        self.plans.iter().map(|plan| displayable(plan.as_ref()).indent(false).to_string()).collect()
+    }
 }
 
 impl Distributor<'_> {
@@ -151,8 +167,12 @@ fn draft(
     }
     let plans: Vec<_> = branches.into_iter().map(|branch| branch.plan).collect();
     let encoded = plans.iter().cloned().map(codec::encode).collect::<Result<_>>()?;
+    let draft = Draft { plans, exchange, rows, bytes };
+    let text = draft.text();
     let stage = StageSpec {
         label: survey.label(),
+        shown_plan: text[..text.floor_char_boundary(SHOWN_BYTES)].to_owned(),
+        findings: survey.findings,
         plan: Parcel { content: outlet, schema, plans: encoded }.encode()?,
         tasks: tasks.iter().map(|task| Ok(to_json(task)?.into())).collect::<Result<_>>()?,
         inputs: survey.inputs.into_iter().collect(),
@@ -161,7 +181,7 @@ fn draft(
         speculate: !survey.forbids_rivals,
         adaptations: notes,
     };
-    Ok((stage, Draft { plans, exchange, rows, bytes }))
+    Ok((stage, draft))
 }
 
 /// What a stage reads, and in a few words what it does.
@@ -171,6 +191,7 @@ struct Survey {
     words: IndexSet<String>,
     needs: Abilities,
     forbids_rivals: bool,
+    findings: Vec<(FindingKind, String)>,
 }
 
 impl Survey {
@@ -192,7 +213,14 @@ impl Survey {
         }
         self.inputs.extend(KeyFilter::of(plan).map(|filter| filter.stage));
         let word = match plan.downcast_ref::<Leaf>().map(|leaf| &leaf.input) {
-            Some(Input::Table { files, .. }) => Some(format!("scan {}", files.table.name())),
+            Some(Input::Table { files, .. }) => {
+                let (name, small) = (files.table.name(), files.files_under(SMALL_FILE_BYTES));
+                self.findings.extend((small >= MANY_FILES).then(|| (FindingKind::SmallFiles, format!(
+                    "it opens {small} files of {name} that are each under {} MiB; `batchctl compact` makes them fewer",
+                    SMALL_FILE_BYTES >> 20
+                ))));
+                Some(format!("scan {name}"))
+            }
             Some(Input::Shuffle(read)) => {
                 self.inputs.insert(read.stage);
                 (!read.order.is_empty()).then(|| "merge".into())

@@ -190,8 +190,15 @@ impl Conversation {
             }
         }
         let timeout = humantime::format_duration(timeout);
-        Err(self
-            .fault(format!("it hangs: it took and gave nothing for {timeout} (operator.timeout)")))
+        let or = self.or_combiner();
+        Err(self.fault(format!(
+            "it hangs{or}: it took and gave nothing for {timeout} (operator.timeout)"
+        )))
+    }
+
+    /// A process that says nothing cannot say which of the two was running.
+    fn or_combiner(&self) -> String {
+        self.call.combiner.iter().map(|it| format!(", here or in step {}", it.name)).collect()
     }
 
     /// Says why no frame came.
@@ -206,7 +213,7 @@ impl Conversation {
             if has_spoken { "has died" } else { "ended before it said hello, so may be no bundle" };
         let last: Vec<_> = printed.lines().rev().take(5).collect();
         let last: String = last.iter().rev().map(|line| format!("\n  {line}")).collect();
-        self.fault(format!("{} {what} ({status}){last}", self.origin()))
+        self.fault(format!("{} {what} ({status}){}{last}", self.origin(), self.or_combiner()))
     }
 
     fn count(&self, counters: BTreeMap<String, u64>) -> Result<()> {

@@ -64,6 +64,10 @@ impl Peer {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         let mut process = Process { children: vec![watchdog.process_group(0).spawn()?], printed };
+        // What an operator prints is journaled.
+        if std::env::var("NATS_URL").is_ok_and(|url| url.contains('@')) {
+            command.env_remove("NATS_URL");
+        }
         command.env(STARTED_BY_WORKER, VERSION.to_string()).stdin(OwnedFd::from(theirs));
         command.stdout(process.printed.try_clone()?).stderr(process.printed.try_clone()?);
         process.children.push(command.process_group(process.children[0].id() as i32).spawn()?);

@@ -49,6 +49,7 @@ pub(crate) struct Inputs {
     pub(super) spill: SpillSpace,
     pub(super) adapted: Arc<Adapted>,
     text_bytes: Arc<AtomicU64>,
+    pub(super) shuffle_bytes: Arc<AtomicU64>,
     files: Arc<Mutex<Vec<PinnedFile>>>,
 }
 
@@ -67,7 +68,7 @@ impl Inputs {
         spill: SpillSpace,
     ) -> Arc<Self> {
         let (locations, data) = (task.inputs.clone(), task.data.clone());
-        let (adapted, text_bytes, files, counters) = Default::default();
+        let (adapted, shuffle_bytes, text_bytes, files, counters) = Default::default();
         let (job, partition, splits, log) =
             (task.job, task.index, own.source_splits.clone(), task.log.clone());
         let surroundings =
@@ -81,6 +82,7 @@ impl Inputs {
             spill,
             adapted,
             text_bytes,
+            shuffle_bytes,
             files,
         })
     }
@@ -178,7 +180,9 @@ impl Inputs {
                     reader.merged(order, memory, self.spill.clone())
                 }
             };
-            Ok(join_small(batches.map_err(wrap).boxed(), schema))
+            let counter =
+                Some(self.shuffle_bytes.clone()).filter(|_| read.share != Share::Broadcast);
+            Ok(join_small(batches.map_err(wrap).boxed(), schema, counter.unwrap_or_default()))
         };
         if read.share != Share::Broadcast {
             return open.await;
@@ -212,8 +216,9 @@ impl Inputs {
     }
 }
 
-fn join_small(batches: Batches, schema: SchemaRef) -> Batches {
-    let groups = stream::try_unfold(batches.fuse(), async |mut batches| {
+/// Adds their bytes to `total`.
+fn join_small(batches: Batches, schema: SchemaRef, total: Arc<AtomicU64>) -> Batches {
+    let groups = stream::try_unfold((batches.fuse(), total), async |(mut batches, total)| {
         let (mut group, mut rows, mut bytes) = (Vec::new(), 0, 0);
         while rows < BATCH_ROWS
             && bytes < BATCH_BYTES
@@ -222,7 +227,8 @@ fn join_small(batches: Batches, schema: SchemaRef) -> Batches {
             (rows, bytes) = (rows + batch.num_rows(), bytes + batch_bytes(&batch));
             group.push(batch);
         }
-        Result::<_>::Ok((!group.is_empty()).then_some((group, batches)))
+        total.fetch_add(bytes as u64, Ordering::Relaxed);
+        Result::<_>::Ok((!group.is_empty()).then_some((group, (batches, total))))
     });
     // Dictionaries with narrow keys may not fit together, and are as good apart.
     let join = move |group: Vec<RecordBatch>| {

@@ -23,6 +23,7 @@ mod windows;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow::error::ArrowError;
 use async_trait::async_trait;
@@ -168,6 +169,7 @@ impl SqlRunner {
         }
         let Figures { scan_bytes, operators } = std::mem::take(&mut *pipeline.figures.lock());
         (output.scan_bytes, output.operators) = (scan_bytes + inputs.text_bytes(), operators);
+        output.shuffle_read_bytes = inputs.shuffle_bytes.load(Ordering::Relaxed);
         (output.spill_bytes, output.adapted) = (inputs.spill.written(), inputs.adapted.all());
         Ok(output)
     }

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use super::profile::Profile;
 use super::shared_tables::SharedTables;
 use super::{Inputs, key_filter, like, windows};
+use crate::distribute::with_children;
 use crate::sort_merge::by_sorting;
 use crate::{Plan, codec};
 
@@ -103,6 +104,20 @@ impl Pipeline {
             |_, _| {},
         )?)
     }
+}
+
+/// A plan whose children stay the same is not built again.
+pub(super) async fn map_children<F: Future<Output = Result<Plan>>>(
+    plan: Plan,
+    change: impl Fn(Plan) -> F,
+) -> Result<Plan> {
+    let (mut children, mut has_changed) = (Vec::new(), false);
+    for child in plan.children().into_iter().cloned().collect::<Vec<_>>() {
+        let changed = change(child.clone()).await?;
+        has_changed |= !Arc::ptr_eq(&child, &changed);
+        children.push(changed);
+    }
+    if has_changed { with_children(&plan, children) } else { Ok(plan) }
 }
 
 fn total(plan: &Plan, metric: &str) -> u64 {

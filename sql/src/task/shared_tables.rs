@@ -14,9 +14,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Inputs;
+use super::pipeline::map_children;
 use super::tap::Tap;
 use crate::Plan;
-use crate::distribute::with_children;
 
 /// Integer keys within this range index an array, at 4 bytes each, and need no hashing.
 const MAX_ARRAY_KEYS: usize = 4 << 20;
@@ -37,13 +37,7 @@ impl<'a> SharedTables<'a> {
 
     pub(super) fn attach(&self, plan: Plan) -> BoxFuture<'_, Result<Plan>> {
         async move {
-            let (mut children, mut has_changed) = (Vec::new(), false);
-            for child in plan.children().into_iter().cloned().collect::<Vec<_>>() {
-                let attached = self.attach(child.clone()).await?;
-                has_changed |= !Arc::ptr_eq(&child, &attached);
-                children.push(attached);
-            }
-            let plan = if has_changed { with_children(&plan, children)? } else { plan };
+            let plan = map_children(plan, |child| self.attach(child)).await?;
             let Some(join) = plan.downcast_ref::<HashJoinExec>() else { return Ok(plan) };
             let Some(table) = self.table(join).await? else { return Ok(plan) };
             self.memory.try_grow(table.reserved_bytes())?;

@@ -10,9 +10,8 @@ const PATIENCE: u64 = 1000;
 #[derive(Debug, Default)]
 pub(super) struct Mixture {
     figures: u64,
-    /// Values without a digit, and a spreadsheet's errors such as `#DIV/0!`.
+    /// Values without a digit, other than blanks and a spreadsheet's errors such as `#DIV/0!`.
     words: u64,
-    blanks: u64,
     first_word: Option<String>,
     /// It has codes such as `85123A`, or little but words.
     is_text: bool,
@@ -26,7 +25,7 @@ impl Mixture {
         let is_error = text.starts_with('#') && text.ends_with(['!', '?', 'A']);
         let is_blank = is_error || BLANKS.iter().any(|blank| text.eq_ignore_ascii_case(blank));
         if is_blank || !text.bytes().any(|byte| byte.is_ascii_digit()) {
-            *(if is_blank { &mut self.blanks } else { &mut self.words }) += 1;
+            self.words += u64::from(!is_blank);
             self.first_word.get_or_insert_with(|| text.into());
             self.is_text = self.words > self.figures + PATIENCE;
         } else {

@@ -134,7 +134,7 @@ impl Arena {
     /// Kills the server, and starts another on its port and store. Gives the new process id.
     pub fn restart_nats(&self, pid: u32, meanwhile: impl FnOnce()) -> u32 {
         signal(pid, Signal::KILL);
-        let address = self.server.trim_start_matches("nats://");
+        let address = self.server.rsplit_once('@').unwrap().1;
         wait_until("the server to die", || std::net::TcpStream::connect(address).err());
         meanwhile();
         let flags = [

@@ -13,10 +13,10 @@ pub struct Proxy {
 impl Proxy {
     pub fn to(server: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("nats://{}", listener.local_addr().unwrap());
+        let (login, address) = server.rsplit_once('@').unwrap();
+        let url = format!("{login}@{}", listener.local_addr().unwrap());
         let connections = Arc::new(Mutex::new(Some(Vec::new())));
-        let (server, known) =
-            (server.trim_start_matches("nats://").to_owned(), Arc::downgrade(&connections));
+        let (server, known) = (address.to_owned(), Arc::downgrade(&connections));
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let Some(known) = known.upgrade() else { return };

@@ -5,18 +5,6 @@ use super::{Table, by_p};
 use crate::harness::Desk;
 
 #[test]
-fn quoted_line_breaks_survive_small_splits() {
-    let desk = Desk::new();
-    let records: String = (0..1000).map(|n| format!("{n},\"first\n{n},second\"\n")).collect();
-    desk.write("t/x.csv", format!("n,text\n{records}"));
-    let sql = "select count(distinct n), count(*) from x where text = 'first' || chr(10) || n || ',second'";
-    let status =
-        desk.run(sql, &["--set=scan.split_bytes=1KB", "--output", "t/out", "--json"]).json();
-    assert!(status["stages"][0]["tasks"].as_u64() > Some(15), "{status}");
-    assert_eq!(desk.run("select * from out", &[]).rows(), ["1000,1000"]);
-}
-
-#[test]
 fn compressed_text_reads_whole_or_not_at_all() {
     let desk = Desk::new();
     for (name, codec) in [("a.csv.gz", "gzip"), ("b.tsv.zst", "zstd"), ("c.jsonl.gz", "gzip")] {

@@ -41,18 +41,24 @@ impl Rig {
             records,
             partitions: 1,
         };
-        let (name, spec, destinations) = (String::new(), String::new(), vec!["out".into()]);
-        let node_wait = Duration::from_secs(30);
-        rig.apply(Event::Submitted(JobRequest {
-            id: job,
-            key: None,
+        rig.apply(Event::Submitted(Self::request(job)));
+        rig
+    }
+
+    pub fn request(id: JobId) -> JobRequest {
+        let (key, name, spec, allowance, text) = Default::default();
+        let (destinations, node_wait) = (vec!["out".into()], Duration::from_secs(30));
+        JobRequest {
+            id,
+            key,
             name,
             spec,
             destinations,
             node_wait,
             speculate: true,
-        }));
-        rig
+            allowance,
+            text,
+        }
     }
 
     pub fn apply(&mut self, event: Event) {
@@ -136,18 +142,18 @@ impl Rig {
         self.beat(identity(name, "", incarnation.into()), name.starts_with("worker").into());
     }
 
-    fn fail_over(&mut self) {
+    pub fn fail_over(&mut self) {
         (self.scheduler, self.records) =
             (Scheduler::new(self.scheduler.epoch + 1, String::new()), 0);
         self.apply(Event::Elected(self.journal.clone().unwrap()));
     }
 
-    fn status(&self) -> JobStatus {
+    pub fn status(&self) -> JobStatus {
         self.scheduler.status(self.job).unwrap()
     }
 
     #[track_caller]
-    fn assert_failed(&self, words: &str) {
+    pub fn assert_failed(&self, words: &str) {
         let failure = self.status().error.expect("the job has failed");
         assert!(failure.message.contains(words), "{failure}");
     }

@@ -7,13 +7,14 @@
 //! - `leaders`, `nodes`: what stands in for the coordinator's effects, and for its nodes.
 //! - `workload`: the jobs, and what makes their results right.
 //! - `invariants`: what must always hold of the scheduler's own state.
-//! - `cases`: rules that chance would seldom reach. `scale`: a benchmark.
+//! - `cases`, `sharing`: rules that chance would seldom reach. `scale`: a benchmark.
 
 mod cases;
 mod invariants;
 mod leaders;
 mod nodes;
 mod scale;
+mod sharing;
 mod workload;
 mod world;
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use batchctl_bus::{JobId, StageId};
 use rand::Rng;
 
+use super::cases::Rig;
 use crate::{JobRequest, JobState, JobStatus, StageOutput, StageSpec, Staged};
 
 /// Stands for a task's rows: which run of each unstable task they were made from.
@@ -74,13 +75,9 @@ impl Workload {
         };
         let steps: Vec<_> = (0..2 + number).map(step).collect();
         let request = JobRequest {
-            id: format!("{:032x}", number + 1).parse::<JobId>().unwrap(),
-            key: None,
-            name: String::new(),
-            spec: String::new(),
             destinations: random.random_bool(0.75).then(|| "out".into()).into_iter().collect(),
             node_wait: Duration::from_secs(60),
-            speculate: true,
+            ..Rig::request(format!("{:032x}", number + 1).parse::<JobId>().unwrap())
         };
         let (is_admitted, was_cancelled, lost_its_tail, staged, has_result, outcome) =
             Default::default();

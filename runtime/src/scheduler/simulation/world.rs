@@ -77,7 +77,7 @@ impl World {
             assert!(
                 time < DEADLINE,
                 "a job hangs: {:#?}",
-                self.leaders.last().unwrap().scheduler.jobs()
+                self.leaders.last().unwrap().scheduler.jobs(true)
             );
             let process = match at {
                 At::Leader(leader) => &self.leaders[leader].process,

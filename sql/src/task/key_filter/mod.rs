@@ -25,9 +25,9 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 
 use self::key_set::{KeySet, Part};
+use super::pipeline::map_children;
 use super::tap::Tap;
 use super::{Adapted, Inputs};
-use crate::distribute::with_children;
 use crate::key_filter::{KeyFilter, SetSizes, has_bounds, summary_schema};
 use crate::leaf::{Share, ShuffleRead};
 use crate::{Expression, Plan};
@@ -84,27 +84,17 @@ pub(super) fn fill_in<'a>(
     context: &'a TaskContext,
 ) -> BoxFuture<'a, Result<Plan>> {
     async move {
-        let (mut children, mut has_changed) = (Vec::new(), false);
-        for child in plan.children().into_iter().cloned().collect::<Vec<_>>() {
-            let filled = fill_in(child.clone(), inputs, context).await?;
-            has_changed |= !Arc::ptr_eq(&child, &filled);
-            children.push(filled);
+        let plan = map_children(plan, |child| fill_in(child, inputs, context)).await?;
+        let Some(filter) = KeyFilter::of(&plan) else { return Ok(plan) };
+        let mut rows = plan.children()[0].clone();
+        // Sunk, it would compute a key before the WHERE that keeps that from failing.
+        if !filter.keys.iter().all(|key| cannot_fail(key, &plan))
+            || rows.exists(|it| Ok(computes(it)))?
+        {
+            rows = Tap::on(rows, |_, _| Ok(()));
         }
-        match KeyFilter::of(&plan) {
-            Some(filter) => {
-                let mut rows = children.remove(0);
-                // Sunk, it would compute a key before the WHERE that keeps that from failing.
-                if !filter.keys.iter().all(|key| cannot_fail(key, &plan))
-                    || rows.exists(|it| Ok(computes(it)))?
-                {
-                    rows = Tap::on(rows, |_, _| Ok(()));
-                }
-                let predicate = predicate(filter, &plan.schema(), inputs, context).await?;
-                Ok(Arc::new(FilterExec::try_new(predicate, rows)?) as Plan)
-            }
-            None if has_changed => with_children(&plan, children),
-            None => Ok(plan),
-        }
+        let predicate = predicate(filter, &plan.schema(), inputs, context).await?;
+        Ok(Arc::new(FilterExec::try_new(predicate, rows)?) as Plan)
     }
     .boxed()
 }

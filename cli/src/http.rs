@@ -1,0 +1,53 @@
+//! Listening for HTTP, and what a node answers there: its metrics and its health.
+
+use std::net::{SocketAddr, TcpListener};
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use batchctl_runtime::{Identity, Role, is_ready, scrape};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::problem::Problem;
+
+pub fn listen(address: SocketAddr) -> Result<TcpListener, Problem> {
+    TcpListener::bind(address)
+        .map_err(|error| Problem::usage(format!("cannot listen on {address}: {error}")))
+}
+
+/// Goes on in the background, on the current thread. Gives the address.
+pub fn serve(listener: TcpListener, routes: Router) -> Result<SocketAddr, Problem> {
+    let address = listener.local_addr().map_err(Problem::failed)?;
+    listener.set_nonblocking(true).map_err(Problem::failed)?;
+    let listener = tokio::net::TcpListener::from_std(listener).map_err(Problem::failed)?;
+    actix::spawn(axum::serve(listener, routes).into_future());
+    Ok(address)
+}
+
+/// On the thread that sends the node's heartbeats, so that no answer means that those have stopped.
+pub fn serve_node(address: SocketAddr, role: Role, identity: &Identity) -> Result<(), Problem> {
+    let name = identity.node.name.to_string();
+    let metrics = move || {
+        let (resident_bytes, open_files) = footprint().unwrap_or_default();
+        let text = scrape(role, &name, resident_bytes, open_files);
+        std::future::ready(([("content-type", "text/plain; version=0.0.4")], text))
+    };
+    let readiness = async || match is_ready() {
+        true => (StatusCode::OK, "ready\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "not in the cluster, or draining\n"),
+    };
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(async || "alive\n"))
+        .route("/readyz", get(readiness));
+    let address = serve(listen(address)?, routes)?;
+    tracing::info!(%address, "serving metrics");
+    Ok(())
+}
+
+fn footprint() -> Option<(u64, usize)> {
+    let (mut system, own) = (System::new(), Pid::from_u32(std::process::id()));
+    let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, memory);
+    system.process(own).map(|process| (process.memory(), process.open_files().unwrap_or(0)))
+}

@@ -1,0 +1,95 @@
+//! What each job has had of the cluster: its attempts on a timeline, and their time against its
+//! allowance.
+
+use std::time::Duration;
+
+use batchctl_bus::{JobId, NodeName};
+
+use super::attempts::Running;
+use super::job::Job;
+use super::{Record, Scheduler};
+use crate::detail::Run;
+use crate::{AttemptOutcome, ErrorClass, Failure, JobDetail, Loss};
+
+impl Job {
+    pub(super) fn add_run(&mut self, run: Run) {
+        self.detail.timeline.add(&run);
+        self.slot_ms += run.took_ms;
+        if matches!(run.outcome, AttemptOutcome::Failed | AttemptOutcome::Recomputed) {
+            self.rework_ms += run.took_ms;
+        }
+        if matches!(run.outcome, AttemptOutcome::Done | AttemptOutcome::Recomputed) {
+            self.stages[run.stage.index()].runs.push(run);
+        }
+    }
+}
+
+impl Scheduler {
+    fn run(&self, job: &Job, attempt: &Running, outcome: AttemptOutcome) -> Run {
+        let [start_ms, end_ms] =
+            [attempt.launched, self.now].map(|it| job.age(it).as_millis() as u64);
+        let (stage, task, worker) = (attempt.stage, attempt.task, attempt.worker.name.clone());
+        Run { stage, task, worker, start_ms, took_ms: end_ms - start_ms, outcome, read_bytes: 0 }
+    }
+
+    fn under_way(&self, job: &Job) -> impl Iterator<Item = Run> {
+        let own = self.running.values().filter(|attempt| attempt.job == job.request.id);
+        own.take(job.attempts_running).map(|it| self.run(job, it, AttemptOutcome::Running))
+    }
+
+    pub(super) fn account(&mut self, attempt: &Running, outcome: AttemptOutcome, read_bytes: u64) {
+        let Some(job) = self.jobs.get(&attempt.job) else { return };
+        let run = Run { read_bytes, ..self.run(job, attempt, outcome) };
+        self.record(attempt.job, Record::Ran(run.clone()));
+        self.jobs.entry(attempt.job).and_modify(|job| job.add_run(run));
+    }
+
+    pub(super) fn mark_loss(&mut self, node: &NodeName, cause: &str) {
+        let mut records = Vec::new();
+        for (id, job) in self.jobs.iter_mut().filter(|(_, job)| job.is_under_way()) {
+            let at_ms = job.age(self.now).as_millis() as u64;
+            let loss = Loss { at_ms, node: node.clone(), cause: cause.to_owned() };
+            job.detail.timeline.add_loss(loss.clone());
+            records.push((*id, Record::Lost(loss)));
+        }
+        records.into_iter().for_each(|(job, record)| self.record(job, record));
+    }
+
+    /// Adds the time since the last tick to each job whose tasks wait, by the others' share of slots.
+    pub(super) fn count_waiting(&mut self) {
+        let passed = self.now - self.last_tick.replace(self.now).unwrap_or(self.now);
+        for job in self.jobs.values_mut().filter(|job| job.is_running()) {
+            let (all, own) = (self.running.len() as u32, job.attempts_running as u32);
+            if all > own && job.waiting().next().is_some() {
+                job.crowded += passed * (all - own) / all;
+            }
+        }
+    }
+
+    pub(super) fn slot_ms(&self, job: &Job) -> u64 {
+        job.slot_ms + self.under_way(job).map(|run| run.took_ms).sum::<u64>()
+    }
+
+    pub(super) fn over_allowance(&self, job: &Job) -> Option<Failure> {
+        let allowance = job.request.allowance;
+        let message = if let Some(most) = allowance.timeout_ms
+            && job.age(self.now).as_millis() > most.into()
+        {
+            let most = humantime::format_duration(Duration::from_millis(most));
+            format!("the job was stopped at its --timeout of {most}")
+        } else {
+            let most = allowance.budget_ms.filter(|most| self.slot_ms(job) > *most)?;
+            format!("the job was stopped at its --budget of {} slot-seconds", most as f64 / 1000.0)
+        };
+        Some(ErrorClass::OverLimit.because(message))
+    }
+
+    pub(crate) fn detail(&self, id: JobId) -> Option<JobDetail> {
+        let Some(job) = self.jobs.get(&id) else {
+            return self.past(id).map(|it| it.detail.clone());
+        };
+        let mut detail = job.detail.clone();
+        self.under_way(job).for_each(|run| detail.timeline.add(&run));
+        Some(detail)
+    }
+}
