@@ -47,22 +47,23 @@ impl KeyEncoder {
 
 /// The first bytes of a key as a number, which settles most comparisons without a cache miss.
 pub(crate) fn prefix(key: &[u8]) -> u128 {
+    if let Some(first) = key.first_chunk() {
+        return u128::from_be_bytes(*first);
+    }
     let mut bytes = [0; 16];
     let length = key.len().min(16);
     bytes[..length].copy_from_slice(&key[..length]);
     u128::from_be_bytes(bytes)
 }
 
-/// Sorts `rows` by key. Equal keys keep their order of arrival.
-pub(crate) fn sort_by_key(rows: &mut [RowRef], keys: &[Rows]) {
-    let key = |batch: u32, row: u32| keys[batch as usize].row(row as usize).data();
-    let entry =
-        |&(batch, row): &RowRef| (prefix(keys[batch].row(row).data()), batch as u32, row as u32);
-    let mut entries: Vec<_> = rows.iter().map(entry).collect();
+/// A row's [`prefix`], its batch and its place there.
+pub(crate) type Entry = (u128, u32, u32);
+
+/// Equal keys keep their order of arrival.
+pub(crate) fn sorted(entries: &mut [Entry], keys: &[Rows]) -> Vec<RowRef> {
+    let key = |entry: &Entry| keys[entry.1 as usize].row(entry.2 as usize).data();
     entries.sort_unstable_by(|a, b| {
-        a.0.cmp(&b.0).then_with(|| key(a.1, a.2).cmp(key(b.1, b.2))).then_with(|| a.cmp(b))
+        a.0.cmp(&b.0).then_with(|| key(a).cmp(key(b))).then_with(|| a.cmp(b))
     });
-    for (slot, (_, batch, row)) in rows.iter_mut().zip(entries) {
-        *slot = (batch as usize, row as usize);
-    }
+    entries.iter().map(|(_, batch, row)| (*batch as usize, *row as usize)).collect()
 }

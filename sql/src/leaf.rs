@@ -71,13 +71,15 @@ pub(crate) struct ShuffleRead {
     pub share: Share,
     /// If not empty, the writers sorted by this and the reader merges.
     pub order: Vec<SortKey>,
+    /// Whether the partitions are in that order too.
+    pub is_ranged: bool,
     /// A task's range of maps is for one side of a join.
     pub side: usize,
 }
 
 impl ShuffleRead {
     pub(crate) fn new(stage: StageId, partitions: u32, share: Share) -> Self {
-        Self { stage, partitions, share, order: Vec::new(), side: 0 }
+        Self { stage, partitions, share, order: Vec::new(), is_ranged: false, side: 0 }
     }
 }
 

@@ -40,7 +40,7 @@ for buckets in [53, 59]:
     SQL = f"(select unnest(array_agg(id)) as id from {SQL} group by id % {buckets})"
 
 # A held task must not get a rival.
-SETTINGS = ["scan.split_bytes=1", "shuffle.partitions=6", "task.speculate=false"]
+SETTINGS = ["scan.split_bytes=12KB", "shuffle.partitions=6", "task.speculate=false"]
 
 
 class Host:
@@ -245,7 +245,9 @@ def test_a_host_is_cut_off_mid_job(cluster: Cluster, leads: bool) -> None:
     print(f"Cut off {victim.name}. The job ended {time.monotonic() - cut_at:.0f} s later.")
     print(incidents)
     assert f"shuffle-{victim.name}" in incidents
-    assert ("resumed" if leads else f"worker-{victim.name}") in incidents
+    # JetStream takes longer to replace a stream's leader than a lease lasts.
+    assert "resumed" in incidents or (not leads and f"worker-{victim.name}" in incidents)
+    assert not any(host.name in incidents for host in hosts if host is not victim)
     assert status["stages"][0]["tasks_recomputed"] > 0
 
     # It joins again without a restart, and the cluster is as good as new.

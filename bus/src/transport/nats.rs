@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use async_nats::{Client, ConnectError, ConnectErrorKind, Event, ServerError, StatusCode};
+use async_nats::{
+    Client, ConnectError, ConnectErrorKind, Event, ServerAddr, ServerError, StatusCode,
+};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -32,7 +34,12 @@ pub struct NatsTransport {
 impl NatsTransport {
     /// Connects once. The connection's I/O runs on the calling runtime from then on.
     pub async fn connect(access: &Access, name: &str) -> Result<Self, BusError> {
-        let (servers, mut options) = access.login().await?;
+        let (mut servers, mut options) = access.login().await?;
+        // A server on this machine saves a hop, and is not lost with another machine.
+        if let Some(own) = on_this_machine(&servers).await {
+            servers.rotate_left(own);
+            options = options.retain_servers_order();
+        }
         let (cluster, (deny, denials)) = (access.cluster.clone(), watch::channel(Vec::new()));
         let prefix = format!("batchctl.{cluster}.");
         if !access.is_node {
@@ -86,6 +93,16 @@ impl NatsTransport {
     fn on_the_wire(&self, subject: &Subject) -> String {
         format!("{}{subject}", self.prefix)
     }
+}
+
+/// Only an address of this machine can be bound.
+async fn on_this_machine(servers: &[ServerAddr]) -> Option<usize> {
+    for (place, server) in servers.iter().enumerate().filter(|_| servers.len() > 1) {
+        if tokio::net::UdpSocket::bind((server.host(), 0)).await.is_ok() {
+            return Some(place);
+        }
+    }
+    None
 }
 
 fn note(denials: &mut Vec<String>, event: Event) {

@@ -22,6 +22,9 @@ use crate::problem::Problem;
 use crate::terminal::{Interrupts, columns, print, print_json, tell};
 use crate::{http, ui};
 
+/// In milliseconds.
+const PURGE_DELAY: &str = "MIMALLOC_PURGE_DELAY";
+
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -86,6 +89,10 @@ async fn start(
         }
         // A node has another working folder.
         command.env(PYTHON_VARIABLE, python());
+        // The allocator would give each task's memory back, for the next to fault in again.
+        if role == Role::Worker && std::env::var_os(PURGE_DELAY).is_none() {
+            command.env(PURGE_DELAY, "10000");
+        }
         if role != Role::Coordinator {
             command.arg("--dir").arg(folder.scratch().join(&id));
         }

@@ -63,6 +63,13 @@ impl KeySampler {
 pub struct RangeRouter {
     /// The least key of each partition but the first.
     bounds: Vec<Vec<u8>>,
+    /// Their first bytes, which settle most comparisons.
+    heads: Vec<u64>,
+}
+
+fn head(key: &[u8]) -> u64 {
+    let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));
+    u64::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded))
 }
 
 impl RangeRouter {
@@ -81,12 +88,17 @@ impl RangeRouter {
             bounds.resize_with(partition as usize, || key.to_vec());
             before += u128::from(weight);
         }
-        Self { bounds }
+        Self { heads: bounds.iter().map(|bound| head(bound)).collect(), bounds }
     }
 
     /// Where `key` may go. A key that fills several partitions may go to any of them.
     pub fn partitions(&self, key: &[u8]) -> RangeInclusive<u32> {
-        let last = self.bounds.partition_point(|bound| bound.as_slice() <= key);
+        let own = head(key);
+        let below = self.heads.partition_point(|head| *head < own);
+        if self.heads.get(below) != Some(&own) {
+            return below as u32..=below as u32;
+        }
+        let last = below + self.bounds[below..].partition_point(|bound| bound.as_slice() <= key);
         let first = match self.bounds[..last] {
             [.., ref before, _] if before == key => {
                 self.bounds.partition_point(|bound| bound.as_slice() < key) + 1

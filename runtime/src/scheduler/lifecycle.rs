@@ -26,7 +26,7 @@ impl Scheduler {
         }
         let JobRequest { id, key, name, spec, destinations, node_wait, speculate, allowance, text } =
             request.clone();
-        tracing::info!(job = %id, ?name, "submitted");
+        tracing::info!(job = %id, name, "submitted");
         let node_wait_ms = node_wait.as_millis().try_into().unwrap_or(u64::MAX);
         let at_micros = self.now.as_micros() as u64;
         self.record(

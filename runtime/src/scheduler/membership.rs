@@ -195,7 +195,7 @@ impl Scheduler {
         match self.nodes.named(&node.name).map(|(known, _)| known.node.clone()) {
             Some(known) if known == node => {}
             Some(earlier) => self.on_node_lost(&earlier, "it was restarted"),
-            None => tracing::info!(%node, host = ?identity.host, "joined"),
+            None => tracing::info!(%node, host = identity.host, "joined"),
         }
         let (name, last_heard) = (node.name.clone(), self.now);
         match holding {

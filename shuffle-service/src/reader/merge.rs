@@ -72,10 +72,15 @@ struct Cursor {
     rest: Run,
     keys: Rows,
     row: usize,
-    prefix: u128,
     /// The current block's index in [`Merge::batches`].
     batch: usize,
     rows_per_block: usize,
+}
+
+impl Cursor {
+    fn key(&self) -> &[u8] {
+        self.keys.row(self.row).data()
+    }
 }
 
 struct Merge {
@@ -83,8 +88,8 @@ struct Merge {
     decoder: Decoder,
     keys: Arc<KeyEncoder>,
     cursors: Vec<Cursor>,
-    /// The unfinished cursors, as a binary heap with the least row first.
-    heap: Vec<usize>,
+    /// The unfinished cursors with their keys' prefixes, as a binary heap with the least row first.
+    heap: Vec<(u128, usize)>,
     /// Every block that the batch being built may take rows from.
     batches: Vec<RecordBatch>,
 }
@@ -109,7 +114,7 @@ impl Merge {
             let cursor = merge.open(run)?;
             merge.cursors.extend(cursor);
         }
-        merge.heap = (0..merge.cursors.len()).collect();
+        merge.heap = merge.cursors.iter().map(|cursor| prefix(cursor.key())).zip(0..).collect();
         (0..merge.heap.len() / 2).rev().for_each(|at| merge.sift_down(at));
         Ok(merge)
     }
@@ -121,27 +126,27 @@ impl Merge {
         let keys = self.keys.encode(&batch)?;
         let rows_per_block = rows_per_block(batch.num_rows(), batch_bytes(&batch));
         self.batches.push(batch);
-        let (prefix, batch) = (prefix(keys.row(0).data()), self.batches.len() - 1);
-        Ok(Some(Cursor { rest: run, keys, row: 0, prefix, batch, rows_per_block }))
+        Ok(Some(Cursor { rest: run, keys, row: 0, batch: self.batches.len() - 1, rows_per_block }))
     }
 
     /// The next rows in order, about a block's worth.
     fn next(&mut self) -> Result<Option<Vec<RecordBatch>>, ShuffleError> {
         let (mut rows, mut limit) = (Vec::new(), usize::MAX);
-        while let Some(&least) = self.heap.first().filter(|_| rows.len() < limit) {
+        while let Some(&(_, least)) = self.heap.first().filter(|_| rows.len() < limit) {
             let cursor = &mut self.cursors[least];
             rows.push((cursor.batch, cursor.row));
             limit = limit.min(cursor.rows_per_block);
             cursor.row += 1;
-            if cursor.row < cursor.keys.num_rows() {
-                cursor.prefix = prefix(cursor.keys.row(cursor.row).data());
-            } else {
+            if cursor.row == cursor.keys.num_rows() {
                 let rest = std::mem::take(&mut cursor.rest);
-                match self.open(rest)? {
-                    Some(cursor) => self.cursors[least] = cursor,
-                    None => drop(self.heap.swap_remove(0)),
-                }
+                let Some(cursor) = self.open(rest)? else {
+                    self.heap.swap_remove(0);
+                    self.sift_down(0);
+                    continue;
+                };
+                self.cursors[least] = cursor;
             }
+            self.heap[0].0 = prefix(self.cursors[least].key());
             self.sift_down(0);
         }
         if rows.is_empty() {
@@ -151,32 +156,31 @@ impl Merge {
         Gatherer::new(&self.batches).gather(&rows, &mut out)?;
         // Only the blocks that cursors still stand in are needed again.
         let used = std::mem::take(&mut self.batches);
-        for &index in &self.heap {
+        for &(_, index) in &self.heap {
             let batch = std::mem::replace(&mut self.cursors[index].batch, self.batches.len());
             self.batches.push(used[batch].clone());
         }
         Ok(Some(out))
     }
 
-    fn precedes(&self, a: usize, b: usize) -> bool {
-        let (left, right) = (&self.cursors[a], &self.cursors[b]);
-        let by_key = || left.keys.row(left.row).cmp(&right.keys.row(right.row));
-        left.prefix.cmp(&right.prefix).then_with(by_key).then(a.cmp(&b)).is_lt()
+    fn precedes(&self, a: (u128, usize), b: (u128, usize)) -> bool {
+        match a.0 == b.0 {
+            true => (self.cursors[a.1].key(), a.1) < (self.cursors[b.1].key(), b.1),
+            false => a.0 < b.0,
+        }
     }
 
     fn sift_down(&mut self, mut at: usize) {
-        loop {
-            let mut least = at;
-            for child in [2 * at + 1, 2 * at + 2] {
-                if child < self.heap.len() && self.precedes(self.heap[child], self.heap[least]) {
-                    least = child;
-                }
+        let Some(&sinking) = self.heap.get(at) else { return };
+        while let Some(&left) = self.heap.get(2 * at + 1) {
+            let is_right = self.heap.get(2 * at + 2).is_some_and(|it| self.precedes(*it, left));
+            let child = 2 * at + 1 + usize::from(is_right);
+            if self.precedes(sinking, self.heap[child]) {
+                break;
             }
-            if least == at {
-                return;
-            }
-            self.heap.swap(at, least);
-            at = least;
+            self.heap[at] = self.heap[child];
+            at = child;
         }
+        self.heap[at] = sinking;
     }
 }

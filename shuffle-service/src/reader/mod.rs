@@ -5,7 +5,7 @@ mod merge;
 mod runs;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
@@ -15,8 +15,8 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 pub(crate) use self::fetch::HomeStream;
-use self::runs::Runs;
-use crate::block::Block;
+use self::runs::{Run, Runs};
+use crate::block::{Block, Header};
 use crate::codec::Decoder;
 use crate::protocol::{Location, Selection};
 use crate::{Reservation, ShuffleError, SortKey, SpillSpace};
@@ -90,17 +90,24 @@ impl ShuffleReader {
     ///
     /// Every run is fetched before the first row is given: holding a window of each run open
     /// on the wire would take unbounded credit. Runs that `memory` cannot hold are spilled.
+    ///
+    /// If each partition's keys follow those of the one before, it `is_ranged`: a run then goes on
+    /// through the partitions, so there are far fewer.
     pub fn merged(
         mut self,
         order: Vec<SortKey>,
+        is_ranged: bool,
         memory: Box<dyn Reservation>,
         space: SpillSpace,
     ) -> BatchStream {
         stream::once(async move {
-            let mut runs = Runs::new(memory, space);
+            let (mut runs, mut by_origin) = (Runs::new(memory, space), BTreeMap::<_, Run>::new());
             while let Some(block) = self.next_block().await? {
-                runs.add(block)?;
+                let Header { map, partition, run, .. } = block.header;
+                let origin = (map, (!is_ranged).then_some(partition), run);
+                by_origin.entry(origin).or_default().push_back(runs.hold(block)?);
             }
+            runs.runs.extend(by_origin.into_values());
             merge::merge_all(runs, self.shuffle, self.schema, &order).await
         })
         .try_flatten()

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use crate::block::{Block, Header};
+use crate::block::Block;
 use crate::{Reservation, SpillFile, SpillSpace};
 
 /// Leaves the rest of the task's budget to the operators that the merge feeds.
@@ -24,7 +24,7 @@ pub(super) struct Runs {
     pub runs: Vec<Run>,
     /// The most that any block takes once decoded.
     pub largest_block: usize,
-    last: Option<(u32, u32, u32)>,
+
     memory: Box<dyn Reservation>,
     reserved: usize,
     space: SpillSpace,
@@ -33,29 +33,13 @@ pub(super) struct Runs {
 
 impl Runs {
     pub(super) fn new(memory: Box<dyn Reservation>, space: SpillSpace) -> Self {
-        Self {
-            runs: Vec::new(),
-            largest_block: 0,
-            last: None,
-            memory,
-            reserved: 0,
-            space,
-            spill: None,
-        }
+        Self { runs: Vec::new(), largest_block: 0, memory, reserved: 0, space, spill: None }
     }
 
-    /// Takes the blocks of a read in their order.
-    pub(super) fn add(&mut self, block: Block) -> io::Result<()> {
-        let Header { map, partition, run, raw_bytes, .. } = block.header;
-        self.largest_block = self.largest_block.max(raw_bytes as usize);
+    pub(super) fn hold(&mut self, block: Block) -> io::Result<Held> {
+        self.largest_block = self.largest_block.max(block.header.raw_bytes as usize);
         let fits = self.reserved < MAX_MEMORY_BYTES && self.reserve(block.frame.len());
-        let held = if fits { Held::Memory(block) } else { self.spill(&block.frame)? };
-        match self.runs.last_mut() {
-            Some(current) if self.last == Some((map, partition, run)) => current.push_back(held),
-            _ => self.runs.push(Run::from([held])),
-        }
-        self.last = Some((map, partition, run));
-        Ok(())
+        if fits { Ok(Held::Memory(block)) } else { self.spill(&block.frame) }
     }
 
     /// Asks the budget for `bytes` more.

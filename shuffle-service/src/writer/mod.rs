@@ -2,6 +2,8 @@
 
 mod pusher;
 
+use std::ops::Range;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use batchctl_bus::{AttemptId, Bus, FailurePoint, NodeId, ShuffleId};
@@ -10,7 +12,7 @@ pub(crate) use self::pusher::Pusher;
 use crate::block::{HEADER_BYTES, Header};
 use crate::codec::Encoder;
 use crate::gather::{Gatherer, RowRef, batch_bytes, rows_per_block};
-use crate::order::{KeyEncoder, SortKey, sort_by_key};
+use crate::order::{KeyEncoder, SortKey, prefix, sorted};
 use crate::protocol::Size;
 use crate::{Reservation, ShuffleError};
 
@@ -115,24 +117,22 @@ impl ShuffleWriter {
         if buffer.batches.is_empty() {
             return Ok(());
         }
-        let (mut rows, ends) = buffer.group_by_partition(self.blocks.sizes.len());
-        let encode = |keys: &KeyEncoder| {
-            buffer.batches.iter().map(|batch| keys.encode(batch)).collect::<Result<Vec<_>, _>>()
-        };
-        let keys = self.keys.as_ref().map(encode).transpose()?;
-        let block_rows = rows_per_block(rows.len(), buffer.bytes);
-        let gatherer = Gatherer::new(&buffer.batches);
-        let (mut start, mut gathered) = (0, Vec::new());
-        for (partition, end) in (0..).zip(ends) {
-            let rows = &mut rows[std::mem::replace(&mut start, end)..end];
-            if let Some(keys) = &keys {
-                sort_by_key(rows, keys);
+        let block_rows = rows_per_block(buffer.partitions.len(), buffer.bytes);
+        let (gatherer, partitions) = (Gatherer::new(&buffer.batches), self.blocks.sizes.len());
+        if let Some(keys) = &self.keys {
+            let keys = buffer.batches.iter().map(|batch| keys.encode(batch));
+            let keys = keys.collect::<Result<Vec<_>, _>>()?;
+            let (mut entries, ranges) = buffer.group_by_partition(partitions, |batch, row| {
+                (prefix(keys[batch].row(row).data()), batch as u32, row as u32)
+            });
+            for (partition, range) in (0..).zip(ranges) {
+                let rows = sorted(&mut entries[range], &keys);
+                self.blocks.write_rows(partition, &gatherer, &rows, block_rows).await?;
             }
-            for rows in rows.chunks(block_rows) {
-                gatherer.gather(rows, &mut gathered)?;
-                for batch in gathered.drain(..) {
-                    self.blocks.write(partition, &batch).await?;
-                }
+        } else {
+            let (rows, ranges) = buffer.group_by_partition(partitions, |batch, row| (batch, row));
+            for (partition, range) in (0..).zip(ranges) {
+                self.blocks.write_rows(partition, &gatherer, &rows[range], block_rows).await?;
             }
         }
         self.blocks.run += 1;
@@ -142,8 +142,12 @@ impl ShuffleWriter {
 }
 
 impl Buffer {
-    /// A counting sort: the rows in partition order, and where each partition ends.
-    fn group_by_partition(&self, partitions: usize) -> (Vec<RowRef>, Vec<usize>) {
+    /// A counting sort: an entry for each row in partition order, and each partition's range.
+    fn group_by_partition<T: Clone + Default>(
+        &self,
+        partitions: usize,
+        entry: impl Fn(usize, usize) -> T,
+    ) -> (Vec<T>, Vec<Range<usize>>) {
         let mut next = vec![0; partitions];
         for partition in &self.partitions {
             next[*partition as usize] += 1;
@@ -152,16 +156,16 @@ impl Buffer {
         for slot in &mut next {
             total += std::mem::replace(slot, total);
         }
-        let mut rows = vec![(0, 0); total];
+        let (mut rows, starts) = (vec![T::default(); total], next.clone());
         let mut partitions = self.partitions.iter();
         for (index, batch) in self.batches.iter().enumerate() {
             for (row, partition) in (0..batch.num_rows()).zip(&mut partitions) {
                 let slot = &mut next[*partition as usize];
-                rows[*slot] = (index, row);
+                rows[*slot] = entry(index, row);
                 *slot += 1;
             }
         }
-        (rows, next)
+        (rows, starts.into_iter().zip(next).map(|(start, end)| start..end).collect())
     }
 }
 
@@ -175,6 +179,23 @@ struct BlockWriter {
 }
 
 impl BlockWriter {
+    async fn write_rows(
+        &mut self,
+        partition: u32,
+        gatherer: &Gatherer<'_>,
+        rows: &[RowRef],
+        block_rows: usize,
+    ) -> Result<(), ShuffleError> {
+        let mut gathered = Vec::new();
+        for rows in rows.chunks(block_rows) {
+            gatherer.gather(rows, &mut gathered)?;
+            for batch in gathered.drain(..) {
+                self.write(partition, &batch).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn write(&mut self, partition: u32, batch: &RecordBatch) -> Result<(), ShuffleError> {
         let Destination { shuffle, map, attempt, .. } = self.destination;
         let size = &mut self.sizes[partition as usize];

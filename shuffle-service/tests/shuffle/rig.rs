@@ -234,7 +234,12 @@ impl Rig {
         if self.order.is_empty() {
             return reader.in_map_order();
         }
-        reader.merged(self.order.clone(), Box::new(Budget(self.task_memory)), self.spill.clone())
+        reader.merged(
+            self.order.clone(),
+            false,
+            Box::new(Budget(self.task_memory)),
+            self.spill.clone(),
+        )
     }
 
     pub async fn read_numbers(&self, location: &Location) -> Result<Vec<i64>, ShuffleError> {

@@ -122,10 +122,15 @@ impl Distributor<'_> {
         let small = fragment.is_small() && self.sizing.settings.partitions.is_none()
             || matches!(outlet.routing, Routing::Sample(..) | Routing::Summary(_));
         let output = StageOutput::Shuffle { partitions, small };
+        let is_ranged = matches!(outlet.routing, Routing::Range { .. });
         let (finished, is_reused) =
             self.launch(fragment, outlet, schema.clone(), output, exchange).await?;
         let shuffled = Shuffled {
-            read: ShuffleRead { order, ..ShuffleRead::new(finished.stage, partitions, Share::All) },
+            read: ShuffleRead {
+                order,
+                is_ranged,
+                ..ShuffleRead::new(finished.stage, partitions, Share::All)
+            },
             maps,
             notes: Vec::new(),
             schema,

@@ -117,8 +117,14 @@ impl Sizing<'_> {
         file_bytes: u64,
         has_folders: bool,
     ) -> Vec<Slice> {
-        let share = (sizes.iter().sum::<u64>() / self.slots).clamp(MIN_TASK_BYTES, TASK_BYTES);
+        let total = sizes.iter().sum::<u64>();
+        let share = (total / self.slots).clamp(MIN_TASK_BYTES, TASK_BYTES);
         let piece = file_bytes.max(share);
+        // In whole waves, or the last would leave slots idle.
+        let piece = match total / piece / self.slots {
+            waves @ 2.. => total / (waves * self.slots),
+            _ => piece,
+        };
         let (least, mut slices, mut start, mut bytes) =
             (if has_folders { share } else { piece }, Vec::new(), 0, 0);
         for (partition, size) in (0..).zip(sizes) {

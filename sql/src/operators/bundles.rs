@@ -105,7 +105,7 @@ impl Bundles {
             for (name, source) in PYTHON_PACKAGE.iter().filter(|_| bundle.is_python()) {
                 write("batchctl", name, source.as_bytes())?;
             }
-            tracing::info!(bundle = ?bundle.name, bytes = content.len(), "fetched a bundle");
+            tracing::info!(bundle = bundle.name, bytes = content.len(), "fetched a bundle");
             batchctl_operators::Result::Ok(folder)
         };
         let failed = |error: batchctl_operators::Error| {

@@ -177,7 +177,7 @@ impl Inputs {
                 (reader, order) if order.is_empty() => reader.in_map_order(),
                 (reader, order) => {
                     let memory = ShuffleMemory::boxed("shuffle merge", context);
-                    reader.merged(order, memory, self.spill.clone())
+                    reader.merged(order, read.is_ranged, memory, self.spill.clone())
                 }
             };
             let counter =

@@ -115,10 +115,7 @@ impl SqlRunner {
         if let Some((rows, _)) = lean {
             options.batch_size = ConfigNonZeroUsize::try_new(rows)?;
         }
-        if let Ok(rows) = std::env::var("X_BATCH") {
-            options.batch_size = ConfigNonZeroUsize::try_new(rows.parse().unwrap())?;
-        }
-        options.parquet.pushdown_filters = std::env::var("X_PUSH").is_ok();
+
         if inputs.own.always_aggregates {
             options.skip_partial_aggregation_probe_ratio_threshold = 1.0;
         }

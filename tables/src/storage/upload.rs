@@ -13,6 +13,7 @@ use super::s3::{Object, RUNTIME, wait};
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 2;
 const BUFFER_BYTES: usize = 256 << 10;
+const WRITE_BEHIND_BYTES: u64 = 16 << 20;
 
 pub(crate) struct Upload {
     sink: BufWriter<Sink>,
@@ -52,9 +53,22 @@ impl Upload {
     }
 }
 
+/// Has the disk work while the task does, and frees the pages that it has stored for the next bytes.
+fn write_behind(_file: &File) {
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed).ok();
+}
+
 impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.sink.write(bytes).inspect(|taken| self.written += *taken as u64)
+        let (before, taken) = (self.written, self.sink.write(bytes)?);
+        self.written += taken as u64;
+        if let Sink::Local(file) = self.sink.get_ref()
+            && self.written / WRITE_BEHIND_BYTES > before / WRITE_BEHIND_BYTES
+        {
+            write_behind(file);
+        }
+        Ok(taken)
     }
 
     /// Nobody reads the file before it is finished.

@@ -52,9 +52,10 @@ fn a_submitter_runs_jobs_and_can_neither_pose_as_a_node_nor_listen_in() {
     let (sender, mut refusals) = tokio::sync::mpsc::unbounded_channel();
     let options = ConnectOptions::with_user_and_password("submitter".into(), "hush-hush".into());
     let options = options.event_callback(move |event| {
-        std::future::ready(if let Event::ServerError(error) = event {
-            drop(sender.send(error))
-        })
+        if let Event::ServerError(error) = event {
+            sender.send(error).ok();
+        }
+        std::future::ready(())
     });
     with_client(&url, options, async |client| {
         let patience = std::time::Duration::from_secs(120);
