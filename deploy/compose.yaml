@@ -11,7 +11,7 @@ x-node: &node
   <<: *batchctl
   restart: unless-stopped
   stop_grace_period: 2m
-  environment:
+  environment: &node-environment
     NATS_URL: nats://node:${BATCHCTL_NODE_PASSWORD:?}@nats:4222
     BATCHCTL_HTTP: 0.0.0.0:4041
     # Passed on if they are set.
@@ -49,6 +49,9 @@ services:
   worker:
     <<: *node
     command: [worker, --slots=2, --memory=2GiB, --dir=/scratch, --drain-timeout=100s]
+    environment:
+      <<: *node-environment
+      MIMALLOC_PURGE_DELAY: "10000"
     volumes: ["data:/data", "../examples:/examples:ro", /scratch]
     scale: 2
 

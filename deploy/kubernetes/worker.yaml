@@ -23,6 +23,8 @@ spec:
             - --dir=/scratch
             - --spill=40GiB
             - --drain-timeout=100s
+          env:
+            - { name: MIMALLOC_PURGE_DELAY, value: "10000" }
           envFrom:
             - secretRef: { name: batchctl-s3, optional: true }
           # Half as much again as --memory, for what that does not count.

@@ -1,6 +1,7 @@
 """Measures what a job, a task, a shuffle's block and a hop over the bus cost."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -60,6 +61,23 @@ def empty_tasks(cluster: Cluster, folder: Path) -> Iterator[str]:
     if take_rows(folder / "out") != [(0,)]:
         sys.exit("a wrong answer")
     yield f"{tasks} empty tasks: {seconds:.1f} s, {seconds / tasks * 1000:.2f} ms each"
+    job, nodes = (page_seconds(cluster, folder, it) for it in [f"jobs/{status['id']}", "nodes"])
+    yield f"Chromium starts and draws that job in {job:.2f} s, and the nodes in {nodes:.2f} s"
+
+
+def page_seconds(cluster: Cluster, folder: Path, route: str) -> float:
+    """The median of three."""
+    flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
+    flags += [f"--user-data-dir={folder}/browser", "--virtual-time-budget=500"]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    command, times = ["chromium", *flags, f"{cluster.status()['ui']}#/{route}"], []
+    for _ in range(3):
+        start = time.perf_counter()
+        page = subprocess.run(command, check=True, capture_output=True).stdout
+        times.append(time.perf_counter() - start)
+        if b"data-drawn-ms" not in page:
+            sys.exit(f"the page {route} was not drawn")
+    return median(times)
 
 
 def exchanges(cluster: Cluster, folder: Path, tables: Path) -> Iterator[str]:

@@ -24,7 +24,6 @@ pub(super) struct Runs {
     pub runs: Vec<Run>,
     /// The most that any block takes once decoded.
     pub largest_block: usize,
-
     memory: Box<dyn Reservation>,
     reserved: usize,
     space: SpillSpace,

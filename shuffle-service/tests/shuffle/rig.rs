@@ -122,6 +122,8 @@ pub struct Rig {
     pub shuffle: ShuffleId,
     pub partitions: u32,
     pub order: Vec<SortKey>,
+    /// With these, a row's partition is the number of them that its first column has reached.
+    pub bounds: Option<Vec<i64>>,
     pub task_memory: usize,
     pub spill: SpillSpace,
     attempts: AtomicU64,
@@ -140,14 +142,18 @@ impl Rig {
             nodes.push(Node { id, dir, server });
         }
         let shuffle = ShuffleId { job: JobId::generate(), stage: StageId(0) };
-        let (order, task_memory, spill, attempts) = (
-            Vec::new(),
-            usize::MAX,
-            SpillSpace::new(std::env::temp_dir(), u64::MAX),
-            AtomicU64::new(0),
-        );
-        let rig =
-            Self { wire, bus, nodes, shuffle, partitions, order, task_memory, spill, attempts };
+        let rig = Self {
+            wire,
+            bus,
+            nodes,
+            shuffle,
+            partitions,
+            order: Vec::new(),
+            bounds: None,
+            task_memory: usize::MAX,
+            spill: SpillSpace::new(std::env::temp_dir(), u64::MAX),
+            attempts: AtomicU64::new(0),
+        };
         for home in 0..2 {
             rig.control(home, Control::Open { shuffle, partitions }).await;
         }
@@ -178,12 +184,17 @@ impl Rig {
         )
     }
 
-    /// Deals each batch's rows round the partitions.
+    /// Without `bounds`, deals each batch's rows round the partitions.
     pub async fn write(&self, map: u32, batches: &[RecordBatch]) -> Result<Accepted, ShuffleError> {
         let (accepted, mut writer) = self.writer(map, batches[0].schema());
         for batch in batches {
-            let partitions: Vec<_> =
-                (0..batch.num_rows() as u32).map(|row| row % self.partitions).collect();
+            let partitions: Vec<_> = match &self.bounds {
+                None => (0..batch.num_rows() as u32).map(|row| row % self.partitions).collect(),
+                Some(bounds) => {
+                    let keys = column(std::slice::from_ref(batch), 0);
+                    keys.iter().map(|key| bounds.partition_point(|it| it <= key) as u32).collect()
+                }
+            };
             writer.write(batch.clone(), &partitions).await?;
         }
         writer.finish().await?;
@@ -236,7 +247,7 @@ impl Rig {
         }
         reader.merged(
             self.order.clone(),
-            false,
+            self.bounds.is_some(),
             Box::new(Budget(self.task_memory)),
             self.spill.clone(),
         )

@@ -130,9 +130,11 @@ async fn a_home_spills_past_its_budget_and_is_empty_after_the_job() {
     assert!(rig.nodes[0].segments().is_empty());
 }
 
-/// Checks that rows (key, serial) come back as a stable sort would give them.
+/// Checks that rows (key, serial) come back as a stable sort would give them. Those that ascend
+/// are in three ranges.
 async fn check_merge(maps: &[Vec<Vec<i64>>], task_memory: usize, descending: bool) -> u64 {
-    let mut rig = Rig::new(1, PLENTY, 0).await;
+    let mut rig = Rig::new(if descending { 1 } else { 3 }, PLENTY, 0).await;
+    rig.bounds = (!descending).then(|| vec![-3, 4]);
     (rig.order, rig.task_memory) =
         (vec![SortKey { column: 0, descending, nulls_first: false }], task_memory);
     let (mut expected, mut accepted, mut schema) = (Vec::new(), Vec::new(), None);
@@ -151,8 +153,11 @@ async fn check_merge(maps: &[Vec<Vec<i64>>], task_memory: usize, descending: boo
         accepted.push(rig.write(map, &batches).await.unwrap());
     }
     let (location, _) = rig.seal(&accepted).await;
-    let read: Vec<_> =
-        rig.read(&location, schema.unwrap(), 0..1, 0..u32::MAX).try_collect().await.unwrap();
+    let read: Vec<_> = rig
+        .read(&location, schema.unwrap(), 0..rig.partitions, 0..u32::MAX)
+        .try_collect()
+        .await
+        .unwrap();
     expected.sort_by_key(|(key, _)| if descending { -key } else { *key });
     assert_eq!(column(&read, 0).into_iter().zip(column(&read, 1)).collect::<Vec<_>>(), expected);
     rig.spill.written()
