@@ -14,11 +14,13 @@ use crate::run::in_process;
 use crate::terminal::{count, plain, print, print_json, seconds, tell};
 
 pub async fn explain(args: args::Explain) -> Result<(), Problem> {
+    let mut spec = args.job.spec()?;
+    spec.is_rehearsal = true;
     if args.analyze {
-        return analyze(args).await;
+        return analyze(args, spec).await;
     }
     let slots = args.slots.unwrap_or_else(cores);
-    let stages = stages(&args.job.spec()?, slots).await?;
+    let stages = stages(&spec, slots).await?;
     if args.job.format() == Format::Json {
         return print_json(&serde_json::json!({ "stages": stages }));
     }
@@ -30,9 +32,7 @@ pub async fn explain(args: args::Explain) -> Result<(), Problem> {
     Ok(())
 }
 
-async fn analyze(args: args::Explain) -> Result<(), Problem> {
-    let mut spec = args.job.spec()?;
-    spec.is_rehearsal = true;
+async fn analyze(args: args::Explain, mut spec: JobSpec) -> Result<(), Problem> {
     spec.set("job.profile", "true");
     let mut session = match args.server {
         Some(url) => Server { url, login: args.login }.open(&spec).await?,

@@ -7,6 +7,7 @@ use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::error::DataFusionError;
 
 const TEXT_ADVICE: &str = "Utf8View is text, as a column of a text file is if it is empty or one value is no number; cast it, or give its type in the source's `schema`, to have that value named";
+const SPARK_ADVICE: &str = "For what replaces Spark's SQL, see docs/sql.md";
 
 /// How DataFusion names what holds memory, how we do, and the way out.
 const HOLDERS: [(&str, &str, &str); 7] = [
@@ -53,6 +54,15 @@ pub(crate) fn unwrap(error: &DataFusionError, otherwise: ErrorClass) -> Failure 
             if message.contains("coerce") && message.contains("Utf8View") =>
         {
             otherwise.because(format!("{message}; {TEXT_ADVICE}"))
+        }
+        DataFusionError::Plan(message) if message.starts_with("Invalid function") => {
+            otherwise.because(format!("{message} {SPARK_ADVICE}"))
+        }
+        // What follows the node's name is a dump of its syntax tree.
+        DataFusionError::NotImplemented(message) if message.starts_with("Unsupported ast node") => {
+            let node = message.split(['{', '(']).next().and_then(|it| it.split_whitespace().last());
+            let node = node.unwrap_or_default().to_uppercase();
+            otherwise.because(format!("{node} is not supported. {SPARK_ADVICE}"))
         }
         DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
             otherwise.because(message)

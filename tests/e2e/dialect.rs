@@ -81,6 +81,14 @@ fn spark_functions_fill_the_gaps() {
     desk.write("t/n.csv", "x,day\n255,2026-01-31\n");
     let sql = "select hex(x), date_add(day, 1::int), concat(x, null), if(x > 1, 'y', 'n') from n";
     assert_eq!(desk.run(sql, &[]).rows(), ["FF,2026-02-01,255,y"]);
+    let sql = "select date_add(day, 1), date_sub(day, x), add_months(day, 1), space(2) from n";
+    assert_eq!(desk.run(sql, &[]).rows(), ["2026-02-01,2025-05-21,2026-02-28,  "]);
+    desk.run("select date_add(day, x * 100000000) from n", &[]).fails(1, &["25500000000"]);
+    let sql = "select year(day), quarter(day), month(day), weekofyear('2027-01-01'), day(day), \
+               dayofweek(day), dayofyear('2024-12-31T23:00:00'::timestamp), year(null) from n";
+    assert_eq!(desk.run(sql, &[]).rows(), ["2026,1,1,53,31,7,366,"]);
+    desk.run("select year(x) from n", &[]).fails(2, &["year takes one date"]);
+    desk.run("select 'a' rlike 'a'", &[]).fails(2, &["RLIKE is not supported", "docs/sql.md"]);
 }
 
 #[test]

@@ -103,7 +103,9 @@ fn of_two_rival_jobs_one_publishes_whole() {
 fn a_sort_larger_than_memory_spills() {
     let desk = Desk::new();
     shuffled_ids(&desk, 200_000);
-    let sql = "select id, repeat(md5(id::text), 12) as padding from ids order by padding";
+    // Runs are held compressed, so the padding must not repeat itself.
+    let hashes: Vec<_> = (0..4).map(|salt| format!("sha512(id || '-{salt}')")).collect();
+    let sql = &format!("select id, {} as padding from ids order by padding", hashes.join(" || "));
     let flags = [
         "--memory=48MiB",
         "--slots=1",

@@ -6,6 +6,7 @@
 //! - `layout`: the functions that sinks use.
 //! - `materialized`: CTEs that are computed once.
 //! - `overflow`: integers that fail, and never wrap.
+//! - `spark`: Spark's functions.
 
 pub(crate) mod distinct;
 mod fields;
@@ -13,6 +14,7 @@ pub(crate) mod layout;
 mod materialized;
 mod overflow;
 mod parse;
+mod spark;
 
 use std::sync::{Arc, LazyLock};
 
@@ -39,7 +41,7 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(fields::AnyCaseFields));
     // Of two functions with one name the later stands, and that is to be DataFusion's.
     let scalars = builder.scalar_functions().get_or_insert_default();
-    scalars.splice(0..0, datafusion_spark::all_default_scalar_functions());
+    scalars.splice(0..0, spark::functions());
     scalars.extend(
         overflow::functions()
             .chain([crate::codec::clause_function(), crate::key_filter::placeholder()])

@@ -243,6 +243,7 @@ impl<'a> Planning<'a> {
                 None => {
                     let job = batchctl_tables::Circumstances {
                         mark: spec.mark.clone(),
+                        is_rehearsal: spec.is_rehearsal,
                         ..Default::default()
                     };
                     self.sink(rows, &sink, job).await

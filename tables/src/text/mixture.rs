@@ -10,11 +10,21 @@ const PATIENCE: u64 = 1000;
 #[derive(Debug, Default)]
 pub(super) struct Mixture {
     figures: u64,
-    /// Values without a digit, other than blanks and a spreadsheet's errors such as `#DIV/0!`.
+    /// Amounts and values without a digit, other than blanks and errors such as `#DIV/0!`.
     words: u64,
     first_word: Option<String>,
     /// It has codes such as `85123A`, or little but words.
     is_text: bool,
+}
+
+/// A number with a sign or a word beside it, such as `$41` or `41.75 EUR`. `8 UK` may be a code.
+fn is_amount(text: &str) -> bool {
+    let number = text.trim_matches(|it: char| !it.is_ascii_digit());
+    let has_word = || text.split(' ').any(|word| word.starts_with(char::is_alphabetic));
+    number.len() < text.len()
+        && number.bytes().all(|byte| byte.is_ascii_digit() || b".,".contains(&byte))
+        && (text.contains(['$', '€', '£', '¥', '%'])
+            || number.contains(['.', ',']) && text.contains(' ') && has_word())
 }
 
 impl Mixture {
@@ -24,7 +34,7 @@ impl Mixture {
         }
         let is_error = text.starts_with('#') && text.ends_with(['!', '?', 'A']);
         let is_blank = is_error || BLANKS.iter().any(|blank| text.eq_ignore_ascii_case(blank));
-        if is_blank || !text.bytes().any(|byte| byte.is_ascii_digit()) {
+        if is_blank || !text.bytes().any(|byte| byte.is_ascii_digit()) || is_amount(text) {
             self.words += u64::from(!is_blank);
             self.first_word.get_or_insert_with(|| text.into());
             self.is_text = self.words > self.figures + PATIENCE;
@@ -53,11 +63,17 @@ mod tests {
     fn only_a_few_words_among_figures_are_in_doubt() {
         let is_in_doubt = |values: &str| {
             let mut mixture = Mixture::default();
-            values.split(' ').for_each(|value| mixture.see(value));
+            values.split(' ').for_each(|value| mixture.see(&value.replace('_', " ")));
             mixture.doubt().is_some()
         };
         for values in ["NA NA NA 1.5", "1 2 Total", "2026-01-31 #DIV/0!", "kg 1 2"] {
             assert!(is_in_doubt(values), "{values}");
+        }
+        for values in ["9.5 129 41.75_EUR", "9.5 129 about_41.75", "1 2 $3", "1 2 3%"] {
+            assert!(is_in_doubt(values), "{values}");
+        }
+        for values in ["$1 $2 3", "10 12 8_UK", "1.1 1.2 v1.3"] {
+            assert!(!is_in_doubt(values), "{values}");
         }
         for values in ["S M 10", "1 2 85123A POST", "01234 12345 N/A", "NA EU", "1.2.3 4"] {
             assert!(!is_in_doubt(values), "{values}");

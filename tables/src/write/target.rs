@@ -30,6 +30,8 @@ pub struct Circumstances {
     pub mark: Option<Mark>,
     pub nanoseconds: bool,
     pub compaction: Option<Arc<Compaction>>,
+    /// It will publish nothing, so an earlier run's output is not in its way.
+    pub is_rehearsal: bool,
 }
 
 /// A sink, ready to be written.
@@ -74,7 +76,10 @@ impl Target {
         let mut terms = Terms::new(format, action);
         // Counted first, so that no commit falls between what is checked now and what is later.
         terms.manifests = History::of(&sink.path)?.next_number();
-        let present = contents(&sink.path, format)?;
+        let present = match job.is_rehearsal && terms.action == Action::Create {
+            true => Listing::new(&sink.path, Vec::new(), None),
+            false => contents(&sink.path, format)?,
+        };
         terms.partition_by = sink.partition_by.clone();
         terms.buckets = sink.buckets.map(|count| Buckets::new(sink.bucket_by.clone(), count));
         terms.check(&present)?;

@@ -24,3 +24,16 @@ fn analyze_shows_each_operator_and_publishes_nothing() {
     let text = explain(&[]).ok();
     assert!(text.contains("WindowAggExec [7 rows, ") && text.contains("Read [14 rows, "), "{text}");
 }
+
+#[test]
+fn a_job_that_has_run_can_be_explained() {
+    let desk = crate::harness::Desk::new();
+    let job = ["-e", "select 1 as n", "--output=lake/out"];
+    desk.batchctl(&[&["run"], &job[..]].concat()).ok();
+    let files = desk.list("lake/out");
+    for command in [&["explain"][..], &["explain", "--analyze"]] {
+        assert!(desk.batchctl(&[command, &job].concat()).ok().contains("stage 0"));
+    }
+    assert_eq!((desk.list("lake"), desk.list("lake/out")), (vec!["out".to_owned()], files));
+    desk.batchctl(&[&["run", "--dry-run"], &job[..]].concat()).fails(2, &["already exists"]);
+}
