@@ -25,9 +25,11 @@ class SparkLike:
         # A lasting view may not refer to the temporary views that stand for the tables.
         text = script.read_text().replace("create view", "create temp view")
         start = time.perf_counter()
-        results = [self.session.sql(statement).collect() for statement in statements(text)]
+        results = {it.strip(): self.session.sql(it).collect() for it in statements(text)}
         seconds = time.perf_counter() - start
-        return seconds, [tuple(row) for result in results for row in result]
+        # Sail gives a row for making or dropping a view.
+        [rows] = (rows for it, rows in results.items() if not it.startswith(("create", "drop")))
+        return seconds, [tuple(row) for row in rows]
 
     def write(self, sql: str, folder: Path) -> None:
         self.session.sql(sql).write.parquet(str(folder), compression="snappy")
