@@ -25,6 +25,7 @@ def main(release: Path, cache: Path, names: list[str]) -> None:
     tables = generate_records(cache)
     rows, total, _ = survey((tables / "records").iterdir())
     print(f"{cpu_model()}, {CORES} cores. Once each, after a sort of a thousandth of the rows.")
+    wrong: list[str] = []
     for name in names:
         with tempfile.TemporaryDirectory(prefix="bench-sort-") as scratch:
             with start(name, release, cache) as (version, engine):
@@ -37,10 +38,13 @@ def main(release: Path, cache: Path, names: list[str]) -> None:
             files = sorted(Path(scratch).glob("sorted/*.parquet"))
             # Only ours promises to name its files in order.
             files = files if name in LABELS else sorted(files, key=first_key)
-            is_right = survey(files) == (rows, total, True)
-        print(f"{name} {version}: {seconds:.1f} s", flush=True)
-        if not is_right:
-            sys.exit(f"{name} gave a wrong answer")
+            *content, is_sorted = survey(files)
+        faults = {"WRONG ROWS": content != [rows, total], "NOT IN ORDER": not is_sorted}
+        marks = [fault for fault, is_found in faults.items() if is_found]
+        print(f"{name} {version}: {seconds:.1f} s", *marks, flush=True)
+        wrong += [name] if marks else []
+    if wrong:
+        sys.exit(f"a wrong answer from {', '.join(wrong)}")
 
 
 if __name__ == "__main__":
