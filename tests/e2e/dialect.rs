@@ -92,6 +92,35 @@ fn spark_functions_fill_the_gaps() {
 }
 
 #[test]
+fn the_listed_differences_from_spark_and_their_remedies_hold() {
+    // An expression, its answer, what gives Spark's answer, and that answer.
+    let differences = [
+        ("7 / 2", "3", "7::double / 2", "3.5"),
+        (r"length('a\nb')", "4", "length('a' || chr(10) || 'b')", "3"),
+        ("array(10, 20)[1]", "10", "array(10, 20)[2]", "20"),
+        ("concat('a', null)", "a", "'a' || null", ""),
+        ("substr('hello', -3)", "hello", "right('hello', 3)", "llo"),
+        ("trim('x', 'xax')", "", "trim(both 'x' from 'xax')", "a"),
+        ("ltrim('x', 'xax')", "", "trim(leading 'x' from 'xax')", "ax"),
+        ("regexp_replace('aaa', 'a', 'b')", "baa", "regexp_replace('aaa', 'a', 'b', 'g')", "bbb"),
+        ("round(log(100), 1)", "2.0", "round(ln(100), 1)", "4.6"),
+        ("date_format(t, 'yyyy')", "yyyy", "date_format(t, '%Y')", "2026"),
+        ("extract(dow from t)", "0", "dayofweek(t)", "1"),
+        ("extract(second from t)", "1", "(extract(microsecond from t) / 1e6)::double", "1.5"),
+        ("cast(1.5 as decimal)", "1.5000000000", "cast(1.5 as decimal(10, 0))", "2"),
+        ("size(array_remove(array(1, 1), 1))", "1", "size(array_remove_all(array(1, 1), 1))", "0"),
+        ("array_position(array(1), 2)", "", "coalesce(array_position(array(1), 2), 0)", "0"),
+        ("array_sort(list)[1]", "", "array_sort(list, 'ASC', 'NULLS LAST')[1]", "1"),
+    ];
+    let desk = Desk::new();
+    let row = "select '2026-01-04T00:00:01.5'::timestamp as t, array(1, null) as list";
+    for (expression, answer, remedy, sparks) in differences {
+        let sql = format!("select {expression} as ours, {remedy} as sparks from ({row})");
+        assert_eq!(desk.run(&sql, &[]).rows(), [format!("{answer},{sparks}")], "{sql}");
+    }
+}
+
+#[test]
 fn a_long_chain_of_conditions_reaches_the_workers() {
     let desk = Desk::new();
     desk.write("t/n.csv", "x\n1\n299\n");
