@@ -23,8 +23,9 @@ pub const SPREAD: [&str; 2] = ["--set", "scan.split_bytes=1"];
 /// Runs until it is stopped.
 pub const ENDLESS: &str = "select max(value % 7) as m from range(4000000000000000)";
 
-/// Only a hang takes this long.
-const DEADLINE: Duration = Duration::from_secs(120);
+/// Only a hang takes this long. The heaviest job needs half a minute of a core, which it shares
+/// with the other tests.
+const DEADLINE: Duration = Duration::from_secs(300);
 
 pub fn wait_until<T>(what: &str, mut holds: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
