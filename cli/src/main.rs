@@ -9,8 +9,9 @@
 //! - `progress`, `result`: showing it as it runs, and printing its rows.
 //! - `explain`, `status`, `reports`, `ui`: the commands that only tell.
 //! - `nodes`: the three kinds of node. `cluster`: all of them on one machine.
-//! - `http`: their metrics and health.
+//! - `http`: their metrics and health. `allocator`: their memory.
 
+mod allocator;
 mod args;
 mod backfill;
 mod cluster;
@@ -40,9 +41,6 @@ use tracing_subscriber::EnvFilter;
 
 use self::args::{ClusterCommand, Command, LogFormat};
 use self::problem::Problem;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let command = Command::parse();

@@ -22,7 +22,7 @@ use crate::args::{self, Capacity};
 use crate::network::{Network, on_new_thread};
 use crate::problem::Problem;
 use crate::terminal::Interrupts;
-use crate::{http, ui};
+use crate::{allocator, http, ui};
 
 const SPILL_QUOTA: ByteSize = ByteSize::gib(100);
 
@@ -151,8 +151,9 @@ fn folder(given: Option<PathBuf>) -> Result<(PathBuf, Option<TempDir>), Problem>
     }
 }
 
-/// Serves the node's metrics, if asked to.
+/// Starts what every node runs on the side, such as its metrics if they are asked for.
 fn introduce(role: Role, node: &args::Node) -> Result<(Identity, Network), Problem> {
+    allocator::keep_returning_memory().map_err(Problem::failed)?;
     let own = identity(role, node.name.clone());
     let identity = Identity { host: node.host.clone().unwrap_or(own.host), ..own };
     node.http.map(|address| http::serve_node(address, role, &identity)).transpose()?;

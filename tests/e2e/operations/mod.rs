@@ -1,6 +1,7 @@
 //! What those who run a cluster need: logins, permissions, limits, metrics and the web UI.
 
 mod allowances;
+mod idle;
 mod logins;
 mod permissions;
 mod ui;
