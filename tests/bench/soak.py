@@ -20,8 +20,8 @@ from workload import generate_tables, write_queries
 WARM_UP, JOBS, AT_ONCE = 100, 500, 10
 HISTORY_JOBS = 50
 
-# Longer than a job stays in the history whatever the retention.
-SETTLING_SECONDS = 15
+# An idle thread keeps its memory for 10 s, and a worker's allocator for 10 s after that.
+SETTLING_SECONDS = 30
 
 # An allocator keeps some of what it has freed, and the journal's files go in steps.
 SLACK = {"memory": 32 << 20, "descriptors": 0, "disk": 0}
