@@ -243,6 +243,7 @@ impl ser::SerializeTuple for &mut FlatRows {
     type Ok = ();
     type Error = Refused;
 
+    #[inline]
     fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Refused> {
         self.value(value)
     }
@@ -257,6 +258,7 @@ impl ser::SerializeStruct for &mut FlatRows {
     type Ok = ();
     type Error = Refused;
 
+    #[inline]
     fn serialize_field<T: Serialize + ?Sized>(
         &mut self,
         name: Name,

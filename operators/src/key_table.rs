@@ -14,6 +14,9 @@ const SHORT_BYTES: usize = 15;
 const LONG: u64 = 16 << 56;
 const NULL: u64 = 17 << 56;
 
+/// No key's number, since a table is emptied long before.
+const UNKNOWN: u32 = u32::MAX;
+
 /// A short key is all in its head, so finding it touches no other memory. A long one's head has
 /// its hash and its length.
 type Head = (u64, u64);
@@ -39,33 +42,51 @@ impl KeyTable {
             [only] if let Some(texts) = only.as_string_opt() => BinaryArray::from(texts.clone()),
             _ => keys.encode(batch)?.try_into_binary()?,
         };
-        let (bytes, Self { entries, long_keys, hasher }) = (keys.value_data(), self);
-        let number = |(row, ends): (usize, &[i32])| {
+        let (bytes, hasher) = (keys.value_data(), &self.hasher);
+        let hashed_head = |(row, ends): (usize, &[i32])| {
             let (rest, length) = (&bytes[ends[0] as usize..], (ends[1] - ends[0]) as usize);
-            let (head, long) = match length {
-                _ if keys.is_null(row) => ((0, NULL), &[][..]),
-                ..=SHORT_BYTES => (short_head(rest, length), &[][..]),
-                _ => ((hasher.hash_one(&rest[..length]), LONG | length as u64), &rest[..length]),
+            let head = match length {
+                _ if keys.is_null(row) => (0, NULL),
+                ..=SHORT_BYTES => short_head(rest, length),
+                _ => (hasher.hash_one(&rest[..length]), LONG | length as u64),
             };
-            let is_key = |it: &Entry| {
-                it.head == head
-                    && (long.is_empty() || long_keys[it.start as usize..].starts_with(long))
-            };
-            let hash = hasher.hash_one(head);
-            if let Some(known) = entries.find(hash, is_key) {
-                return known.number;
-            }
-            let entry = Entry { head, number: entries.len() as u32, start: long_keys.len() as u32 };
-            long_keys.extend_from_slice(long);
-            entries.insert_unique(hash, entry, |it| hasher.hash_one(it.head)).get().number
+            (hasher.hash_one(head), head)
         };
-        Ok(keys.value_offsets().windows(2).enumerate().map(number).collect())
+        let heads: Vec<_> = keys.value_offsets().windows(2).enumerate().map(hashed_head).collect();
+        // A loop this short lets the processor wait for several entries at once.
+        let known = |(hash, head): &(u64, Head)| {
+            let entry = self.entries.find(*hash, |it| it.head == *head);
+            entry.filter(|_| !is_long(*head)).map_or(UNKNOWN, |it| it.number)
+        };
+        let mut numbers: Vec<_> = heads.iter().map(known).collect();
+        for (row, number) in numbers.iter_mut().enumerate().filter(|(_, it)| **it == UNKNOWN) {
+            let (hash, head) = heads[row];
+            *number = self.number(hash, head, if is_long(head) { keys.value(row) } else { &[] });
+        }
+        Ok(numbers)
+    }
+
+    /// `long` is empty for a key that is all in its head.
+    fn number(&mut self, hash: u64, head: Head, long: &[u8]) -> u32 {
+        let Self { entries, long_keys, hasher } = self;
+        let is_key =
+            |it: &Entry| it.head == head && long_keys[it.start as usize..].starts_with(long);
+        if let Some(known) = entries.find(hash, is_key) {
+            return known.number;
+        }
+        let entry = Entry { head, number: entries.len() as u32, start: long_keys.len() as u32 };
+        long_keys.extend_from_slice(long);
+        entries.insert_unique(hash, entry, |it| hasher.hash_one(it.head)).get().number
     }
 
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
         self.long_keys.clear();
     }
+}
+
+fn is_long(head: Head) -> bool {
+    head.1 >> 56 == LONG >> 56
 }
 
 /// Of the first `length` of `bytes`. Loading more and masking is quicker than copying just those.
