@@ -64,6 +64,7 @@ mod output;
 mod plain;
 #[allow(missing_docs, reason = "it is public only to the engine")]
 mod protocol;
+mod texts;
 mod trial;
 mod typed;
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use serde::de::{self, Visitor};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 use serde_arrow::utils::{Item, Items};
 
-use crate::Result;
+use crate::{Result, texts};
 
 /// A schema of these columns.
 pub fn schema<'a>(columns: impl IntoIterator<Item = (&'a str, DataType)>) -> Schema {
@@ -91,6 +92,9 @@ pub(crate) fn field_of<'de, T: Deserialize<'de>>() -> Result<Field> {
 }
 
 pub(crate) fn values<'de, T: Deserialize<'de>>(array: &'de ArrayRef) -> Result<Vec<T>> {
+    if let Some(strings) = array.as_string_opt().and_then(texts::strings) {
+        return Ok(strings);
+    }
     let field = Arc::new(Field::new("item", array.data_type().clone(), true));
     Ok(serde_arrow::from_arrow::<Items<Vec<T>>, _>(&[field], std::slice::from_ref(array))?.0)
 }
