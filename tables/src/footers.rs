@@ -1,5 +1,6 @@
 //! What Parquet files hold, from their footers.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
@@ -16,8 +17,9 @@ use crate::table::{Outline, Piece};
 use crate::{Outcome, PinnedFile, storage};
 
 /// How much of a file's end is read in the hope that it holds the footer.
-const LOCAL_TAIL_BYTES: u64 = 4 << 10;
-const REMOTE_TAIL_BYTES: u64 = 128 << 10;
+pub(crate) fn tail_bytes(path: &Path) -> usize {
+    if storage::is_remote(path) { 128 << 10 } else { 4 << 10 }
+}
 
 /// Each file's columns and row groups. INT96 timestamps are given `int96_zone`.
 pub(crate) fn outline(
@@ -52,8 +54,7 @@ pub(crate) fn read(file: &PinnedFile) -> Outcome<ParquetMetaData> {
     if file.size < 12 {
         return Err("it is too short".into());
     }
-    let mut tail =
-        end(if storage::is_remote(&file.path) { REMOTE_TAIL_BYTES } else { LOCAL_TAIL_BYTES })?;
+    let mut tail = end(tail_bytes(&file.path) as u64)?;
     let last = FooterTail::try_new(tail.last_chunk().ok_or("it is too short")?)?;
     if last.is_encrypted_footer() {
         return Err("it is encrypted".into());

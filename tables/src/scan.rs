@@ -27,10 +27,7 @@ use serde::{Deserialize, Serialize};
 use crate::listing::Entry;
 use crate::table::{Outline, Piece};
 use crate::text::{CsvLayout, Reading, TextPartition};
-use crate::{Format, PinnedFile, Values, hive, storage};
-
-/// Saves S3 a request for most footers.
-const REMOTE_TAIL_BYTES: usize = 128 << 10;
+use crate::{Format, PinnedFile, Values, footers, hive, storage};
 
 /// Which columns of a table to read, and how. The same for every task.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -156,14 +153,14 @@ impl Scan {
         let (near, mut options) = (&splits[0].file.path, TableParquetOptions::new());
         options.global.coerce_int96 = Some("us".parse()?);
         let (store, url) = storage::store(near)?;
-        runtime.register_object_store(&url, store.clone());
-        let mut source = ParquetSource::new(table).with_table_parquet_options(options);
-        if storage::is_remote(near) {
-            source = source.with_metadata_size_hint(REMOTE_TAIL_BYTES);
-        } else {
+        runtime.register_object_store(&url, store);
+        let mut source = ParquetSource::new(table)
+            .with_table_parquet_options(options)
+            .with_metadata_size_hint(footers::tail_bytes(near));
+        if !storage::is_remote(near) {
             // The cache cannot tell two buckets apart.
             let footers = runtime.cache_manager.get_file_metadata_cache();
-            let readers = CachedParquetFileReaderFactory::new(store, footers);
+            let readers = CachedParquetFileReaderFactory::new(storage::in_place(), footers);
             source = source.with_parquet_file_reader_factory(Arc::new(readers));
         }
         let config = FileScanConfigBuilder::new(ObjectStoreUrl::parse(url)?, Arc::new(source));

@@ -1,7 +1,9 @@
 //! Files by path, on a file system or on S3. Every error names its path.
 //!
-//! - `s3`: the connection. `pinned`: noticing a change. `upload`: writing a large file.
+//! - `local`: reading a file. `s3`: the connection.
+//! - `pinned`: noticing a change. `upload`: writing a large file.
 
+mod local;
 mod pinned;
 mod s3;
 mod upload;
@@ -10,9 +12,8 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use batchctl_job::engine::bucket_and_key;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -63,6 +64,11 @@ pub(crate) fn store(path: &Path) -> io::Result<(Arc<dyn ObjectStore>, Url)> {
         None => (Arc::new(LocalFileSystem::new().with_fsync(true)), "file:///".into()),
     };
     Ok((store, root.parse().map_err(io::Error::other)?))
+}
+
+/// The store of [`store`] for local paths, as a task scans it.
+pub(crate) fn in_place() -> Arc<dyn ObjectStore> {
+    Arc::new(local::InPlace::default())
 }
 
 pub(crate) fn stat(path: &Path) -> io::Result<PinnedFile> {
@@ -171,10 +177,7 @@ pub(crate) fn read(path: &Path, range: Range<u64>) -> io::Result<bytes::Bytes> {
         Some(object) => {
             object.request(|store, key| async move { store.get_range(&key, range).await })
         }
-        None => File::open(path).and_then(|file| {
-            let mut bytes = vec![0; (range.end - range.start) as usize];
-            file.read_exact_at(&mut bytes, range.start).map(|()| bytes.into())
-        }),
+        None => File::open(path).and_then(|file| local::read(&file, &range)),
     }
     .map_err(cannot("read", path))
 }
@@ -266,8 +269,10 @@ pub(crate) fn for_each<A: Sync, B: Send, E: Send>(
     items: &[A],
     work: impl Fn(&A) -> Result<B, E> + Sync,
 ) -> Result<Vec<B>, E> {
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = if is_remote(near) { REQUESTS_AT_ONCE } else { cores().min(items.len() / 64) };
+    // Asking reads several files of the process's control group.
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let threads = if is_remote(near) { REQUESTS_AT_ONCE } else { CORES.min(items.len() / 64) };
     let share = |items: &[A]| items.iter().map(&work).collect::<Result<Vec<_>, _>>();
     if threads.min(items.len()) < 2 {
         return share(items);
