@@ -6,12 +6,15 @@
 mod ipc;
 mod packed;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
+use zstd::bulk::{Compressor, Decompressor};
+use zstd::zstd_safe::CParameter;
 
 use self::packed::Packing;
 use crate::ShuffleError;
@@ -20,6 +23,12 @@ use crate::gather::BLOCK_ROWS;
 
 /// Blocks are written once and read once, so speed counts for more than size.
 const ZSTD_LEVEL: i32 = 1;
+
+// Making a context asks the CPU what it can do, which is slow in a virtual machine.
+thread_local! {
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
 
 fn damaged() -> ArrowError {
     ArrowError::IpcError("a block does not hold the rows that it claims".into())
@@ -37,11 +46,10 @@ fn divide(schema: &SchemaRef) -> Result<(Vec<Option<Packing>>, Option<SchemaRef>
     Ok((packings, (!others.is_empty()).then_some(Arc::new(schema.project(&others)?))))
 }
 
-/// Encodes the batches of one schema, reusing its buffers and zstd context.
+/// Encodes the batches of one schema, reusing its buffers.
 pub(crate) struct Encoder {
     packings: Vec<Option<Packing>>,
     others: Option<ipc::Writer>,
-    compressor: zstd::bulk::Compressor<'static>,
     raw: Vec<u8>,
     payload: Vec<u8>,
 }
@@ -52,7 +60,6 @@ impl Encoder {
         Ok(Self {
             packings,
             others: others.map(ipc::Writer::new).transpose()?,
-            compressor: zstd::bulk::Compressor::new(ZSTD_LEVEL)?,
             raw: Vec::new(),
             payload: Vec::new(),
         })
@@ -79,7 +86,10 @@ impl Encoder {
         }
         self.payload.clear();
         self.payload.reserve(zstd::zstd_safe::compress_bound(raw.len()));
-        self.compressor.compress_to_buffer(raw, &mut self.payload)?;
+        COMPRESSOR.with_borrow_mut(|zstd| {
+            zstd.set_parameter(CParameter::CompressionLevel(ZSTD_LEVEL))?;
+            zstd.compress_to_buffer(raw, &mut self.payload)
+        })?;
         Ok((&self.payload, arrow_bytes as u32))
     }
 }
@@ -89,7 +99,6 @@ pub(crate) struct Decoder {
     schema: SchemaRef,
     packings: Vec<Option<Packing>>,
     others: Option<ipc::Reader>,
-    decompressor: zstd::bulk::Decompressor<'static>,
 }
 
 impl Decoder {
@@ -99,7 +108,6 @@ impl Decoder {
             schema: schema.clone(),
             packings,
             others: others.as_ref().map(ipc::Reader::new).transpose()?,
-            decompressor: zstd::bulk::Decompressor::new()?,
         })
     }
 
@@ -111,7 +119,7 @@ impl Decoder {
         let size = zstd::zstd_safe::get_frame_content_size(payload).ok().flatten();
         let size = size.filter(|size| *size <= MAX_RAW_BYTES as u64 && rows <= BLOCK_ROWS);
         let mut raw = Vec::with_capacity(size.ok_or_else(damaged)? as usize);
-        self.decompressor.decompress_to_buffer(payload, &mut raw)?;
+        DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress_to_buffer(payload, &mut raw))?;
         let mut rest = Buffer::from_vec(raw);
         let mut columns = Vec::with_capacity(self.packings.len());
         for (packing, field) in self.packings.iter().zip(self.schema.fields()) {
