@@ -1,7 +1,7 @@
 //! The worker's side of the engine: one task is one single-threaded DataFusion plan.
 //!
-//! - `pipeline`: readying that plan. `key_filter`, `like`, `shared_tables`, `windows`, `profile`,
-//!   `tap`: what it is given.
+//! - `pipeline`, `optimiser`: readying that plan. `key_filter`, `like`, `shared_tables`, `windows`,
+//!   `profile`, `tap`: what it is given.
 //! - `inputs`: scans and shuffle reads. `kept`: what tasks share of those.
 //! - `outputs`: sending rows to the shuffle or to a file. `router`, `hashing`: to which partition.
 //! - `memory`: the worker's budget.
@@ -12,6 +12,7 @@ mod kept;
 mod key_filter;
 mod like;
 mod memory;
+mod optimiser;
 mod outputs;
 mod pipeline;
 mod profile;
@@ -37,11 +38,10 @@ use batchctl_tables::StagedWriter;
 use datafusion::common::config::ConfigNonZeroUsize;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::error::DataFusionError;
+use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, TaskContext};
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use parking_lot::Mutex;
 
 pub use self::hashing::fingerprint;
@@ -49,14 +49,12 @@ pub(crate) use self::inputs::Inputs;
 use self::kept::Kept;
 pub use self::memory::Budget;
 use self::memory::{Shares, Spills};
+use self::optimiser::Optimiser;
 use self::pipeline::{Figures, Pipeline};
 use crate::errors::{cause, invalid, unwrap, wrap};
 use crate::operators::{Bundles, OperatorExec};
 use crate::stage::{Outlet, Parcel, Routing, TaskPlan, from_json};
 use crate::{codec, dialect};
-
-/// Join sides were chosen from measured sizes, and a scan gives its splits in order.
-const SKIPPED_RULES: [&str; 2] = ["join_selection", "PushdownSort"];
 
 /// The rows in a batch, and the runs in a merge. A sort's merge holds a few batches of each run,
 /// and would otherwise take the memory that the next sort needs.
@@ -70,7 +68,9 @@ fn lean_sizes(leanness: Leanness) -> Option<(usize, usize)> {
 
 /// Runs the tasks of the stages that [`SqlPlanner`](crate::SqlPlanner) plans.
 pub struct SqlRunner {
-    state: Arc<SessionState>,
+    /// What plans are decoded with. A task's own context has no functions, which are slow to copy.
+    shared: Arc<TaskContext>,
+    optimiser: Arc<Optimiser>,
     shares: Shares,
     spill: SpillSpace,
     kept: Arc<Kept>,
@@ -80,13 +80,9 @@ pub struct SqlRunner {
 impl SqlRunner {
     /// With no `bundles`, it refuses them.
     pub fn new(budget: Budget, spill_dir: PathBuf, bundles: Option<Arc<Bundles>>) -> Self {
-        let mut rules = PhysicalOptimizer::new().rules;
-        rules.retain(|rule| !SKIPPED_RULES.contains(&rule.name()));
-        let state = dialect::session()
-            .with_runtime_env(Arc::default())
-            .with_physical_optimizer_rules(rules);
         Self {
-            state: Arc::new(state.build()),
+            shared: dialect::session().with_runtime_env(Arc::default()).build().task_ctx(),
+            optimiser: Arc::new(Optimiser::new()),
             shares: budget.shares(),
             spill: SpillSpace::new(spill_dir, budget.spill),
             kept: Arc::new(Kept::new(budget.for_broadcasts() as usize)),
@@ -105,10 +101,10 @@ impl SqlRunner {
         let lean = lean_sizes(leanness);
         let disk =
             lean.iter().fold(disk, |disk, (_, runs)| disk.with_max_spill_merge_fan_in(*runs));
-        let runtime = RuntimeEnvBuilder::from_runtime_env(self.state.runtime_env())
+        let runtime = RuntimeEnvBuilder::from_runtime_env(&self.shared.runtime_env())
             .with_disk_manager_builder(disk)
             .with_memory_pool(Arc::new(FairSpillPool::new(memory)));
-        let mut config = self.state.config().clone();
+        let mut config = self.shared.session_config().clone();
         let options = &mut config.options_mut().execution;
         options.sort_spill_reservation_bytes =
             options.sort_spill_reservation_bytes.min(memory / 32);
@@ -119,8 +115,9 @@ impl SqlRunner {
         if inputs.own.always_aggregates {
             options.skip_partial_aggregation_probe_ratio_threshold = 1.0;
         }
-        let context = TaskContext::from(self.state.as_ref()).with_session_config(config);
-        Ok(Arc::new(context.with_runtime(runtime.build_arc()?)))
+        let (id, runtime) = (self.shared.session_id(), runtime.build_arc()?);
+        let (scalar, lambda, aggregate, window) = Default::default();
+        Ok(Arc::new(TaskContext::new(None, id, config, scalar, lambda, aggregate, window, runtime)))
     }
 
     async fn execute(&self, task: Task, inputs: &Arc<Inputs>, memory: u64) -> Result<TaskOutput> {
@@ -131,7 +128,7 @@ impl SqlRunner {
             .get(inputs.own.branch)
             .ok_or_else(|| internal_datafusion_err!("no such branch"))?;
         if let Routing::Check = outlet.routing {
-            let plan = codec::decode(plan, &context, inputs.clone())?;
+            let plan = codec::decode(plan, &self.shared, inputs.clone())?;
             let operator = plan
                 .downcast_ref::<OperatorExec>()
                 .ok_or_else(|| internal_datafusion_err!("no operator"))?;
@@ -140,9 +137,14 @@ impl SqlRunner {
                 serde_json::to_string(&description).map_err(|error| wrap(invalid(error)))?;
             return Ok(TaskOutput { answer: Some(answer), ..Default::default() });
         }
-        let (state, plan, figures) = (self.state.clone(), plan.clone(), Mutex::default());
-        let pipeline =
-            Arc::new(Pipeline { state, context: context.clone(), plan, leanness, figures });
+        let pipeline = Arc::new(Pipeline {
+            shared: self.shared.clone(),
+            optimiser: self.optimiser.clone(),
+            context: context.clone(),
+            plan: plan.clone(),
+            leanness,
+            figures: Mutex::default(),
+        });
         let (rows, is_sample) =
             (pipeline.rows(inputs).await?, matches!(outlet.routing, Routing::Sample(..)));
         let mut output = match (task.target, &outlet.routing) {

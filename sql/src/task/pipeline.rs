@@ -8,14 +8,14 @@ use batchctl_tables::spare_odd_floats;
 use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_planner::DefaultPhysicalPlanner;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use super::optimiser::Optimiser;
 use super::profile::Profile;
 use super::shared_tables::SharedTables;
 use super::{Inputs, key_filter, like, windows};
@@ -31,7 +31,8 @@ pub(super) struct Figures {
 }
 
 pub(super) struct Pipeline {
-    pub state: Arc<SessionState>,
+    pub shared: Arc<TaskContext>,
+    pub optimiser: Arc<Optimiser>,
     pub context: Arc<TaskContext>,
     pub plan: Bytes,
     pub leanness: Leanness,
@@ -54,7 +55,7 @@ impl Pipeline {
     }
 
     async fn open(self: Arc<Self>, inputs: Arc<Inputs>) -> Result<SendableRecordBatchStream> {
-        let plan = codec::decode(&self.plan, &self.context, inputs.clone())?;
+        let plan = codec::decode(&self.plan, &self.shared, inputs.clone())?;
         let plan = self.optimise(key_filter::fill_in(plan, &inputs, &self.context).await?)?;
         let (mut plan, mut profile) = (windows::guard(plan, &self.context)?, Profile::default());
         if inputs.own.is_profiled {
@@ -97,12 +98,7 @@ impl Pipeline {
                 _ => like::by_searching(plan),
             }
         });
-        let planner = DefaultPhysicalPlanner::default();
-        spare_odd_floats(planner.optimize_physical_plan(
-            plan.data()?,
-            self.state.as_ref(),
-            |_, _| {},
-        )?)
+        spare_odd_floats(self.optimiser.optimise(plan.data()?)?)
     }
 }
 
