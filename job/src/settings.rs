@@ -61,12 +61,9 @@ pub struct Settings {
     pub pack_files: bool,
 }
 
-impl Settings {
-    pub fn allows(&self, rule: Rule) -> bool {
-        !self.switched_off.contains(&rule)
-    }
-    pub(crate) fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
-        let mut settings = Self {
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
             cluster_wait: Duration::from_secs(30),
             priority: None,
             timeout: None,
@@ -84,7 +81,17 @@ impl Settings {
             nulls_are_smallest: false,
             write_nanoseconds: false,
             pack_files: true,
-        };
+        }
+    }
+}
+
+impl Settings {
+    pub fn allows(&self, rule: Rule) -> bool {
+        !self.switched_off.contains(&rule)
+    }
+
+    pub(crate) fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
+        let mut settings = Self::default();
         for (key, value) in given {
             let wrong = |wanted: &str| format!("{key} must be {wanted}, not {value:?}");
             let size = || value.parse::<ByteSize>().map_err(|_| wrong("a size such as 64MiB"));

@@ -91,6 +91,7 @@ impl Sizing<'_> {
         let detail = format!("{partitions} partitions with {bytes} make {tasks} task{plural}");
         (self.coalesces() && tasks < partitions).then(|| Adaptation::new(Rule::Coalesce, detail))
     }
+
     /// Enough tasks for none to be over `most` bytes, in whole waves of the cluster's slots.
     fn tasks(self, bytes: u64, most: u64) -> u64 {
         let needed = bytes.div_ceil(most).max(1);
@@ -108,7 +109,7 @@ impl Sizing<'_> {
         self.settings.partitions.unwrap_or(chosen as u32)
     }
 
-    /// Tasks that each have at least a file's worth, in order, and cover every partition. Where
+    /// Tasks that each have about a file's worth or more, in order, and cover every partition. Where
     /// each partition makes files of its own anyway, they may be smaller.
     pub(super) fn for_files(
         self,
@@ -120,10 +121,11 @@ impl Sizing<'_> {
         let total = sizes.iter().sum::<u64>();
         let share = (total / self.slots).clamp(MIN_TASK_BYTES, TASK_BYTES);
         let piece = file_bytes.max(share);
-        // In whole waves, or the last would leave slots idle.
-        let piece = match total / piece / self.slots {
-            waves @ 2.. => total / (waves * self.slots),
-            _ => piece,
+        // In whole waves, or the last would leave slots idle. What a task has beyond its piece then
+        // counts for the next, or there would be fewer tasks than pieces.
+        let (piece, most_carried) = match total / piece / self.slots {
+            waves @ 2.. => (total / (waves * self.slots), piece / 4),
+            _ => (piece, 0),
         };
         let (least, mut slices, mut start, mut bytes) =
             (if has_folders { share } else { piece }, Vec::new(), 0, 0);
@@ -131,13 +133,15 @@ impl Sizing<'_> {
             if let count @ 2.. = (size / piece).min(maps.into()) {
                 slices.extend((start < partition).then(|| Slice::of(start..partition)));
                 slices.extend(map_slices(partition, maps, count as u32));
-            } else if bytes + size >= least {
+                bytes = 0;
+            } else if let Some(beyond) = (bytes + size).checked_sub(least) {
                 slices.push(Slice::of(start..partition + 1));
+                bytes = if has_folders { 0 } else { beyond.min(most_carried) };
             } else {
                 bytes += size;
                 continue;
             }
-            (start, bytes) = (partition + 1, 0);
+            start = partition + 1;
         }
         match (slices.last_mut(), sizes.len() as u32) {
             (_, end) if start == end => {}
@@ -167,5 +171,22 @@ impl Sizing<'_> {
         }
         let ends = starts.iter().skip(1).copied().chain([sizes.len() as u32]);
         starts.iter().zip(ends).map(|(start, end)| *start..end).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tasks_that_write_fill_whole_waves() {
+        let settings = Settings::default();
+        for (slots, partitions) in [(2, 160), (2, 171), (3, 200), (8, 1000)] {
+            let sizing = Sizing { settings: &settings, slots, task_memory: 1 << 30 };
+            let sizes: Vec<_> = (0..partitions).map(|it| (10 << 20) + it * 7919 % 99_999).collect();
+            let slices = sizing.for_files(&sizes, 1, 128 << 20, false);
+            assert!((slices.len() as u64).is_multiple_of(slots), "{} on {slots}", slices.len());
+            assert!(slices.into_iter().flat_map(|it| it.partitions).eq(0..partitions as u32));
+        }
     }
 }
