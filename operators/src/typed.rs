@@ -1,12 +1,12 @@
 //! Rows as Rust values, for authors who would rather not touch arrays.
 
-use std::sync::Arc;
-
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_arrow::marrow::datatypes::Field as Label;
+use serde_arrow::marrow::view::{NullView, View};
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 use serde_arrow::utils::{Item, Items};
 
@@ -36,17 +36,43 @@ pub fn schema_of<'de, T: Deserialize<'de>>() -> Result<Schema> {
 /// The rows of `batch`, as structs whose fields are named as columns, or as tuples of them all.
 ///
 /// A `&str` borrows from the batch. A date, a timestamp or a decimal reads as text, and the first
-/// two also as the integers that Arrow keeps.
+/// two also as the integers that Arrow keeps. A timestamp with a zone reads in UTC.
 pub fn rows<'de, T: Deserialize<'de>>(batch: &'de RecordBatch) -> Result<Vec<T>> {
-    // A field that differs from its column in case would otherwise read as `None`.
-    let (mut fields, mut names) = (batch.schema_ref().fields().to_vec(), FieldNames(&[]));
+    let (schema, mut names) = (batch.schema_ref(), FieldNames(&[]));
     T::deserialize(&mut names).ok();
-    for name in names.0 {
-        if let Ok(index) = find(batch.schema_ref(), name) {
-            fields[index] = Arc::new(Field::clone(&fields[index]).with_name(*name));
+    // A field that differs from its column in case would otherwise read as `None`.
+    let wanted: Vec<_> = names.0.iter().map(|name| (find(schema, name).ok(), *name)).collect();
+    let (mut labels, mut views) = (Vec::new(), Vec::new());
+    for (index, (field, array)) in schema.fields().iter().zip(batch.columns()).enumerate() {
+        let name = wanted.iter().rfind(|(at, _)| *at == Some(index)).map(|(_, name)| *name);
+        // `serde_arrow` refuses an interval even if nothing reads it.
+        let is_unread = name.is_none() && !wanted.is_empty();
+        views.push(match field.data_type() {
+            DataType::Interval(_) if is_unread => View::Null(NullView { len: array.len() }),
+            _ => view(array)?,
+        });
+        labels.push(Label { name: name.unwrap_or(field.name()).into(), ..Label::default() });
+    }
+    Ok(Vec::deserialize(serde_arrow::Deserializer::from_marrow(&labels, &views)?)?)
+}
+
+fn view(array: &ArrayRef) -> Result<View<'_>> {
+    /// The only zone that `serde_arrow` takes. A zone says how to show an instant, not which it is.
+    fn in_utc(view: &mut View<'_>) {
+        match view {
+            View::Timestamp(times) => times.timezone.iter_mut().for_each(|it| *it = "UTC".into()),
+            View::Struct(rows) => rows.fields.iter_mut().for_each(|(_, field)| in_utc(field)),
+            View::List(lists) => in_utc(&mut lists.elements),
+            View::FixedSizeList(lists) => in_utc(&mut lists.elements),
+            View::Map(maps) => {
+                [&mut maps.keys, &mut maps.values].into_iter().for_each(|it| in_utc(it))
+            }
+            _ => {}
         }
     }
-    Ok(serde_arrow::from_arrow(&fields, batch.columns())?)
+    let mut view = View::try_from(array.as_ref())?;
+    in_utc(&mut view);
+    Ok(view)
 }
 
 /// Notes the fields that a struct asks for, and gives it nothing.
@@ -95,8 +121,12 @@ pub(crate) fn values<'de, T: Deserialize<'de>>(array: &'de ArrayRef) -> Result<V
     if let Some(strings) = array.as_string_opt().and_then(texts::strings) {
         return Ok(strings);
     }
-    let field = Arc::new(Field::new("item", array.data_type().clone(), true));
-    Ok(serde_arrow::from_arrow::<Items<Vec<T>>, _>(&[field], std::slice::from_ref(array))?.0)
+    let label = Label { name: "item".into(), ..Label::default() };
+    Ok(Items::<Vec<T>>::deserialize(serde_arrow::Deserializer::from_marrow(
+        &[label],
+        &[view(array)?],
+    )?)?
+    .0)
 }
 
 pub(crate) fn find(schema: &Schema, name: &str) -> Result<usize> {

@@ -1,7 +1,9 @@
 //! What an author meets, through the test kit.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use batchctl_operators::arrow_array::{ArrayRef, IntervalYearMonthArray, TimestampSecondArray};
 use batchctl_operators::prelude::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -109,6 +111,26 @@ fn a_combiner_with_more_keys_than_its_table_holds_loses_none() {
     let twice: Vec<_> = (0..2 * KEYS).map(|n| Number { key: n % KEYS, value: 1 }).collect();
     let outcome = Trial::new().key_by(["key"]).combine::<Sum>(batch_of(&twice).unwrap()).unwrap();
     assert!(outcome.rows::<(i32, i64)>().unwrap().into_iter().eq((0..KEYS).map(|key| (key, 2))));
+}
+
+#[test]
+fn a_zoned_timestamp_reads_in_utc_and_an_interval_may_be_left_out() {
+    #[derive(Deserialize)]
+    struct Visit {
+        at: String,
+    }
+    #[derive(Deserialize)]
+    struct Stay {
+        #[serde(rename = "months")]
+        _months: Option<i32>,
+    }
+    let at = TimestampSecondArray::from(vec![60]).with_timezone("+09:00");
+    let months = IntervalYearMonthArray::from(vec![3]);
+    let columns: [(_, ArrayRef); 2] = [("months", Arc::new(months)), ("at", Arc::new(at))];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    assert_eq!(rows::<Visit>(&batch).unwrap()[0].at, "1970-01-01T00:01:00Z");
+    assert_eq!(column::<i64>(&batch, "at").unwrap(), [60]);
+    assert!(rows::<Stay>(&batch).is_err() && rows::<(Option<i32>, i64)>(&batch).is_err());
 }
 
 proptest! {
