@@ -59,7 +59,11 @@ pub async fn status(args: Status) -> Result<(), Problem> {
 fn head(job: &JobStatus, price: Price) -> String {
     let mut lines = vec![format!("job {}: {}", job.id, plain(&job.name)), summary(job)];
     let (scanned, slot_seconds) = (ByteSize(job.scan_bytes), job.slot_ms as f64 / 1000.0);
-    let cost = price.of(job).map(|cost| format!(", which cost {cost:.4}")).unwrap_or_default();
+    let cost = match price.of(job) {
+        Some(cost) if cost > 0.0 && cost < 0.0001 => ", which cost less than 0.0001".into(),
+        Some(cost) => format!(", which cost {cost:.4}"),
+        None => String::new(),
+    };
     lines.push(format!("{scanned} scanned in {slot_seconds:.2} slot-seconds{cost}"));
     lines.extend(job.waiting_for.iter().map(|what| format!("waiting for {what}")));
     lines.extend(job.error.iter().map(|failure| format!("cause: {failure}")));

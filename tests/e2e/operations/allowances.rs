@@ -14,6 +14,8 @@ fn a_job_stops_at_its_limit_and_may_run_again_under_its_key_with_another() {
     let slot_ms = status["slot_ms"].as_f64().unwrap();
     assert!(slot_ms >= 500.0 && status["cost"] == slot_ms / 500.0, "{status}");
     assert_eq!((&status["error"]["class"], cluster.list("lake")), (&"over_limit".into(), vec![]));
+    let cheap = cluster.batchctl(&["status", "night", "--price=0.0001"]).ok();
+    assert!(cheap.contains("cost less than 0.0001"), "{cheap}");
     limited("--priority=urgent").fails(2, &["low, normal or high"]);
     limited("--budget=-1").fails(2, &["slot-seconds"]);
 }
