@@ -1,7 +1,7 @@
 """The sort's input: 40 million records of a 10-byte random key and 90 hex characters."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -39,10 +39,14 @@ def generate_records(cache: Path) -> Path:
     return tables
 
 
-def survey(files: Iterable[Path]) -> tuple[int, int, bool]:
+def batches_of(files: Iterable[Path]) -> Iterator[pa.RecordBatch]:
+    return (batch for file in files for batch in pq.ParquetFile(file).iter_batches())
+
+
+def survey(batches: Iterable[pa.RecordBatch]) -> tuple[int, int, bool]:
     """The rows, a sum that ties each value to its key, and whether the keys are in order."""
     rows, total, last, is_sorted = 0, 0, b"", True
-    for batch in (batch for file in files for batch in pq.ParquetFile(file).iter_batches()):
+    for batch in batches:
         keys, sums = batch["key"].cast(pa.binary()), []
         for column, width in [(keys, KEY_BYTES), (batch["value"], VALUE_BYTES)]:
             data = column.cast(pa.binary()).cast(pa.binary(width)).buffers()[1]
