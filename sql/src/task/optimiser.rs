@@ -1,9 +1,13 @@
 //! DataFusion's physical rules, which every task runs on its own plan.
 
+use std::sync::Arc;
+
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionState;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -32,6 +36,9 @@ impl Optimiser {
         let without = |names: &[&str]| {
             let mut rules = PhysicalOptimizer::new().rules;
             rules.retain(|rule| !SKIPPED.iter().chain(names).any(|name| *name == rule.name()));
+            for rule in rules.iter_mut().filter(|rule| rule.name() == CombineHalves.name()) {
+                *rule = Arc::new(CombineHalves);
+            }
             dialect::session().with_physical_optimizer_rules(rules).build()
         };
         Self { ordered: without(&[]), unordered: without(&FOR_ORDER) }
@@ -59,6 +66,30 @@ fn is_unordered(node: &Plan) -> bool {
         && node.required_input_ordering().iter().all(Option::is_none)
 }
 
+/// DataFusion's rule of this name, but for an aggregate whose schema it would change, and so fail
+/// the task. A key that cannot be NULL is nullable once it has been through a shuffle.
+#[derive(Debug)]
+struct CombineHalves;
+
+impl PhysicalOptimizerRule for CombineHalves {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        plan.transform_down(|halves| {
+            let whole = AggregateExec::try_combine_partial_final(halves.clone())?;
+            let fits = !whole.transformed || halves.schema().contains(&whole.data.schema());
+            Ok(if fits { whole } else { Transformed::no(halves) })
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "CombinePartialFinalAggregate"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -67,7 +98,7 @@ mod tests {
     #[test]
     fn every_rule_that_is_named_exists() {
         let rules = PhysicalOptimizer::new().rules;
-        for name in SKIPPED.iter().chain(&FOR_ORDER) {
+        for name in SKIPPED.iter().chain(&FOR_ORDER).chain(&[CombineHalves.name()]) {
             assert!(rules.iter().any(|rule| rule.name() == *name), "{name}");
         }
     }

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use self::queries::{FEATURES, generate};
 use crate::chaos::arena::Arena;
-use crate::harness::{Cluster, Ran, Running, given_seeds, signal, wait_until};
+use crate::harness::{Cluster, Desk, Ran, Running, given_seeds, signal, wait_until};
 use crate::reference::Reference;
 
 /// One query of each outermost shape.
@@ -94,6 +94,26 @@ fn what_datafusions_encoding_drops_still_arrives() {
     cluster
         .submit("select count(*) from a group by grouping sets (())", &[])
         .fails(2, &["all empty"]);
+}
+
+#[test]
+fn a_key_that_cannot_be_null_groups_after_a_shuffle() {
+    let desk = Desk::new();
+    data::write_tables(&desk.path("t"), 0);
+    let reference = Reference::new(&desk.path("t"));
+    for (key, calls) in [
+        ("1", "first_value(id order by id) as x"),
+        ("k is null", "array_agg(id order by id) as x, array_agg(id order by id desc) as y"),
+        ("case when k = 1 then 'x' else 'y' end", "last_value(id order by id) as x"),
+    ] {
+        let sql = format!("select c, {calls} from (select {key} as c, id from a) group by c");
+        let found = desk.run(&sql, &["--set", SPLIT, "--format", "json"]).ok();
+        let expected = reference.rows(&sql).unwrap();
+        assert_eq!(
+            BTreeSet::from_iter(found.lines().map(String::from)),
+            BTreeSet::from_iter(expected)
+        );
+    }
 }
 
 #[test]
