@@ -16,6 +16,9 @@ use datafusion::logical_expr::{
 /// These take an `INT`, as Spark's whole literals are. Ours are `BIGINT`.
 const TAKING_INT: [&str; 4] = ["add_months", "date_add", "date_sub", "space"];
 
+/// DataFusion has the first name of each, and not the second.
+const RENAMED: [(&str, &str); 2] = [("ceil", "ceiling"), ("length", "len")];
+
 /// Each name, its part, and what Spark adds to Arrow's count.
 const DATE_PARTS: [(&str, DatePart, i32); 8] = [
     ("year", DatePart::Year, 0),
@@ -31,12 +34,47 @@ const DATE_PARTS: [(&str, DatePart, i32); 8] = [
 pub(super) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let signature = || Signature::user_defined(Volatility::Immutable);
     let theirs = datafusion_spark::all_default_scalar_functions().into_iter();
-    let theirs = theirs.map(move |function| match TAKING_INT.contains(&function.name()) {
-        true => Arc::new(Narrowing(function, signature()).into()),
-        false => function,
+    let theirs = theirs.map(move |function| {
+        match RENAMED.iter().find(|(name, _)| *name == function.name()) {
+            Some((_, name)) => Arc::new(Renamed(function, name).into()),
+            None if TAKING_INT.contains(&function.name()) => {
+                Arc::new(Narrowing(function, signature()).into())
+            }
+            None => function,
+        }
     });
     let parts = (0..DATE_PARTS.len()).map(move |index| PartOfDate(index, signature()));
     theirs.chain(parts.map(|part| Arc::new(part.into())))
+}
+
+/// A function with this name alone.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Renamed(Arc<ScalarUDF>, &'static str);
+
+impl ScalarUDFImpl for Renamed {
+    fn name(&self) -> &str {
+        self.1
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
+        self.0.coerce_types(given)
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.0.return_type(arguments)
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
+        self.0.return_field_from_args(arguments)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        self.0.inner().invoke_with_args(call)
+    }
 }
 
 /// A function whose `BIGINT` arguments are cast to `INT`, which fails if they do not fit.
