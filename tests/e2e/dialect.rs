@@ -76,6 +76,30 @@ fn a_materialized_cte_is_computed_once_and_changes_nothing_else() {
 }
 
 #[test]
+fn an_aggregate_orders_nulls_inside_a_key_as_a_sort_does() {
+    let desk = Desk::new();
+    for (file, rows) in ["0,5\n1,\n", "2,9\n", "3,\n4,1\n", "5,7\n"].iter().enumerate() {
+        desk.write(&format!("t/n/{file}.csv"), format!("id,x\n{rows}"));
+    }
+    let ways = ["asc", "desc", "asc nulls first", "desc nulls last"];
+    let sorted = ["4 0 5 2 1 3", "1 3 2 5 0 4", "1 3 4 0 5 2", "2 5 0 4 1 3"];
+    for key in ["struct(6, x)", "make_array(6, x)"] {
+        for (way, sorted) in ways.iter().zip(sorted) {
+            let by = format!("{key} {way}, id");
+            let sql = format!(
+                "select (select array_to_string(array_agg(id order by {by}), ' ') from n), \
+                 (select last_value(id order by {by}) from n), id \
+                 from (select distinct on (id < 9) id from n order by id < 9, {by})"
+            );
+            let expected = format!("{sorted},{},{}", &sorted[10..], &sorted[..1]);
+            for spread in [&[][..], &SPREAD] {
+                assert_eq!(desk.run(&sql, spread).rows(), [expected.as_str()], "{by}");
+            }
+        }
+    }
+}
+
+#[test]
 fn spark_functions_fill_the_gaps() {
     let desk = Desk::new();
     desk.write("t/n.csv", "x,day\n255,2026-01-31\n");
@@ -87,6 +111,8 @@ fn spark_functions_fill_the_gaps() {
     let sql = "select year(day), quarter(day), month(day), weekofyear('2027-01-01'), day(day), \
                dayofweek(day), dayofyear('2024-12-31T23:00:00'::timestamp), year(null) from n";
     assert_eq!(desk.run(sql, &[]).rows(), ["2026,1,1,53,31,7,366,"]);
+    let sql = "select ceil(x / 2::double), ceiling(x / 2::double), length(hex(x)), len(unhex(hex(x))) from n";
+    assert_eq!(desk.run(sql, &[]).rows(), ["128.0,128,2,1"]);
     desk.run("select year(x) from n", &[]).fails(2, &["year takes one date"]);
     desk.run("select 'a' rlike 'a'", &[]).fails(2, &["RLIKE is not supported", "docs/sql.md"]);
 }

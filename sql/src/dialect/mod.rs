@@ -5,6 +5,7 @@
 //! - `fields`: the case of struct fields.
 //! - `layout`: the functions that sinks use.
 //! - `materialized`: CTEs that are computed once.
+//! - `nested_order`: aggregates that are ordered by a struct or a list.
 //! - `overflow`: integers that fail, and never wrap.
 //! - `spark`: Spark's functions.
 
@@ -12,6 +13,7 @@ pub(crate) mod distinct;
 mod fields;
 pub(crate) mod layout;
 mod materialized;
+mod nested_order;
 mod overflow;
 mod parse;
 mod spark;
@@ -21,6 +23,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
+pub(crate) use self::nested_order::order_by_bytes;
 pub(crate) use self::overflow::widen_sums;
 pub(crate) use self::parse::{Parsed, parse_expression, parse_query, parse_script, parse_type};
 
@@ -45,7 +48,8 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     scalars.extend(
         overflow::functions()
             .chain([crate::codec::clause_function(), crate::key_filter::placeholder()])
-            .chain(layout::functions()),
+            .chain(layout::functions())
+            .chain([nested_order::function()]),
     );
     let mut state = builder.build();
     for function in datafusion_spark::all_default_aggregate_functions() {
@@ -59,4 +63,26 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
 /// The functions, rules and options that the coordinator and the workers share.
 pub(crate) fn session() -> SessionStateBuilder {
     SessionStateBuilder::new_from_existing(SESSION.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A copy of the session registers its functions again in any order, and a plan names a
+    /// function to its workers by name. So two that share a name would be told apart by chance.
+    #[test]
+    fn no_two_functions_share_a_name() {
+        let (scalars, aggregates) = (SESSION.scalar_functions(), SESSION.aggregate_functions());
+        for function in scalars.values() {
+            for name in function.aliases().iter().map(String::as_str).chain([function.name()]) {
+                assert!(scalars[name] == *function, "{name}");
+            }
+        }
+        for function in aggregates.values() {
+            for name in function.aliases().iter().map(String::as_str).chain([function.name()]) {
+                assert!(aggregates[name] == *function, "{name}");
+            }
+        }
+    }
 }
