@@ -97,6 +97,15 @@ fn an_aggregate_orders_nulls_inside_a_key_as_a_sort_does() {
             }
         }
     }
+    let extremes = "select a['c1'], b['c1'], c is null from (select min(s) a, max(s) b, \
+        max(s) filter (where id > 9) c from (select id, case when id <> 2 then struct(6, x) end s from n))";
+    let running = "select m['c1'] from (select id, min(struct(6, x)) over (order by id rows 1 preceding) m from n) order by id";
+    for spread in [&[][..], &SPREAD] {
+        assert_eq!(desk.run(extremes, spread).rows(), ["1,,true"]);
+        let as_spark = [spread, &["--set=sql.null_order=smallest"]].concat();
+        assert_eq!(desk.run(extremes, &as_spark).rows(), [",7,true"]);
+        assert_eq!(desk.run(running, spread).rows(), ["5", "5", "9", "9", "1", "1"]);
+    }
 }
 
 #[test]

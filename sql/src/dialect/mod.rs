@@ -5,9 +5,10 @@
 //! - `fields`: the case of struct fields.
 //! - `layout`: the functions that sinks use.
 //! - `materialized`: CTEs that are computed once.
-//! - `nested_order`: aggregates that are ordered by a struct or a list.
+//! - `nested_order`: aggregates that compare structs or lists.
 //! - `overflow`: integers that fail, and never wrap.
 //! - `spark`: Spark's functions.
+//! - `stand_in`: how an aggregate is given another type to work on.
 
 pub(crate) mod distinct;
 mod fields;
@@ -17,6 +18,7 @@ mod nested_order;
 mod overflow;
 mod parse;
 mod spark;
+mod stand_in;
 
 use std::sync::{Arc, LazyLock};
 
@@ -49,7 +51,7 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
         overflow::functions()
             .chain([crate::codec::clause_function(), crate::key_filter::placeholder()])
             .chain(layout::functions())
-            .chain([nested_order::function()]),
+            .chain(nested_order::functions()),
     );
     let mut state = builder.build();
     for function in datafusion_spark::all_default_aggregate_functions() {

@@ -1,11 +1,11 @@
-//! An aggregate's `ORDER BY` a struct or a list, which `DISTINCT ON` becomes too. Between batches
-//! DataFusion places a NULL inside such a key otherwise than within one, so the result would depend
-//! on how the rows were split. Here they are ordered by the bytes that a sort compares.
+//! `min` and `max` of a struct, and an aggregate's `ORDER BY` a struct or a list, which
+//! `DISTINCT ON` becomes too. DataFusion has no one place for a NULL inside such a value, so the
+//! result would depend on how the rows were split. Here they go by the bytes that a sort compares.
 
 use std::sync::Arc;
 
-use arrow::array::LargeBinaryArray;
-use arrow::compute::SortOptions;
+use arrow::array::{AsArray, LargeBinaryArray};
+use arrow::compute::{SortOptions, cast, is_null, nullif};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -16,16 +16,51 @@ use datafusion::logical_expr::{
     Signature, Volatility, lit,
 };
 
-/// Takes a key, whether it descends, and whether its NULLs come first.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct SortBytes(Signature);
+use super::stand_in::{self, StandIn};
 
-pub(super) fn function() -> Arc<ScalarUDF> {
-    Arc::new(SortBytes(Signature::any(3, Volatility::Immutable)).into())
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Way {
+    /// Takes a value, whether it descends, and whether the NULLs in it come first.
+    ToBytes,
+    /// Takes ascending bytes, a NULL of their type, and whether the NULLs in it came first.
+    FromBytes,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Function(Way, Signature);
+
+fn function(way: Way) -> ScalarUDF {
+    Function(way, Signature::any(3, Volatility::Immutable)).into()
+}
+
+pub(super) fn functions() -> [Arc<ScalarUDF>; 2] {
+    [Way::ToBytes, Way::FromBytes].map(|way| Arc::new(function(way)))
+}
+
+fn has_bytes(data_type: &DataType) -> bool {
+    data_type.is_nested() && RowConverter::supports_fields(&[SortField::new(data_type.clone())])
+}
+
+struct Extremes {
+    nulls_first: bool,
+}
+
+impl StandIn for Extremes {
+    fn argument(&self, name: &str, given: &Expr, data_type: &DataType) -> Option<Expr> {
+        let applies = matches!((name, data_type), ("min" | "max", DataType::Struct(_)));
+        let arguments = || vec![given.clone(), lit(false), lit(self.nulls_first)];
+        (applies && has_bytes(data_type)).then(|| function(Way::ToBytes).call(arguments()))
+    }
+
+    fn result(&self, given: Expr, wanted: &DataType) -> Result<Expr> {
+        let null = lit(ScalarValue::try_from(wanted)?);
+        Ok(function(Way::FromBytes).call(vec![given, null, lit(self.nulls_first)]))
+    }
 }
 
 /// For an optimised plan.
-pub(crate) fn order_by_bytes(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(crate) fn order_by_bytes(plan: LogicalPlan, nulls_are_smallest: bool) -> Result<LogicalPlan> {
+    let plan = stand_in::apply(plan, &Extremes { nulls_first: nulls_are_smallest })?;
     plan.transform_up_with_subqueries(|node| {
         let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
         let (rows, names) = (aggregate.input.schema().clone(), NamePreserver::new(&node));
@@ -45,37 +80,61 @@ fn rewrite(part: Expr, rows: &DFSchema) -> Result<Transformed<Expr>> {
     };
     let mut has_changed = false;
     for key in &mut call.params.order_by {
-        let data_type = key.expr.get_type(rows)?;
-        if data_type.is_nested() && RowConverter::supports_fields(&[SortField::new(data_type)]) {
+        if has_bytes(&key.expr.get_type(rows)?) {
             let arguments = vec![key.expr.clone(), lit(!key.asc), lit(key.nulls_first)];
-            (*key, has_changed) = (function().call(arguments).sort(true, false), true);
+            (key.expr, key.asc, has_changed) = (function(Way::ToBytes).call(arguments), true, true);
         }
     }
     Ok(Transformed::new_transformed(Expr::AggregateFunction(call), has_changed))
 }
 
-impl ScalarUDFImpl for SortBytes {
+impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {
-        "batchctl_sort_bytes"
+        match self.0 {
+            Way::ToBytes => "batchctl_to_sort_bytes",
+            Way::FromBytes => "batchctl_from_sort_bytes",
+        }
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.1
     }
 
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::LargeBinary)
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(match self.0 {
+            Way::ToBytes => DataType::LargeBinary,
+            Way::FromBytes => arguments[1].clone(),
+        })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let flag = |index: usize| match call.args[index] {
-            ColumnarValue::Scalar(ScalarValue::Boolean(Some(flag))) => Ok(flag),
-            _ => internal_err!("{} is batchctl's own", self.name()),
+        use ColumnarValue::Scalar;
+        use ScalarValue::Boolean;
+        let converter = |data_type: &DataType, descending, nulls_first| {
+            let options = SortOptions { descending, nulls_first };
+            RowConverter::new(vec![SortField::new_with_options(data_type.clone(), options)])
         };
-        let options = SortOptions { descending: flag(1)?, nulls_first: flag(2)? };
-        let keys = call.args[0].to_array(call.number_rows)?;
-        let field = SortField::new_with_options(keys.data_type().clone(), options);
-        let rows = RowConverter::new(vec![field])?.convert_columns(&[keys])?;
-        Ok(ColumnarValue::Array(Arc::new(LargeBinaryArray::from_iter_values(&rows))))
+        let given = call.args[0].to_array(call.number_rows)?;
+        Ok(ColumnarValue::Array(match (self.0, &call.args[1..]) {
+            (
+                Way::ToBytes,
+                [Scalar(Boolean(Some(descends))), Scalar(Boolean(Some(nulls_first)))],
+            ) => {
+                let converter = converter(given.data_type(), *descends, *nulls_first)?;
+                let rows = converter.convert_columns(std::slice::from_ref(&given))?;
+                nullif(&LargeBinaryArray::from_iter_values(&rows), &is_null(&given)?)?
+            }
+            (Way::FromBytes, [Scalar(null), Scalar(Boolean(Some(nulls_first)))])
+                if let Some(bytes) = given.as_binary_opt::<i64>() =>
+            {
+                let converter = converter(&null.data_type(), false, *nulls_first)?;
+                let (parser, nulls) =
+                    (converter.parser(), converter.convert_columns(&[null.to_array()?])?);
+                let rows = bytes.iter().map(|it| it.map_or(nulls.row(0), |it| parser.parse(it)));
+                // A dictionary comes back as its values.
+                cast(&converter.convert_rows(rows)?[0], &null.data_type())?
+            }
+            _ => return internal_err!("{} is batchctl's own", self.name()),
+        }))
     }
 }

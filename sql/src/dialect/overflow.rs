@@ -9,15 +9,15 @@ use arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection,
-    ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, Window,
-    cast, lit,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ReturnFieldArgs,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
+
+use super::stand_in::{self, StandIn};
 use datafusion::physical_expr_common::datum::apply;
 
 type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
@@ -111,60 +111,18 @@ fn check(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 /// Sums integers in 128 bits, and casts the result back. So only a total that does not fit is
 /// an error, whatever the order of the rows. Runs last, since the optimiser adds sums of its own.
 pub(crate) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
-    plan.transform_up_with_subqueries(|node| {
-        let widen_all = |calls: &[Expr], input: &LogicalPlan| -> Result<Vec<Expr>> {
-            calls.iter().map(|call| widen(call.clone(), input.schema())).collect()
-        };
-        let wide = match &node {
-            LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. }) => {
-                let calls = widen_all(aggr_expr, input)?;
-                (calls != *aggr_expr).then(|| {
-                    Aggregate::try_new(input.clone(), group_expr.clone(), calls)
-                        .map(LogicalPlan::Aggregate)
-                })
-            }
-            LogicalPlan::Window(Window { input, window_expr, .. }) => {
-                let calls = widen_all(window_expr, input)?;
-                (calls != *window_expr)
-                    .then(|| Window::try_new(calls, input.clone()).map(LogicalPlan::Window))
-            }
-            _ => None,
-        };
-        let Some(wide) = wide.transpose()? else { return Ok(Transformed::no(node)) };
-        let narrow = |(column, (qualifier, field)): (_, (Option<&_>, &FieldRef))| {
-            let column = Expr::Column(column).cast_to(field.data_type(), wide.schema())?;
-            Ok(match column {
-                Expr::Column(_) => column,
-                cast => cast.alias_qualified(qualifier.cloned(), field.name()),
-            })
-        };
-        let columns = wide.schema().columns().into_iter().zip(node.schema().iter());
-        let columns = columns.map(narrow).collect::<Result<_>>()?;
-        Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(wide))?)))
-    })
-    .data()
+    stand_in::apply(plan, &WideSums)
 }
 
-fn widen(call: Expr, schema: &DFSchema) -> Result<Expr> {
-    let mut wide = call.clone().unalias_nested().data;
-    let arguments = match &mut wide {
-        Expr::AggregateFunction(function) if function.func.name() == "sum" => {
-            &mut function.params.args
-        }
-        Expr::WindowFunction(window) => match &window.fun {
-            WindowFunctionDefinition::AggregateUDF(function) if function.name() == "sum" => {
-                &mut window.params.args
-            }
-            _ => return Ok(call),
-        },
-        _ => return Ok(call),
-    };
-    match &mut arguments[..] {
-        [argument] if argument.get_type(schema)?.is_integer() => {
-            *argument = cast(argument.clone(), DataType::Decimal128(20, 0));
-        }
-        _ => return Ok(call),
+struct WideSums;
+
+impl StandIn for WideSums {
+    fn argument(&self, function: &str, given: &Expr, data_type: &DataType) -> Option<Expr> {
+        (function == "sum" && data_type.is_integer())
+            .then(|| cast(given.clone(), DataType::Decimal128(20, 0)))
     }
-    let (qualifier, name) = call.qualified_name();
-    Ok(wide.alias_qualified(qualifier, name))
+
+    fn result(&self, given: Expr, wanted: &DataType) -> Result<Expr> {
+        Ok(cast(given, wanted.clone()))
+    }
 }

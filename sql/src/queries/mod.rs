@@ -423,7 +423,9 @@ impl<'a> Planning<'a> {
         if self.settings.allows(Rule::Distinct) {
             optimised = optimised.and_then(distinct::in_two_phases);
         }
-        let optimised = optimised.and_then(dialect::widen_sums).and_then(dialect::order_by_bytes);
+        let optimised = optimised
+            .and_then(dialect::widen_sums)
+            .and_then(|plan| dialect::order_by_bytes(plan, self.settings.nulls_are_smallest));
         let optimised = optimised.and_then(codec::make_encodable).map_err(rejected)?;
         let planner = DefaultPhysicalPlanner::default();
         planner.create_physical_plan(&optimised, &self.state).await.map_err(rejected)?;
