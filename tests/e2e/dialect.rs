@@ -108,6 +108,32 @@ fn an_aggregate_orders_nulls_inside_a_key_as_a_sort_does() {
     }
 }
 
+/// DataFusion alone takes the count for unique, as the key whose place it has is.
+#[test]
+fn ties_in_an_aggregate_are_broken_by_the_later_sort_keys() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", "k,v\na,3\nb,1\nc,2\nd,5\nd,4\ne,0\ne,1\n");
+    let groups = "(select k, count(*) n, max(v) m from n group by k)";
+    let ranked = format!("(select n, m, k, rank() over (order by n) r from {groups})");
+    for (sql, keys) in [
+        (format!("select k from {ranked} order by n, m"), "b c a e d"),
+        (format!("select k from {ranked} order by n, m limit 1"), "b"),
+        (format!("select first_value(k) over (order by n, m) from {ranked}"), "b b b b b"),
+        (
+            format!(
+                "select k from (select n, m, k from {groups} order by n limit 5) order by n, m"
+            ),
+            "b c a e d",
+        ),
+    ] {
+        for spread in [&[][..], &SPREAD] {
+            assert_eq!(desk.run(&sql, spread).rows().join(" "), keys, "{sql}");
+        }
+    }
+    let rows = desk.run(&format!("select * from {ranked} order by n, m"), &[]).rows();
+    assert_eq!(rows, ["1,1,b,1", "1,2,c,1", "1,3,a,1", "2,1,e,4", "2,5,d,4"]);
+}
+
 #[test]
 fn spark_functions_fill_the_gaps() {
     let desk = Desk::new();

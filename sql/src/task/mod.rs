@@ -1,7 +1,7 @@
 //! The worker's side of the engine: one task is one single-threaded DataFusion plan.
 //!
 //! - `pipeline`, `optimiser`: readying that plan. `key_filter`, `like`, `shared_tables`, `windows`,
-//!   `profile`, `tap`: what it is given.
+//!   `unique_keys`, `profile`, `tap`: what it is given.
 //! - `inputs`: scans and shuffle reads. `kept`: what tasks share of those.
 //! - `outputs`: sending rows to the shuffle or to a file. `router`, `hashing`: to which partition.
 //! - `memory`: the worker's budget.
@@ -19,6 +19,7 @@ mod profile;
 mod router;
 mod shared_tables;
 mod tap;
+mod unique_keys;
 mod windows;
 
 use std::collections::BTreeMap;

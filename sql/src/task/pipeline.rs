@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use super::optimiser::Optimiser;
 use super::profile::Profile;
 use super::shared_tables::SharedTables;
-use super::{Inputs, key_filter, like, windows};
+use super::{Inputs, key_filter, like, unique_keys, windows};
 use crate::distribute::with_children;
 use crate::sort_merge::by_sorting;
 use crate::{Plan, codec};
@@ -98,7 +98,7 @@ impl Pipeline {
                 _ => like::by_searching(plan),
             }
         });
-        spare_odd_floats(self.optimiser.optimise(plan.data()?)?)
+        spare_odd_floats(self.optimiser.optimise(unique_keys::hide(plan.data()?)?)?)
     }
 }
 

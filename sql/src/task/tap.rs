@@ -18,7 +18,8 @@ use crate::{Expression, Plan};
 /// Is told of each poll: what it gave, and how long it took. Its error fails the task.
 type Watcher = dyn Fn(Option<&RecordBatch>, Duration) -> Result<()> + Send + Sync;
 
-pub(super) struct Tap(Plan, Arc<Watcher>);
+/// It has its input's properties, unless it is given some.
+pub(super) struct Tap(Plan, Arc<Watcher>, Option<Arc<PlanProperties>>);
 
 impl Tap {
     /// No optimiser moves anything through it.
@@ -26,7 +27,13 @@ impl Tap {
         input: Plan,
         watcher: impl Fn(Option<&RecordBatch>, Duration) -> Result<()> + Send + Sync + 'static,
     ) -> Plan {
-        Arc::new(Self(input, Arc::new(watcher)))
+        Arc::new(Self(input, Arc::new(watcher), None))
+    }
+
+    /// Watches nothing, and does not pass on which of its input's columns are unique.
+    pub(super) fn without_constraints(input: Plan) -> Plan {
+        let properties = input.properties().as_ref().clone().with_constraints(Default::default());
+        Arc::new(Self(input, Arc::new(|_, _| Ok(())), Some(Arc::new(properties))))
     }
 }
 
@@ -48,7 +55,7 @@ impl ExecutionPlan for Tap {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
+        self.2.as_ref().unwrap_or(self.0.properties())
     }
 
     fn children(&self) -> Vec<&Plan> {
@@ -56,7 +63,8 @@ impl ExecutionPlan for Tap {
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {
-        vec![true]
+        // A sort that sank through would be judged by what its parent is not told.
+        vec![self.2.is_none()]
     }
 
     fn apply_expressions(
@@ -67,7 +75,10 @@ impl ExecutionPlan for Tap {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self(children.remove(0), self.1.clone())))
+        Ok(match self.2 {
+            Some(_) => Self::without_constraints(children.remove(0)),
+            None => Arc::new(Self(children.remove(0), self.1.clone(), None)),
+        })
     }
 
     fn execute(
