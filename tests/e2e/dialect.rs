@@ -97,6 +97,9 @@ fn an_aggregate_orders_nulls_inside_a_key_as_a_sort_does() {
             }
         }
     }
+    let both_ways = "select string_agg(id::text, '' order by [x, id]), \
+        string_agg(id::text, '' order by [x, id] desc) from n";
+    let lists = "select min([[x]])[1][1], max([6, x])[2] from n";
     let extremes = "select a['c1'], b['c1'], c is null from (select min(s) a, max(s) b, \
         max(s) filter (where id > 9) c from (select id, case when id <> 2 then struct(6, x) end s from n))";
     let running = "select m['c1'] from (select id, min(struct(6, x)) over (order by id rows 1 preceding) m from n) order by id";
@@ -104,34 +107,19 @@ fn an_aggregate_orders_nulls_inside_a_key_as_a_sort_does() {
         assert_eq!(desk.run(extremes, spread).rows(), ["1,,true"]);
         let as_spark = [spread, &["--set=sql.null_order=smallest"]].concat();
         assert_eq!(desk.run(extremes, &as_spark).rows(), [",7,true"]);
+        assert_eq!(desk.run(lists, spread).rows(), ["1,"]);
+        assert_eq!(desk.run(lists, &as_spark).rows(), [",9"]);
+        assert_eq!(desk.run(both_ways, spread).rows(), ["405213,312504"]);
         assert_eq!(desk.run(running, spread).rows(), ["5", "5", "9", "9", "1", "1"]);
     }
 }
 
-/// DataFusion alone takes the count for unique, as the key whose place it has is.
 #[test]
-fn ties_in_an_aggregate_are_broken_by_the_later_sort_keys() {
-    let desk = Desk::new();
-    desk.write("t/n.csv", "k,v\na,3\nb,1\nc,2\nd,5\nd,4\ne,0\ne,1\n");
-    let groups = "(select k, count(*) n, max(v) m from n group by k)";
-    let ranked = format!("(select n, m, k, rank() over (order by n) r from {groups})");
-    for (sql, keys) in [
-        (format!("select k from {ranked} order by n, m"), "b c a e d"),
-        (format!("select k from {ranked} order by n, m limit 1"), "b"),
-        (format!("select first_value(k) over (order by n, m) from {ranked}"), "b b b b b"),
-        (
-            format!(
-                "select k from (select n, m, k from {groups} order by n limit 5) order by n, m"
-            ),
-            "b c a e d",
-        ),
-    ] {
-        for spread in [&[][..], &SPREAD] {
-            assert_eq!(desk.run(&sql, spread).rows().join(" "), keys, "{sql}");
-        }
+fn a_collection_that_cannot_be_ordered_says_so() {
+    for function in ["collect_list", "collect_set"] {
+        let sql = format!("select {function}(value order by value desc) from range(3)");
+        Desk::new().run(&sql, &[]).fails(2, &[function, "array_agg"]);
     }
-    let rows = desk.run(&format!("select * from {ranked} order by n, m"), &[]).rows();
-    assert_eq!(rows, ["1,1,b,1", "1,2,c,1", "1,3,a,1", "2,1,e,4", "2,5,d,4"]);
 }
 
 #[test]

@@ -18,3 +18,4 @@ mod reported_faults;
 mod sources;
 mod tables;
 mod tpch;
+mod unique_keys;

@@ -1,6 +1,7 @@
 //! Where batchctl's SQL departs from DataFusion's defaults.
 //!
 //! - `parse`: scripts, parameters and the case of names.
+//! - `dependencies`, `frames`: what DataFusion wrongly takes to be unique.
 //! - `distinct`: DISTINCT aggregates that bear a hot key.
 //! - `fields`: the case of struct fields.
 //! - `layout`: the functions that sinks use.
@@ -10,8 +11,10 @@
 //! - `spark`: Spark's functions.
 //! - `stand_in`: how an aggregate is given another type to work on.
 
+mod dependencies;
 pub(crate) mod distinct;
 mod fields;
+mod frames;
 pub(crate) mod layout;
 mod materialized;
 mod nested_order;
@@ -25,6 +28,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
+pub(crate) use self::dependencies::rules;
 pub(crate) use self::nested_order::order_by_bytes;
 pub(crate) use self::overflow::widen_sums;
 pub(crate) use self::parse::{Parsed, parse_expression, parse_query, parse_script, parse_type};
@@ -42,8 +46,12 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
+        .with_relation_planners(vec![Arc::new(dependencies::MendRelations)])
+        .with_optimizer_rules(dependencies::rules())
         .with_analyzer_rule(Arc::new(overflow::CheckedArithmetic));
-    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(fields::AnyCaseFields));
+    let planners = builder.expr_planners().get_or_insert_default();
+    planners.insert(0, Arc::new(fields::AnyCaseFields));
+    planners.push(Arc::new(spark::UnorderedCollections));
     // Of two functions with one name the later stands, and that is to be DataFusion's.
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.splice(0..0, spark::functions());

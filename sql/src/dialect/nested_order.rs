@@ -1,6 +1,6 @@
-//! `min` and `max` of a struct, and an aggregate's `ORDER BY` a struct or a list, which
-//! `DISTINCT ON` becomes too. DataFusion has no one place for a NULL inside such a value, so the
-//! result would depend on how the rows were split. Here they go by the bytes that a sort compares.
+//! `min` and `max` of a struct or a list, and an aggregate's `ORDER BY` one, which `DISTINCT ON`
+//! becomes too. DataFusion has no one place for a NULL inside such a value, so the result would
+//! depend on how the rows were split. Here they go by the bytes that an ascending sort compares.
 
 use std::sync::Arc;
 
@@ -20,9 +20,9 @@ use super::stand_in::{self, StandIn};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Way {
-    /// Takes a value, whether it descends, and whether the NULLs in it come first.
+    /// Takes a value, and whether the NULLs in it come first.
     ToBytes,
-    /// Takes ascending bytes, a NULL of their type, and whether the NULLs in it came first.
+    /// Takes bytes, a NULL of their type, and whether the NULLs in it came first.
     FromBytes,
 }
 
@@ -30,7 +30,7 @@ enum Way {
 struct Function(Way, Signature);
 
 fn function(way: Way) -> ScalarUDF {
-    Function(way, Signature::any(3, Volatility::Immutable)).into()
+    Function(way, Signature::variadic_any(Volatility::Immutable)).into()
 }
 
 pub(super) fn functions() -> [Arc<ScalarUDF>; 2] {
@@ -47,8 +47,9 @@ struct Extremes {
 
 impl StandIn for Extremes {
     fn argument(&self, name: &str, given: &Expr, data_type: &DataType) -> Option<Expr> {
-        let applies = matches!((name, data_type), ("min" | "max", DataType::Struct(_)));
-        let arguments = || vec![given.clone(), lit(false), lit(self.nulls_first)];
+        let applies = matches!(name, "min" | "max")
+            && !matches!(data_type, DataType::Map(..) | DataType::Union(..));
+        let arguments = || vec![given.clone(), lit(self.nulls_first)];
         (applies && has_bytes(data_type)).then(|| function(Way::ToBytes).call(arguments()))
     }
 
@@ -81,8 +82,9 @@ fn rewrite(part: Expr, rows: &DFSchema) -> Result<Transformed<Expr>> {
     let mut has_changed = false;
     for key in &mut call.params.order_by {
         if has_bytes(&key.expr.get_type(rows)?) {
-            let arguments = vec![key.expr.clone(), lit(!key.asc), lit(key.nulls_first)];
-            (key.expr, key.asc, has_changed) = (function(Way::ToBytes).call(arguments), true, true);
+            // The direction stays outside, so that DataFusion sees one order as another's reverse.
+            let arguments = vec![key.expr.clone(), lit(key.nulls_first == key.asc)];
+            (key.expr, has_changed) = (function(Way::ToBytes).call(arguments), true);
         }
     }
     Ok(Transformed::new_transformed(Expr::AggregateFunction(call), has_changed))
@@ -101,33 +103,31 @@ impl ScalarUDFImpl for Function {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(match self.0 {
-            Way::ToBytes => DataType::LargeBinary,
-            Way::FromBytes => arguments[1].clone(),
-        })
+        match (self.0, arguments) {
+            (Way::ToBytes, [_, _]) => Ok(DataType::LargeBinary),
+            (Way::FromBytes, [_, wanted, _]) => Ok(wanted.clone()),
+            _ => internal_err!("{} is batchctl's own", self.name()),
+        }
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         use ColumnarValue::Scalar;
         use ScalarValue::Boolean;
-        let converter = |data_type: &DataType, descending, nulls_first| {
-            let options = SortOptions { descending, nulls_first };
+        let converter = |data_type: &DataType, nulls_first| {
+            let options = SortOptions { descending: false, nulls_first };
             RowConverter::new(vec![SortField::new_with_options(data_type.clone(), options)])
         };
         let given = call.args[0].to_array(call.number_rows)?;
         Ok(ColumnarValue::Array(match (self.0, &call.args[1..]) {
-            (
-                Way::ToBytes,
-                [Scalar(Boolean(Some(descends))), Scalar(Boolean(Some(nulls_first)))],
-            ) => {
-                let converter = converter(given.data_type(), *descends, *nulls_first)?;
+            (Way::ToBytes, [Scalar(Boolean(Some(nulls_first)))]) => {
+                let converter = converter(given.data_type(), *nulls_first)?;
                 let rows = converter.convert_columns(std::slice::from_ref(&given))?;
                 nullif(&LargeBinaryArray::from_iter_values(&rows), &is_null(&given)?)?
             }
             (Way::FromBytes, [Scalar(null), Scalar(Boolean(Some(nulls_first)))])
                 if let Some(bytes) = given.as_binary_opt::<i64>() =>
             {
-                let converter = converter(&null.data_type(), false, *nulls_first)?;
+                let converter = converter(&null.data_type(), *nulls_first)?;
                 let (parser, nulls) =
                     (converter.parser(), converter.convert_columns(&[null.to_array()?])?);
                 let rows = bytes.iter().map(|it| it.map_or(nulls.row(0), |it| parser.parse(it)));

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::frames;
 use super::materialized::Materialized;
 use crate::errors::{invalid, unwrap};
 use batchctl_job::engine::Param;
@@ -62,7 +63,10 @@ pub(crate) fn parse_script(sql: &str, params: &BTreeMap<String, Param>) -> Resul
     let parser = DFParserBuilder::new(tokens).with_recursion_limit(MAX_NESTING).build();
     let statements = parser.and_then(|mut parser| parser.parse_statements());
     let mut statements = statements.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;
-    statements.iter_mut().for_each(|statement| materialized.restore(statement));
+    for statement in &mut statements {
+        materialized.restore(statement);
+        frames::spell_out(statement);
+    }
     let (views, query) = arrange(statements)?;
     Ok(Parsed { views, query, aliases, words })
 }

@@ -6,6 +6,7 @@ use arrow::array::{AsArray, Int32Array};
 use arrow::compute::{DatePart, date_part};
 use arrow::datatypes::{DataType, Field, FieldRef, Int32Type};
 use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
 use datafusion::logical_expr::{
@@ -45,6 +46,21 @@ pub(super) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
     });
     let parts = (0..DATE_PARTS.len()).map(move |index| PartOfDate(index, signature()));
     theirs.chain(parts.map(|part| Arc::new(part.into())))
+}
+
+/// Spark's `collect_list` and `collect_set` take no `ORDER BY`.
+#[derive(Debug)]
+pub(super) struct UnorderedCollections;
+
+impl ExprPlanner for UnorderedCollections {
+    fn plan_aggregate(&self, call: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
+        match call.func.name() {
+            name @ ("collect_list" | "collect_set") if !call.order_by.is_empty() => {
+                plan_err!("{name} takes no ORDER BY; use array_agg, which does")
+            }
+            _ => Ok(PlannerResult::Original(call)),
+        }
+    }
 }
 
 /// A function with this name alone.

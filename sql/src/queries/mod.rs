@@ -164,7 +164,7 @@ impl<'a> Planning<'a> {
                 .map_err(rejected)?;
         }
         if !settings.allows(Rule::Distinct) {
-            let mut rules = datafusion::optimizer::Optimizer::new().rules;
+            let mut rules = dialect::rules();
             rules.retain(|rule| rule.name() != distinct::DATAFUSIONS_RULE);
             builder = builder.with_optimizer_rules(rules);
         }

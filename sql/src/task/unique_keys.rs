@@ -7,6 +7,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::tap::Tap;
 use crate::Plan;
@@ -42,7 +43,10 @@ fn is_partial(node: &Plan) -> bool {
 }
 
 fn deals_in_order(node: &Plan) -> bool {
-    node.is::<SortExec>()
+    // A window's column may rise though its input has no order.
+    node.is::<WindowAggExec>()
+        || node.is::<BoundedWindowAggExec>()
+        || node.is::<SortExec>()
         || node.required_input_ordering().iter().any(Option::is_some)
         || node.children().is_empty() && node.output_ordering().is_some()
 }

@@ -1,7 +1,8 @@
 //! Generated queries must give on a cluster what DataFusion gives in one process.
 //!
 //! `BATCHCTL_SEEDS=500..2000 cargo test --workspace differential` tries other queries. Among those,
-//! DataFusion itself is wrong where `nested_order` and `unique_keys` in the `sql` crate mend it.
+//! DataFusion itself is wrong where the `sql` crate mends it: see `dependencies`, `frames`,
+//! `nested_order` and `unique_keys`.
 
 mod data;
 mod queries;

@@ -1,0 +1,211 @@
+//! DataFusion drops a `DISTINCT`, a join, a group key or a sort key that it can tell is needless,
+//! from which columns determine which. But where an aggregate groups by a subquery's unique key and
+//! more, as in `... from (select distinct k ...) join t ... group by k, t.x`, it takes `k` alone to
+//! determine its rows. It does so again whenever a rule rebuilds the aggregate, so the claims are
+//! mended before each step that trusts them.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{
+    DFSchema, DFSchemaRef, Dependency, FunctionalDependence, FunctionalDependencies, NullEquality,
+    Result, get_required_group_by_exprs_indices, internal_err,
+};
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::utils::{grouping_set_to_exprlist, passthrough_field_index};
+use datafusion::logical_expr::{Aggregate, Distinct, EmptyRelation, LogicalPlan};
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::sql::sqlparser::ast::TableFactor;
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+/// The rules that read `functional_dependencies`. Look for others when DataFusion is upgraded.
+const TRUSTING: [&str; 4] = [
+    "replace_distinct_aggregate",
+    "eliminate_join",
+    "eliminate_duplicated_expr",
+    "optimize_projections",
+];
+
+/// DataFusion's rules, in its order.
+pub(crate) fn rules() -> Vec<Rule> {
+    let guard = |rule: Rule| match TRUSTING.contains(&rule.name()) {
+        true => Arc::new(MendFirst(rule)),
+        false => rule,
+    };
+    Optimizer::new().rules.into_iter().map(guard).collect()
+}
+
+/// Leaves the subqueries in expressions alone.
+fn mend(plan: LogicalPlan) -> Result<LogicalPlan> {
+    plan.transform_up(|mut node| {
+        if node.schema().functional_dependencies().is_empty() || own_schema(&mut node).is_none() {
+            return Ok(Transformed::no(node));
+        }
+        let claims = match &node {
+            LogicalPlan::Aggregate(aggregate) => of_aggregate(aggregate)?,
+            _ => node.clone().recompute_schema()?.schema().functional_dependencies().clone(),
+        };
+        let Some(schema) =
+            own_schema(&mut node).filter(|it| *it.functional_dependencies() != claims)
+        else {
+            return Ok(Transformed::no(node));
+        };
+        *schema = Arc::new(DFSchema::clone(schema).with_functional_dependencies(claims)?);
+        Ok(Transformed::yes(node))
+    })
+    .data()
+}
+
+/// Other nodes show their input's schema, or claim nothing.
+fn own_schema(node: &mut LogicalPlan) -> Option<&mut DFSchemaRef> {
+    Some(match node {
+        LogicalPlan::Aggregate(it) => &mut it.schema,
+        LogicalPlan::AsOfJoin(it) => &mut it.schema,
+        LogicalPlan::Distinct(Distinct::On(it)) => &mut it.schema,
+        LogicalPlan::Join(it) => &mut it.schema,
+        LogicalPlan::Projection(it) => &mut it.schema,
+        LogicalPlan::SubqueryAlias(it) => &mut it.schema,
+        LogicalPlan::Unnest(it) => &mut it.schema,
+        LogicalPlan::Window(it) => &mut it.schema,
+        _ => return None,
+    })
+}
+
+/// What held among the keys still does, and the keys that no others determine are unique.
+fn of_aggregate(aggregate: &Aggregate) -> Result<FunctionalDependencies> {
+    let (input, output) = (aggregate.input.schema(), &aggregate.schema);
+    let keys = grouping_set_to_exprlist(&aggregate.group_expr)?;
+    let keys: Vec<_> = keys.into_iter().map(|key| passthrough_field_index(key, input)).collect();
+    let places: Vec<_> = keys.iter().map(|key| key.unwrap_or(usize::MAX)).collect();
+    let width = output.fields().len();
+    let mut claims =
+        input.functional_dependencies().project_functional_dependencies(&places, width);
+    let mut unique = get_required_group_by_exprs_indices(input, &keys)
+        .unwrap_or_else(|| (0..keys.len()).collect());
+    unique.sort_unstable();
+    let is_nullable = unique.iter().any(|&key| output.field(key).is_nullable());
+    claims.extend(FunctionalDependencies::new(vec![
+        FunctionalDependence::new(unique, (0..width).collect(), is_nullable)
+            .with_mode(Dependency::Single)
+            .with_null_equality(NullEquality::NullEqualsNull),
+    ]));
+    Ok(claims)
+}
+
+/// Mends each item of a `FROM`. The SQL planner adds to a `GROUP BY` what its keys determine, and
+/// gives a window that is ordered by a unique key a frame without peers.
+#[derive(Debug)]
+pub(super) struct MendRelations;
+
+thread_local! {
+    /// DataFusion's own planning of a relation begins by asking [`MendRelations`] again.
+    static IS_ASKED_AGAIN: Cell<bool> = const { Cell::new(false) };
+}
+
+impl RelationPlanner for MendRelations {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        if IS_ASKED_AGAIN.replace(false) {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        }
+        IS_ASKED_AGAIN.set(true);
+        let plan = mend(context.plan(relation)?)?;
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
+    }
+}
+
+#[derive(Debug)]
+struct MendFirst(Rule);
+
+impl MendFirst {
+    /// A rule that walks the plan itself may pass twice over a subquery, and the second time it
+    /// would trust what it built in the first. So each subquery is rewritten apart, while an empty
+    /// relation keeps its place.
+    fn rewrite_whole(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        const PLACE: &str = "batchctl.subquery";
+        let (mut apart, mut has_changed) = (Vec::new(), false);
+        let plan = swap_subqueries(plan, |subquery| {
+            let subquery = self.rewrite_whole(subquery, config)?;
+            let fields = subquery.data.schema().iter().map(|(of, it)| (of.cloned(), it.clone()));
+            let place = HashMap::from([(PLACE.to_owned(), apart.len().to_string())]);
+            let schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), place)?);
+            has_changed |= subquery.transformed;
+            apart.push(subquery.data);
+            Ok(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }))
+        })?;
+        let mut rewritten = self.0.rewrite(mend(plan)?, config)?;
+        rewritten.transformed |= has_changed;
+        rewritten.map_data(|plan| {
+            swap_subqueries(plan, |empty| {
+                let place = empty.schema().metadata().get(PLACE);
+                match place.and_then(|place| apart.get(place.parse::<usize>().ok()?)) {
+                    Some(subquery) => Ok(subquery.clone()),
+                    None => internal_err!("{} lost a subquery", self.name()),
+                }
+            })
+        })
+    }
+}
+
+/// The outermost subqueries in the plan's expressions.
+fn swap_subqueries(
+    plan: LogicalPlan,
+    mut swap: impl FnMut(LogicalPlan) -> Result<LogicalPlan>,
+) -> Result<LogicalPlan> {
+    plan.transform_up(|node| {
+        node.map_subqueries(|subquery| {
+            subquery.map_children(|rows| swap(rows).map(Transformed::yes))
+        })
+    })
+    .data()
+}
+
+impl OptimizerRule for MendFirst {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        node: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        match (self.apply_order(), &node) {
+            (None, _) => self.rewrite_whole(node, config),
+            // The rules that are given one node at a time trust the claims only under these.
+            (_, LogicalPlan::Distinct(_) | LogicalPlan::Sort(_)) => {
+                self.0.rewrite(mend(node)?, config)
+            }
+            _ => self.0.rewrite(node, config),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_trusting_rules_go_by_these_names() {
+        let rules = Optimizer::new().rules;
+        for name in TRUSTING {
+            assert!(rules.iter().any(|rule| rule.name() == name), "{name}");
+        }
+    }
+}
