@@ -69,6 +69,15 @@ fn a_scalar_subquery_of_several_rows_is_an_error() {
 }
 
 #[test]
+fn a_correlated_count_can_be_grouped_by() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", "a,b\n1,1\n2,1\n2,1\n");
+    let counted = "select a, b, (select count(*) from n m where m.b = n.a) c from n";
+    let sql = format!("select distinct c, a, b from ({counted}) t order by a");
+    assert_eq!(desk.run(&sql, &[]).rows(), ["3,1,1", "0,2,1"]);
+}
+
+#[test]
 fn a_materialized_cte_is_computed_once_and_changes_nothing_else() {
     let sql = "with r as materialized (select random() as x), n as not materialized (select 10 ^ 3 as materialized) \
                select a.x = b.x, materialized from r a, r b, n";
@@ -152,6 +161,7 @@ fn the_listed_differences_from_spark_and_their_remedies_hold() {
         ("trim('x', 'xax')", "", "trim(both 'x' from 'xax')", "a"),
         ("ltrim('x', 'xax')", "", "trim(leading 'x' from 'xax')", "ax"),
         ("regexp_replace('aaa', 'a', 'b')", "baa", "regexp_replace('aaa', 'a', 'b', 'g')", "bbb"),
+        ("length(unhex('c3a9'))", "1", "len(unhex('c3a9'))", "2"),
         ("round(log(100), 1)", "2.0", "round(ln(100), 1)", "4.6"),
         ("date_format(t, 'yyyy')", "yyyy", "date_format(t, '%Y')", "2026"),
         ("extract(dow from t)", "0", "dayofweek(t)", "1"),

@@ -40,14 +40,16 @@ pub(crate) fn rules() -> Vec<Rule> {
     Optimizer::new().rules.into_iter().map(guard).collect()
 }
 
-/// Leaves the subqueries in expressions alone.
-fn mend(plan: LogicalPlan) -> Result<LogicalPlan> {
+/// Leaves the subqueries in expressions alone. Until a rule has run, a node's claims follow from its
+/// inputs', so only those above a mended aggregate may be stale.
+fn mend(plan: LogicalPlan, mut may_be_stale: bool) -> Result<LogicalPlan> {
     plan.transform_up(|mut node| {
         if node.schema().functional_dependencies().is_empty() || own_schema(&mut node).is_none() {
             return Ok(Transformed::no(node));
         }
         let claims = match &node {
             LogicalPlan::Aggregate(aggregate) => of_aggregate(aggregate)?,
+            _ if !may_be_stale => return Ok(Transformed::no(node)),
             _ => node.clone().recompute_schema()?.schema().functional_dependencies().clone(),
         };
         let Some(schema) =
@@ -56,6 +58,7 @@ fn mend(plan: LogicalPlan) -> Result<LogicalPlan> {
             return Ok(Transformed::no(node));
         };
         *schema = Arc::new(DFSchema::clone(schema).with_functional_dependencies(claims)?);
+        may_be_stale = true;
         Ok(Transformed::yes(node))
     })
     .data()
@@ -89,11 +92,12 @@ fn of_aggregate(aggregate: &Aggregate) -> Result<FunctionalDependencies> {
         .unwrap_or_else(|| (0..keys.len()).collect());
     unique.sort_unstable();
     let is_nullable = unique.iter().any(|&key| output.field(key).is_nullable());
-    claims.extend(FunctionalDependencies::new(vec![
-        FunctionalDependence::new(unique, (0..width).collect(), is_nullable)
-            .with_mode(Dependency::Single)
-            .with_null_equality(NullEquality::NullEqualsNull),
-    ]));
+    let key = FunctionalDependence::new(unique, (0..width).collect(), is_nullable)
+        .with_mode(Dependency::Single)
+        .with_null_equality(NullEquality::NullEqualsNull);
+    if !claims.contains(&key) {
+        claims.extend(FunctionalDependencies::new(vec![key]));
+    }
     Ok(claims)
 }
 
@@ -117,7 +121,7 @@ impl RelationPlanner for MendRelations {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
         IS_ASKED_AGAIN.set(true);
-        let plan = mend(context.plan(relation)?)?;
+        let plan = mend(context.plan(relation)?, false)?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
 }
@@ -145,7 +149,7 @@ impl MendFirst {
             apart.push(subquery.data);
             Ok(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }))
         })?;
-        let mut rewritten = self.0.rewrite(mend(plan)?, config)?;
+        let mut rewritten = self.0.rewrite(mend(plan, true)?, config)?;
         rewritten.transformed |= has_changed;
         rewritten.map_data(|plan| {
             swap_subqueries(plan, |empty| {
@@ -190,7 +194,7 @@ impl OptimizerRule for MendFirst {
             (None, _) => self.rewrite_whole(node, config),
             // The rules that are given one node at a time trust the claims only under these.
             (_, LogicalPlan::Distinct(_) | LogicalPlan::Sort(_)) => {
-                self.0.rewrite(mend(node)?, config)
+                self.0.rewrite(mend(node, true)?, config)
             }
             _ => self.0.rewrite(node, config),
         }

@@ -43,6 +43,9 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     options.sql_parser.parse_float_as_decimal = true;
     options.execution.enable_ansi_mode = true;
     options.execution.enable_file_stream_work_stealing = false;
+    // Once a subquery has become a join, the logical plan may still say that its column is never
+    // NULL while the physical one cannot tell. Tasks go by the physical one.
+    options.execution.skip_physical_aggregate_schema_check = true;
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
