@@ -189,3 +189,52 @@ fn a_long_chain_of_conditions_reaches_the_workers() {
         ["299"]
     );
 }
+
+#[test]
+fn grouping_sets_may_be_written_as_in_spark() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", "a,b\nx,p\nx,q\ny,p\n");
+    let rolled_up = "x,p,1 x,q,1 x,,2 y,p,1 y,,1 ,,3";
+    for (keys, rows) in [
+        ("a, b with rollup", rolled_up),
+        ("1, 2 WITH ROLLUP", rolled_up),
+        ("rollup(1, 2)", rolled_up),
+        ("a, b with cube", "x,p,1 x,q,1 x,,2 y,p,1 y,,1 ,p,2 ,q,1 ,,3"),
+        ("a, b grouping sets ((a), (b))", "x,,2 y,,1 ,p,2 ,q,1"),
+    ] {
+        let query = format!("select a, b, count(*) c from n group by {keys}");
+        let sql = format!("create view v as {query}; select * from v order by a, b");
+        assert_eq!(desk.run(&sql, &SPREAD).rows().join(" "), rows, "{keys}");
+    }
+}
+
+#[test]
+fn a_clause_is_never_skipped() {
+    let desk = Desk::new();
+    desk.write("t/n.csv", "a,b\n1,2\n");
+    for (sql, clause) in [
+        ("select * from n tablesample (10 percent)", "TABLESAMPLE"),
+        ("select (select max(a) from (select * from n) t tablesample (1 rows))", "TABLESAMPLE"),
+        ("select * from n partition (p0)", "PARTITION"),
+        ("select * from generate_series(5, 6) with ordinality", "WITH ORDINALITY"),
+        ("select * ilike 'a%' from n", "ILIKE"),
+        ("select * from n prewhere a > 1", "PREWHERE"),
+        ("select * from n start with a = 2 connect by a = prior b", "CONNECT BY"),
+        ("select * from n for json auto", "FOR JSON"),
+        ("select round(1)(a) from n", "two lists"),
+        ("select a, count(*) from n group by a with totals", "WITH TOTALS"),
+        ("select a, count(*) from n group by all with rollup", "WITH ROLLUP"),
+    ] {
+        desk.run(sql, &[]).fails(2, &[clause, "is not supported"]);
+    }
+    let sample = "select count(*) between 50 and 150 from generate_series(1, 1000) t(id) \
+        where pmod(xxhash64(id), 100) < 10";
+    assert_eq!(desk.run(sample, &[]).rows(), ["true"]);
+}
+
+#[test]
+fn a_limit_keeps_its_order_under_a_needless_one() {
+    let top = "(select value v from generate_series(1, 9) order by v desc limit 2)";
+    let sql = format!("select sum(v) from ({top} order by v) t");
+    assert_eq!(Desk::new().run(&sql, &[]).rows(), ["17"]);
+}

@@ -46,7 +46,52 @@ fn a_key_that_a_join_repeats_is_not_unique_after_grouping_by_it_and_more() {
         ),
     ];
     check(views, &cases);
-    desk().run(&format!("{views} select k, x from p group by k"), &[]).fails(2, &["GROUP BY"]);
+    let desk = desk();
+    let scalar = "with s as (select value k from generate_series(1, 2)), \
+        p as (select k, x from (select distinct k from s) join (select x from o) on k < x group by k, x) \
+        select (select x from p where p.k = s.k) from s";
+    desk.run(scalar, &[]).fails(2, &["at most one row"]);
+    desk.run(&format!("{views} select k, x from p group by k"), &[]).fails(2, &["GROUP BY"]);
+}
+
+#[test]
+fn a_materialized_cte_claims_only_the_keys_that_it_has() {
+    let grouped = "from (select distinct k from n) join o using (k) group by k, x";
+    // The second has its types changed after it is planned.
+    for count in ["count(*)", "case when x > 0 then count(*)::int else count(*) end"] {
+        let cases = [
+            ("select distinct k from p order by k", "a b"),
+            ("select k, sum(c) from p group by k order by k", "a,3 b,3"),
+            ("select x from p order by k, x desc limit 2", "3 2"),
+            ("select count(v) from n left join p using (k)", "11"),
+            ("select sum(c) over (order by k) s from p order by s", "3 3 3 6 6 6"),
+        ];
+        check(&format!("with p as materialized (select k, x, {count} c {grouped})"), &cases);
+    }
+    let unique = "with g(j, m) as materialized (select k, max(x) from o group by k)";
+    check(unique, &[("select j, m from g group by j order by j", "a,3 b,9")]);
+}
+
+#[test]
+fn a_lateral_subquerys_key_is_unique_only_for_one_outer_row() {
+    let from = "from (select distinct k from n) d, \
+        lateral (select v > 2 big, max(v) m from n where n.k = d.k group by v > 2) l";
+    let sums = format!("select big, sum(m) {from} group by big order by big");
+    let sorted = format!("select m {from} order by big, m desc");
+    check("", &[(&sums, "false,4 true,8"), (&sorted, "2 1 1 5 3")]);
+}
+
+#[test]
+fn a_column_that_a_key_determines_is_still_rolled_up() {
+    let views = "create view g as select k, max(x) m, min(x) l from o group by k;";
+    let rows = "a,3 a, b,9 b,";
+    let cases = [
+        ("select k, m from g group by k, rollup(m) order by 1, 2", rows),
+        ("select k, m as z from g group by k, cube(z) order by 1, 2", rows),
+        ("select g.k, g.m from g join o using (k) group by 1, rollup(2) order by 1, 2", rows),
+        ("select l, grouping(m) from g group by k, rollup(m) order by 1, 2", "1,0 1,1 7,0 7,1"),
+    ];
+    check(views, &cases);
 }
 
 #[test]

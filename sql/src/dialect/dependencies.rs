@@ -4,22 +4,20 @@
 //! determine its rows. It does so again whenever a rule rebuilds the aggregate, so the claims are
 //! mended before each step that trusts them.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{
     DFSchema, DFSchemaRef, Dependency, FunctionalDependence, FunctionalDependencies, NullEquality,
     Result, get_required_group_by_exprs_indices, internal_err,
 };
-use datafusion::logical_expr::planner::{
-    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
-};
+use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, passthrough_field_index};
-use datafusion::logical_expr::{Aggregate, Distinct, EmptyRelation, LogicalPlan};
-use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
-use datafusion::sql::sqlparser::ast::TableFactor;
+use datafusion::logical_expr::{
+    Aggregate, Distinct, EmptyRelation, LogicalPlan, MaterializedCtePlan,
+};
+use datafusion::optimizer::{AnalyzerRule, ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -42,8 +40,12 @@ pub(crate) fn rules() -> Vec<Rule> {
 
 /// Leaves the subqueries in expressions alone. Until a rule has run, a node's claims follow from its
 /// inputs', so only those above a mended aggregate may be stale.
-fn mend(plan: LogicalPlan, mut may_be_stale: bool) -> Result<LogicalPlan> {
+pub(super) fn mend(plan: LogicalPlan, mut may_be_stale: bool) -> Result<LogicalPlan> {
     plan.transform_up(|mut node| {
+        if let LogicalPlan::Subquery(_) = node {
+            may_be_stale = true;
+            return forget(node).map(Transformed::yes);
+        }
         if node.schema().functional_dependencies().is_empty() || own_schema(&mut node).is_none() {
             return Ok(Transformed::no(node));
         }
@@ -57,11 +59,48 @@ fn mend(plan: LogicalPlan, mut may_be_stale: bool) -> Result<LogicalPlan> {
         else {
             return Ok(Transformed::no(node));
         };
-        *schema = Arc::new(DFSchema::clone(schema).with_functional_dependencies(claims)?);
+        claim(schema, claims)?;
         may_be_stale = true;
         Ok(Transformed::yes(node))
     })
     .data()
+}
+
+/// For a lateral subquery, whose claims hold only among the rows of one outer row.
+pub(super) fn forget(plan: LogicalPlan) -> Result<LogicalPlan> {
+    revise(plan, |_| Vec::new())
+}
+
+/// Claims that no key is unique, and that none determines the columns named `free`.
+pub(super) fn weaken(plan: LogicalPlan, free: &[String]) -> Result<LogicalPlan> {
+    revise(plan, |schema| {
+        let mut claims = schema.functional_dependencies().to_vec();
+        for claim in &mut claims {
+            claim.mode = Dependency::Multi;
+            claim.target_indices.retain(|&column| !free.contains(schema.field(column).name()));
+        }
+        claims
+    })
+}
+
+fn revise(
+    plan: LogicalPlan,
+    claims: impl Fn(&DFSchema) -> Vec<FunctionalDependence>,
+) -> Result<LogicalPlan> {
+    plan.transform_up(|mut node| {
+        if let Some(schema) = own_schema(&mut node)
+            && !schema.functional_dependencies().is_empty()
+        {
+            claim(schema, FunctionalDependencies::new(claims(schema)))?;
+        }
+        Ok(Transformed::yes(node))
+    })
+    .data()
+}
+
+fn claim(schema: &mut DFSchemaRef, claims: FunctionalDependencies) -> Result<()> {
+    *schema = Arc::new(DFSchema::clone(schema).with_functional_dependencies(claims)?);
+    Ok(())
 }
 
 /// Other nodes show their input's schema, or claim nothing.
@@ -71,6 +110,7 @@ fn own_schema(node: &mut LogicalPlan) -> Option<&mut DFSchemaRef> {
         LogicalPlan::AsOfJoin(it) => &mut it.schema,
         LogicalPlan::Distinct(Distinct::On(it)) => &mut it.schema,
         LogicalPlan::Join(it) => &mut it.schema,
+        LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(it)) => &mut it.schema,
         LogicalPlan::Projection(it) => &mut it.schema,
         LogicalPlan::SubqueryAlias(it) => &mut it.schema,
         LogicalPlan::Unnest(it) => &mut it.schema,
@@ -101,29 +141,43 @@ fn of_aggregate(aggregate: &Aggregate) -> Result<FunctionalDependencies> {
     Ok(claims)
 }
 
-/// Mends each item of a `FROM`. The SQL planner adds to a `GROUP BY` what its keys determine, and
-/// gives a window that is ordered by a unique key a frame without peers.
+/// Mends the whole plan once its types are settled, since that rebuilds every node. DataFusion then
+/// goes by the claims to tell whether a correlated subquery gives at most one row.
 #[derive(Debug)]
-pub(super) struct MendRelations;
+pub(super) struct MendAnalysed;
 
-thread_local! {
-    /// DataFusion's own planning of a relation begins by asking [`MendRelations`] again.
-    static IS_ASKED_AGAIN: Cell<bool> = const { Cell::new(false) };
+impl AnalyzerRule for MendAnalysed {
+    fn name(&self) -> &str {
+        "mend_dependencies"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        mend_whole(plan)
+    }
 }
 
-impl RelationPlanner for MendRelations {
-    fn plan_relation(
-        &self,
-        relation: TableFactor,
-        context: &mut dyn RelationPlannerContext,
-    ) -> Result<RelationPlanning> {
-        if IS_ASKED_AGAIN.replace(false) {
-            return Ok(RelationPlanning::Original(Box::new(relation)));
-        }
-        IS_ASKED_AGAIN.set(true);
-        let plan = mend(context.plan(relation)?, false)?;
-        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
-    }
+fn mend_whole(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = plan.transform_down(|node| {
+        let LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(mut cte)) = node else {
+            return node.map_subqueries(|subquery| {
+                subquery.map_children(|rows| mend_whole(rows).map(Transformed::yes))
+            });
+        };
+        let body = mend_whole(Arc::unwrap_or_clone(cte.cte))?;
+        let rest =
+            Arc::unwrap_or_clone(cte.continuation).transform_up_with_subqueries(|mut node| {
+                if let LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(scan)) = &mut node
+                    && scan.id == cte.id
+                {
+                    claim(&mut scan.schema, body.schema().functional_dependencies().clone())?;
+                }
+                Ok(Transformed::yes(node))
+            })?;
+        (cte.cte, cte.continuation) = (Arc::new(body), Arc::new(mend_whole(rest.data)?));
+        let node = LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(cte));
+        Ok(Transformed::new(node, true, TreeNodeRecursion::Jump))
+    })?;
+    mend(plan.data, true)
 }
 
 #[derive(Debug)]

@@ -3,9 +3,12 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{CteAsMaterialized, Query, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    CteAsMaterialized, Query, SetExpr, SetOperator, Statement, TableFactor, VisitMut, VisitorMut,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 /// Where each such CTE's closing parenthesis is.
@@ -40,9 +43,7 @@ impl Materialized {
     }
 
     pub(super) fn restore(&mut self, statement: &mut Statement) {
-        if let Statement::Statement(statement) = statement {
-            let ControlFlow::Continue(()) = statement.visit(self);
-        }
+        let ControlFlow::Continue(()) = statement.visit(self);
     }
 }
 
@@ -53,8 +54,25 @@ impl VisitorMut for Materialized {
         for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             if self.0.contains(&cte.closing_paren_token.0.span) {
                 cte.materialized = Some(CteAsMaterialized::Materialized);
+                select_from(&mut cte.query);
             }
         }
         ControlFlow::Continue(())
+    }
+}
+
+/// Each use of the CTE copies what its body claims of its keys, and only the items of a `FROM` are
+/// mended by then. A union claims nothing false, and a recursive CTE has to stay one.
+fn select_from(body: &mut Box<Query>) {
+    if matches!(*body.body, SetExpr::SetOperation { op: SetOperator::Union, .. }) {
+        return;
+    }
+    let parser = Parser::new(&GenericDialect).try_with_sql("select * from (select 1) \"ROWS\"");
+    let mut outer = parser.and_then(|mut parser| parser.parse_query()).expect("it is valid SQL");
+    if let SetExpr::Select(select) = outer.body.as_mut()
+        && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
+    {
+        std::mem::swap(subquery, body);
+        *body = outer;
     }
 }

@@ -1,25 +1,29 @@
 //! Where batchctl's SQL departs from DataFusion's defaults.
 //!
 //! - `parse`: scripts, parameters and the case of names.
-//! - `dependencies`, `frames`: what DataFusion wrongly takes to be unique.
+//! - `dependencies`, `relations`: what DataFusion wrongly takes to be unique.
 //! - `distinct`: DISTINCT aggregates that bear a hot key.
 //! - `fields`: the case of struct fields.
+//! - `grouping_sets`: Spark's ways to write them, and the keys that they repeat.
 //! - `layout`: the functions that sinks use.
 //! - `materialized`: CTEs that are computed once.
 //! - `nested_order`: aggregates that compare structs or lists.
 //! - `overflow`: integers that fail, and never wrap.
+//! - `skipped`: clauses that DataFusion would pass over.
 //! - `spark`: Spark's functions.
 //! - `stand_in`: how an aggregate is given another type to work on.
 
 mod dependencies;
 pub(crate) mod distinct;
 mod fields;
-mod frames;
+mod grouping_sets;
 pub(crate) mod layout;
 mod materialized;
 mod nested_order;
 mod overflow;
 mod parse;
+mod relations;
+mod skipped;
 mod spark;
 mod stand_in;
 
@@ -41,6 +45,7 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
         .with_repartition_file_scans(false);
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
+    options.sql_parser.enable_subquery_sort_elimination = false; // See `relations`.
     options.execution.enable_ansi_mode = true;
     options.execution.enable_file_stream_work_stealing = false;
     // Once a subquery has become a join, the logical plan may still say that its column is never
@@ -49,9 +54,10 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
         .with_default_features()
-        .with_relation_planners(vec![Arc::new(dependencies::MendRelations)])
+        .with_relation_planners(vec![Arc::new(relations::MendRelations)])
         .with_optimizer_rules(dependencies::rules())
-        .with_analyzer_rule(Arc::new(overflow::CheckedArithmetic));
+        .with_analyzer_rule(Arc::new(overflow::CheckedArithmetic))
+        .with_analyzer_rule(Arc::new(dependencies::MendAnalysed));
     let planners = builder.expr_planners().get_or_insert_default();
     planners.insert(0, Arc::new(fields::AnyCaseFields));
     planners.push(Arc::new(spark::UnorderedCollections));

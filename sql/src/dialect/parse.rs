@@ -12,8 +12,8 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::frames;
 use super::materialized::Materialized;
+use super::{grouping_sets, skipped};
 use crate::errors::{invalid, unwrap};
 use batchctl_job::engine::Param;
 
@@ -62,12 +62,15 @@ pub(crate) fn parse_script(sql: &str, params: &BTreeMap<String, Param>) -> Resul
     let mut materialized = Materialized::take_from(&mut tokens);
     let parser = DFParserBuilder::new(tokens).with_recursion_limit(MAX_NESTING).build();
     let statements = parser.and_then(|mut parser| parser.parse_statements());
-    let mut statements = statements.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;
-    for statement in &mut statements {
-        materialized.restore(statement);
-        frames::spell_out(statement);
+    let statements = statements.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;
+    let (mut views, mut query) = arrange(statements)?;
+    for statement in views.iter_mut().chain([&mut query]) {
+        if let Statement::Statement(statement) = statement {
+            skipped::refuse(statement)?;
+            materialized.restore(statement);
+            grouping_sets::spell_out(statement)?;
+        }
     }
-    let (views, query) = arrange(statements)?;
     Ok(Parsed { views, query, aliases, words })
 }
 

@@ -1,0 +1,61 @@
+//! Mends each item of a `FROM` as it is planned. The SQL planner goes by an item's keys at once: it
+//! adds to a `GROUP BY` what they determine, and gives a window that is ordered by a unique key a
+//! frame without peers.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::sql::sqlparser::ast::TableFactor;
+
+use super::{dependencies, grouping_sets};
+
+#[derive(Debug)]
+pub(super) struct MendRelations;
+
+thread_local! {
+    /// DataFusion's own planning of a relation begins by asking [`MendRelations`] again, which is
+    /// the only relation planner.
+    static IS_ASKED_AGAIN: Cell<bool> = const { Cell::new(false) };
+}
+
+impl RelationPlanner for MendRelations {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        if IS_ASKED_AGAIN.replace(false) {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        }
+        let (relation, left_out) = grouping_sets::unmark(relation);
+        let is_lateral = matches!(relation, TableFactor::Derived { lateral: true, .. });
+        IS_ASKED_AGAIN.set(true);
+        let mut plan = dependencies::mend(drop_needless_sorts(context.plan(relation)?)?, false)?;
+        if is_lateral && !plan.all_out_ref_exprs().is_empty() {
+            plan = dependencies::forget(plan)?;
+        } else if let Some(left_out) = left_out {
+            plan = dependencies::weaken(plan, &left_out)?;
+        }
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
+    }
+}
+
+/// A subquery's order matters only to a `LIMIT`. This stands in for DataFusion's own step, which
+/// overlooks a `LIMIT` right under a sort that it drops, and then drops that one's order too.
+fn drop_needless_sorts(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut has_met_limit = false;
+    plan.transform_down(|mut node| {
+        while !has_met_limit && let LogicalPlan::Sort(sort) = node {
+            node = Arc::unwrap_or_clone(sort.input);
+        }
+        has_met_limit |= matches!(node, LogicalPlan::Limit(_));
+        Ok(Transformed::yes(node))
+    })
+    .data()
+}

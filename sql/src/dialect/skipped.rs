@@ -1,0 +1,75 @@
+//! Clauses that DataFusion parses and then skips, so that it would answer another query.
+//! Look for others when it is upgraded.
+
+use std::ops::ControlFlow;
+
+use batchctl_runtime::Failure;
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArguments, Query, Select, SelectItem, Statement, TableFactor, Visit, Visitor,
+};
+
+use crate::errors::invalid;
+
+pub(super) fn refuse(statement: &Statement) -> Result<(), Failure> {
+    match statement.visit(&mut Skipped) {
+        ControlFlow::Break((clause, instead)) => {
+            Err(invalid(format!("{clause} is not supported; {instead}")))
+        }
+        ControlFlow::Continue(()) => Ok(()),
+    }
+}
+
+struct Skipped;
+
+/// A clause, and what to write in its place.
+type Found = (&'static str, &'static str);
+
+fn stop_if(is_there: bool, found: Found) -> ControlFlow<Found> {
+    if is_there { ControlFlow::Break(found) } else { ControlFlow::Continue(()) }
+}
+
+impl Visitor for Skipped {
+    type Break = Found;
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Found> {
+        stop_if(query.for_clause.is_some(), ("FOR JSON, XML or BROWSE", "choose a sink's format"))
+    }
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Found> {
+        let matches_names = select.projection.iter().any(|item| match item {
+            SelectItem::Wildcard(with) | SelectItem::QualifiedWildcard(_, with) => {
+                with.opt_ilike.is_some()
+            }
+            _ => false,
+        });
+        stop_if(matches_names, ("* ILIKE", "name the columns"))?;
+        stop_if(select.prewhere.is_some(), ("PREWHERE", "use WHERE"))?;
+        stop_if(!select.connect_by.is_empty(), ("CONNECT BY", "use WITH RECURSIVE"))
+    }
+
+    fn pre_visit_table_factor(&mut self, relation: &TableFactor) -> ControlFlow<Found> {
+        use TableFactor::{Derived, Function, Table};
+        stop_if(
+            matches!(relation, Table { sample: Some(_), .. } | Derived { sample: Some(_), .. }),
+            ("TABLESAMPLE", "filter on a hash, as in `where pmod(xxhash64(id), 100) < 10`"),
+        )?;
+        stop_if(
+            matches!(
+                relation,
+                Table { with_ordinality: true, .. } | Function { with_ordinality: true, .. }
+            ),
+            ("WITH ORDINALITY", "use row_number()"),
+        )?;
+        stop_if(
+            matches!(relation, Table { partitions, .. } if !partitions.is_empty()),
+            ("PARTITION after a table's name", "use WHERE"),
+        )
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Found> {
+        stop_if(
+            matches!(expr, Expr::Function(call) if call.parameters != FunctionArguments::None),
+            ("a call with two lists of arguments", "give one"),
+        )
+    }
+}
