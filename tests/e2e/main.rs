@@ -16,6 +16,7 @@ mod output;
 mod reference;
 mod reported_faults;
 mod sources;
+mod standard_sql;
 mod tables;
 mod tpch;
 mod unique_keys;

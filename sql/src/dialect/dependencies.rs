@@ -17,9 +17,9 @@ use datafusion::logical_expr::utils::{grouping_set_to_exprlist, passthrough_fiel
 use datafusion::logical_expr::{
     Aggregate, Distinct, EmptyRelation, LogicalPlan, MaterializedCtePlan,
 };
-use datafusion::optimizer::{AnalyzerRule, ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
 
-type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+use super::Rule;
 
 /// The rules that read `functional_dependencies`. Look for others when DataFusion is upgraded.
 const TRUSTING: [&str; 4] = [
@@ -29,13 +29,11 @@ const TRUSTING: [&str; 4] = [
     "optimize_projections",
 ];
 
-/// DataFusion's rules, in its order.
-pub(crate) fn rules() -> Vec<Rule> {
-    let guard = |rule: Rule| match TRUSTING.contains(&rule.name()) {
+pub(super) fn mend_first(rule: Rule) -> Rule {
+    match TRUSTING.contains(&rule.name()) {
         true => Arc::new(MendFirst(rule)),
         false => rule,
-    };
-    Optimizer::new().rules.into_iter().map(guard).collect()
+    }
 }
 
 /// Leaves the subqueries in expressions alone. Until a rule has run, a node's claims follow from its
@@ -257,6 +255,8 @@ impl OptimizerRule for MendFirst {
 
 #[cfg(test)]
 mod tests {
+    use datafusion::optimizer::Optimizer;
+
     use super::*;
 
     #[test]

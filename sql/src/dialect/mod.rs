@@ -1,10 +1,12 @@
 //! Where batchctl's SQL departs from DataFusion's defaults.
 //!
 //! - `parse`: scripts, parameters and the case of names.
+//! - `bags`: `EXCEPT ALL` and `INTERSECT ALL`.
 //! - `dependencies`, `relations`: what DataFusion wrongly takes to be unique.
 //! - `distinct`: DISTINCT aggregates that bear a hot key.
 //! - `fields`: the case of struct fields.
 //! - `grouping_sets`: Spark's ways to write them, and the keys that they repeat.
+//! - `guards`: plans that a rule of the optimiser would get wrong.
 //! - `layout`: the functions that sinks use.
 //! - `materialized`: CTEs that are computed once.
 //! - `nested_order`: aggregates that compare structs or lists.
@@ -12,11 +14,14 @@
 //! - `skipped`: clauses that DataFusion would pass over.
 //! - `spark`: Spark's functions.
 //! - `stand_in`: how an aggregate is given another type to work on.
+//! - `using`: the key of an outer join with `USING`.
 
+mod bags;
 mod dependencies;
 pub(crate) mod distinct;
 mod fields;
 mod grouping_sets;
+mod guards;
 pub(crate) mod layout;
 mod materialized;
 mod nested_order;
@@ -26,16 +31,24 @@ mod relations;
 mod skipped;
 mod spark;
 mod stand_in;
+pub(crate) mod using;
 
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::prelude::SessionConfig;
 
-pub(crate) use self::dependencies::rules;
 pub(crate) use self::nested_order::order_by_bytes;
 pub(crate) use self::overflow::widen_sums;
 pub(crate) use self::parse::{Parsed, parse_expression, parse_query, parse_script, parse_type};
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+/// DataFusion's rules, in its order.
+pub(crate) fn rules() -> Vec<Rule> {
+    Optimizer::new().rules.into_iter().map(dependencies::mend_first).map(guards::guard).collect()
+}
 
 static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let mut config = SessionConfig::new()
@@ -55,8 +68,9 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
         .with_config(config)
         .with_default_features()
         .with_relation_planners(vec![Arc::new(relations::MendRelations)])
-        .with_optimizer_rules(dependencies::rules())
+        .with_optimizer_rules(rules())
         .with_analyzer_rule(Arc::new(overflow::CheckedArithmetic))
+        .with_analyzer_rule(Arc::new(bags::CountCopies))
         .with_analyzer_rule(Arc::new(dependencies::MendAnalysed));
     let planners = builder.expr_planners().get_or_insert_default();
     planners.insert(0, Arc::new(fields::AnyCaseFields));

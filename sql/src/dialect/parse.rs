@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::materialized::Materialized;
-use super::{grouping_sets, skipped};
+use super::{grouping_sets, skipped, using};
 use crate::errors::{invalid, unwrap};
 use batchctl_job::engine::Param;
 
@@ -68,6 +68,7 @@ pub(crate) fn parse_script(sql: &str, params: &BTreeMap<String, Param>) -> Resul
         if let Statement::Statement(statement) = statement {
             skipped::refuse(statement)?;
             materialized.restore(statement);
+            using::mark(statement);
             grouping_sets::spell_out(statement)?;
         }
     }

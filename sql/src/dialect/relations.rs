@@ -13,7 +13,7 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::sql::sqlparser::ast::TableFactor;
 
-use super::{dependencies, grouping_sets};
+use super::{dependencies, grouping_sets, using};
 
 #[derive(Debug)]
 pub(super) struct MendRelations;
@@ -34,9 +34,13 @@ impl RelationPlanner for MendRelations {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
         let (relation, left_out) = grouping_sets::unmark(relation);
+        let (relation, has_keys_to_merge) = using::unmark(relation);
         let is_lateral = matches!(relation, TableFactor::Derived { lateral: true, .. });
         IS_ASKED_AGAIN.set(true);
         let mut plan = dependencies::mend(drop_needless_sorts(context.plan(relation)?)?, false)?;
+        if has_keys_to_merge {
+            plan = using::merge_keys(plan)?;
+        }
         if is_lateral && !plan.all_out_ref_exprs().is_empty() {
             plan = dependencies::forget(plan)?;
         } else if let Some(left_out) = left_out {

@@ -400,7 +400,8 @@ impl<'a> Planning<'a> {
         for reference in &references {
             Box::pin(self.define(reference.table())).await?;
         }
-        self.state.statement_to_plan(statement).await.map_err(|error| {
+        let plan = self.state.statement_to_plan(statement).await;
+        plan.and_then(dialect::using::settle).map_err(|error| {
             let failure = rejected(error);
             let missing = |name: &&str| failure.message.ends_with(&format!(".{name}' not found"));
             let mut known: Vec<_> = self.spec.sources.keys().chain(&self.defined).collect();

@@ -1,0 +1,138 @@
+//! The key of an outer join with `USING` or `NATURAL` is that of whichever side has a row.
+//! DataFusion reads a bare `k` as the left side's, and `*` as the side's whose name sorts first.
+//!
+//! So the join of `a` and `b` gets one more column, `"(a, b)".k`, which both comes and sorts first.
+//! DataFusion picks it only if the join's condition names it, so pairs that do are added for the
+//! time of planning, and then taken out by [`settle`].
+
+use std::convert::Infallible;
+use std::mem;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::{Column, JoinConstraint, JoinType, Result, TableReference};
+use datafusion::functions::core::expr_fn::coalesce;
+use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
+use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Projection};
+use datafusion::sql::sqlparser::ast::{
+    self, JoinOperator, Select, SelectItem, Statement, TableAlias, TableFactor, TableWithJoins,
+    VisitMut, VisitorMut,
+};
+
+/// The alias around a join that is to be merged. Users' names are folded, so none is this one.
+const MARK: &str = "MERGED";
+
+pub(super) fn mark(statement: &mut Statement) {
+    let ControlFlow::Continue(()) = statement.visit(&mut Selects);
+}
+
+/// An item of a `FROM`, and whether its plan is for [`merge_keys`].
+pub(super) fn unmark(mut relation: TableFactor) -> (TableFactor, bool) {
+    let is_marked = match &mut relation {
+        TableFactor::NestedJoin { alias, .. } => {
+            alias.take_if(|it| it.name.value == MARK).is_some()
+        }
+        _ => false,
+    };
+    (relation, is_marked)
+}
+
+struct Selects;
+
+impl VisitorMut for Selects {
+    type Break = Infallible;
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
+        let has_star = select.projection.is_empty()
+            || select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
+        select.from.iter_mut().for_each(|tables| mark_joins(tables, has_star));
+        ControlFlow::Continue(())
+    }
+}
+
+fn mark_joins(tables: &mut TableWithJoins, has_star: bool) {
+    let joined = tables.joins.iter_mut().map(|join| &mut join.relation);
+    for relation in joined.chain([&mut tables.relation]) {
+        if let TableFactor::NestedJoin { table_with_joins, .. } = relation {
+            mark_joins(table_with_joins, has_star);
+        }
+    }
+    for join in mem::take(&mut tables.joins) {
+        use JoinOperator::{FullOuter, Left, LeftOuter, Right, RightOuter};
+        use ast::JoinConstraint::{Natural, Using};
+        let needs_merging = match &join.join_operator {
+            Right(on) | RightOuter(on) | FullOuter(on) => matches!(on, Using(_) | Natural),
+            Left(on) | LeftOuter(on) => has_star && matches!(on, Using(_) | Natural),
+            _ => false,
+        };
+        tables.joins.push(join);
+        if needs_merging {
+            let so_far = TableWithJoins {
+                relation: tables.relation.clone(),
+                joins: mem::take(&mut tables.joins),
+            };
+            let alias =
+                TableAlias { explicit: true, name: MARK.into(), columns: Vec::new(), at: None };
+            tables.relation =
+                TableFactor::NestedJoin { table_with_joins: Box::new(so_far), alias: Some(alias) };
+        }
+    }
+}
+
+pub(super) fn merge_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let LogicalPlan::Join(mut join @ Join { join_constraint: JoinConstraint::Using, .. }) = plan
+    else {
+        return Ok(plan);
+    };
+    let columns = join.schema.columns();
+    let mut output: Vec<_> = columns.iter().cloned().map(Expr::Column).collect();
+    for (left, right) in join.on.clone() {
+        let Some(key) = left.try_as_col() else { continue };
+        let namesakes: Vec<_> = columns.iter().filter(|it| it.name == key.name).collect();
+        if join.join_type == JoinType::Left && namesakes.iter().min() == Some(&key) {
+            continue;
+        }
+        let tables = namesakes.iter().filter(|it| !is_merged(it)).flat_map(|it| &it.relation);
+        let tables: Vec<_> = tables.map(TableReference::table).collect();
+        let merged =
+            Column::new(Some(TableReference::bare(format!("({})", tables.join(", ")))), &key.name);
+        let value = match join.join_type {
+            JoinType::Left => left.clone(),
+            JoinType::Right => right,
+            _ => {
+                let schema = join.schema.as_ref();
+                let (of_left, of_right) = (left.get_type(schema)?, right.get_type(schema)?);
+                let both = comparison_coercion(&of_left, &of_right).unwrap_or(of_left);
+                coalesce(vec![left.clone().cast_to(&both, schema)?, right.cast_to(&both, schema)?])
+            }
+        };
+        let place = output.iter().position(|it| *it == left).unwrap_or(0);
+        output.insert(place, value.alias_qualified(merged.relation.clone(), &key.name));
+        // An earlier join's merged key is now part of this one.
+        output.retain(|it| !it.try_as_col().is_some_and(|it| it.name == key.name && is_merged(it)));
+        let pair = |other: &Column| (Expr::Column(merged.clone()), Expr::Column(other.clone()));
+        join.on.extend(namesakes.into_iter().map(pair));
+    }
+    Projection::try_new(output, Arc::new(LogicalPlan::Join(join))).map(LogicalPlan::Projection)
+}
+
+fn is_merged(column: &Column) -> bool {
+    column.relation.as_ref().is_some_and(|table| table.table().starts_with('('))
+}
+
+/// For a statement that has been planned.
+pub(crate) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
+    plan.transform_up_with_subqueries(|mut node| {
+        let LogicalPlan::Join(Join { join_constraint: JoinConstraint::Using, on, schema, .. }) =
+            &mut node
+        else {
+            return Ok(Transformed::no(node));
+        };
+        on.retain(|(left, _)| {
+            left.try_as_col().is_none_or(|key| !is_merged(key) || schema.has_column(key))
+        });
+        Ok(Transformed::yes(node))
+    })
+    .data()
+}
