@@ -233,8 +233,20 @@ fn a_clause_is_never_skipped() {
 }
 
 #[test]
-fn a_limit_keeps_its_order_under_a_needless_one() {
-    let top = "(select value v from generate_series(1, 9) order by v desc limit 2)";
-    let sql = format!("select sum(v) from ({top} order by v) t");
-    assert_eq!(Desk::new().run(&sql, &[]).rows(), ["17"]);
+fn a_subquerys_order_holds_for_a_limit_and_for_the_result() {
+    let desk = Desk::new();
+    for file in 0..3 {
+        let rows: String = (0..3).map(|row| format!("{}\n", row * 3 + file)).collect();
+        desk.write(&format!("t/n/{file}.csv"), format!("v\n{rows}"));
+    }
+    let sorted = "select v from n order by v desc";
+    for (sql, rows) in [
+        (format!("select sum(v) from (({sorted} limit 2) order by v) t"), "15"),
+        (format!("select v + 1 from ({sorted}) s where v <> 7 limit 2"), "9 7"),
+        (format!("select (select v from ({sorted}) limit 1)"), "8"),
+        (format!("with s as materialized ({sorted}) select * from s limit 2"), "8 7"),
+        (format!("create view s as {sorted}; select * from s"), "8 7 6 5 4 3 2 1 0"),
+    ] {
+        assert_eq!(desk.run(&sql, &SPREAD).rows().join(" "), rows, "{sql}");
+    }
 }

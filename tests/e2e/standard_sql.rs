@@ -25,6 +25,7 @@ fn the_key_of_an_outer_join_with_using_is_that_of_the_side_that_has_a_row() {
         ("select k, x from m right join a using (k)", "2,q 3,"),
         ("select * from m natural full join a", "1,p, 2,q,r 3,,s"),
         ("select k, m.k, a.k from m full join a using (k)", "1,1, 2,2,2 3,,3"),
+        ("select j.k, y from (m right join a using (k)) j(k, x, l, y)", "2,r 3,s"),
         ("select a.* from m full join a using (k)", ", 2,r 3,s"),
         (
             "select * from m full join a using (k) full join z using (k)",
@@ -67,18 +68,23 @@ fn a_condition_that_names_no_column_can_drop_a_total() {
 }
 
 #[test]
-fn a_lateral_distinct_is_right_or_refused() {
+fn a_lateral_join_is_right_or_refused() {
     check(&[
+        ("select x, y from m join lateral (select * from a where a.y > m.x) a using (k)", "q,r"),
+        (
+            "select * from m natural left join lateral (select * from a where a.y > m.x) a",
+            "1,p, 2,q,r",
+        ),
         (
             "select x, v from m, lateral (select distinct v from many where many.k = m.k) l",
             "p,a q,a",
         ),
         (
-            "select x, l.k from m, lateral (select distinct k from few where few.k > m.k) l",
+            "select x, j from m, lateral (select distinct k j from few where few.k > m.k) l",
             "p,2 p,3 q,3",
         ),
     ]);
     let sql = "select * from (values (2)) m(k), \
         lateral (select distinct v from (values (1, 5), (2, 5)) t(k, v) where t.k <= m.k) l";
-    Desk::new().run(sql, &[]).fails(2, &["LATERAL", "only by `=`"]);
+    Desk::new().run(sql, &[]).fails(2, &["LATERAL", "DISTINCT"]);
 }

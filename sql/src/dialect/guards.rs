@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result, plan_err};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, LogicalPlan, Operator};
+use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, Join, LogicalPlan, Operator};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::Rule;
@@ -31,31 +31,41 @@ fn may_push_down(node: &LogicalPlan) -> Result<bool> {
     }
 }
 
+pub(super) fn is_lateral(join: &Join) -> bool {
+    let rows = match join.right.as_ref() {
+        LogicalPlan::SubqueryAlias(alias) => &alias.input,
+        rows => rows,
+    };
+    matches!(rows, LogicalPlan::Subquery(_))
+}
+
 /// The columns that are compared with the outer row become keys of a `DISTINCT` above them. Unless
-/// they are compared by `=`, that keeps rows apart which should be one.
+/// the outer row fixes their values, that keeps rows apart which should be one.
 fn may_decorrelate(node: &LogicalPlan) -> Result<bool> {
     let LogicalPlan::Join(join) = node else { return Ok(true) };
-    let mut right = join.right.as_ref();
-    if let LogicalPlan::SubqueryAlias(alias) = right {
-        right = &alias.input;
-    }
-    let is_wrong = matches!(right, LogicalPlan::Subquery(_))
-        && right.exists(|node| match node {
-            LogicalPlan::Aggregate(aggregate) => would_gain_loose_keys(aggregate),
+    let is_wrong = is_lateral(join)
+        && join.right.exists(|node| match node {
+            LogicalPlan::Aggregate(it) if it.aggr_expr.is_empty() => would_gain_loose_keys(it),
             _ => Ok(false),
         })?;
     if is_wrong {
         return plan_err!(
-            "a LATERAL subquery with DISTINCT or GROUP BY can be matched to the outer row only by `=`; \
-             join first, and group after"
+            "a LATERAL subquery with DISTINCT must select each column that it compares with the outer \
+             row, unless it does so as `column = ...`; or join first, and use DISTINCT after"
         );
     }
     Ok(true)
 }
 
 fn would_gain_loose_keys(aggregate: &Aggregate) -> Result<bool> {
-    let is_key =
-        |column: &Column| aggregate.group_expr.iter().any(|key| key.try_as_col() == Some(column));
+    let source = |key: &Expr| match (key, aggregate.input.as_ref()) {
+        (Expr::Column(key), LogicalPlan::Projection(list)) => {
+            Ok(list.expr[list.schema.index_of_column(key)?].clone().unalias())
+        }
+        _ => Ok(key.clone()),
+    };
+    let keys = aggregate.group_expr.iter().map(source).collect::<Result<Vec<_>>>()?;
+    let is_key = |column: &Column| keys.iter().any(|key| key.try_as_col() == Some(column));
     let is_column = |side: &Expr| match side {
         Expr::Cast(cast) => cast.expr.try_as_col().is_some(),
         side => side.try_as_col().is_some(),

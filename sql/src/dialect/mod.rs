@@ -12,6 +12,7 @@
 //! - `nested_order`: aggregates that compare structs or lists.
 //! - `overflow`: integers that fail, and never wrap.
 //! - `skipped`: clauses that DataFusion would pass over.
+//! - `sorts`: when a subquery's order holds.
 //! - `spark`: Spark's functions.
 //! - `stand_in`: how an aggregate is given another type to work on.
 //! - `using`: the key of an outer join with `USING`.
@@ -29,13 +30,15 @@ mod overflow;
 mod parse;
 mod relations;
 mod skipped;
+mod sorts;
 mod spark;
 mod stand_in;
-pub(crate) mod using;
+mod using;
 
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::prelude::SessionConfig;
 
@@ -58,7 +61,7 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
         .with_repartition_file_scans(false);
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
-    options.sql_parser.enable_subquery_sort_elimination = false; // See `relations`.
+    options.sql_parser.enable_subquery_sort_elimination = false; // See `sorts`.
     options.execution.enable_ansi_mode = true;
     options.execution.enable_file_stream_work_stealing = false;
     // Once a subquery has become a join, the logical plan may still say that its column is never
@@ -96,6 +99,11 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
 /// The functions, rules and options that the coordinator and the workers share.
 pub(crate) fn session() -> SessionStateBuilder {
     SessionStateBuilder::new_from_existing(SESSION.clone())
+}
+
+/// For a statement that DataFusion has just planned.
+pub(crate) fn settle(plan: LogicalPlan) -> datafusion::common::Result<LogicalPlan> {
+    using::settle(plan).and_then(sorts::drop_needless)
 }
 
 #[cfg(test)]

@@ -3,11 +3,8 @@
 //! frame without peers.
 
 use std::cell::Cell;
-use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
@@ -34,12 +31,12 @@ impl RelationPlanner for MendRelations {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
         let (relation, left_out) = grouping_sets::unmark(relation);
-        let (relation, has_keys_to_merge) = using::unmark(relation);
+        let (relation, merging) = using::unmark(relation);
         let is_lateral = matches!(relation, TableFactor::Derived { lateral: true, .. });
         IS_ASKED_AGAIN.set(true);
-        let mut plan = dependencies::mend(drop_needless_sorts(context.plan(relation)?)?, false)?;
-        if has_keys_to_merge {
-            plan = using::merge_keys(plan)?;
+        let mut plan = dependencies::mend(context.plan(relation)?, false)?;
+        if let Some(merging) = merging {
+            plan = using::merge_keys(plan, merging)?;
         }
         if is_lateral && !plan.all_out_ref_exprs().is_empty() {
             plan = dependencies::forget(plan)?;
@@ -48,18 +45,4 @@ impl RelationPlanner for MendRelations {
         }
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
-}
-
-/// A subquery's order matters only to a `LIMIT`. This stands in for DataFusion's own step, which
-/// overlooks a `LIMIT` right under a sort that it drops, and then drops that one's order too.
-fn drop_needless_sorts(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut has_met_limit = false;
-    plan.transform_down(|mut node| {
-        while !has_met_limit && let LogicalPlan::Sort(sort) = node {
-            node = Arc::unwrap_or_clone(sort.input);
-        }
-        has_met_limit |= matches!(node, LogicalPlan::Limit(_));
-        Ok(Transformed::yes(node))
-    })
-    .data()
 }

@@ -14,28 +14,44 @@ use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{Column, JoinConstraint, JoinType, Result, TableReference};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Projection};
 use datafusion::sql::sqlparser::ast::{
     self, JoinOperator, Select, SelectItem, Statement, TableAlias, TableFactor, TableWithJoins,
     VisitMut, VisitorMut,
 };
 
-/// The alias around a join that is to be merged. Users' names are folded, so none is this one.
-const MARK: &str = "MERGED";
+use super::guards::is_lateral;
+
+/// Where the merged key goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Merging {
+    BesideBoth,
+    /// For a join under an alias, which would show an extra column under a new name.
+    InPlaceOfLeft,
+}
+
+impl Merging {
+    /// The alias around a join that is to be merged. Users' names are folded, so none is one of these.
+    fn mark(self) -> &'static str {
+        match self {
+            Self::BesideBoth => "MERGED",
+            Self::InPlaceOfLeft => "MERGED IN PLACE",
+        }
+    }
+}
 
 pub(super) fn mark(statement: &mut Statement) {
     let ControlFlow::Continue(()) = statement.visit(&mut Selects);
 }
 
 /// An item of a `FROM`, and whether its plan is for [`merge_keys`].
-pub(super) fn unmark(mut relation: TableFactor) -> (TableFactor, bool) {
-    let is_marked = match &mut relation {
-        TableFactor::NestedJoin { alias, .. } => {
-            alias.take_if(|it| it.name.value == MARK).is_some()
-        }
-        _ => false,
-    };
-    (relation, is_marked)
+pub(super) fn unmark(mut relation: TableFactor) -> (TableFactor, Option<Merging>) {
+    let TableFactor::NestedJoin { alias, .. } = &mut relation else { return (relation, None) };
+    let merging = [Merging::BesideBoth, Merging::InPlaceOfLeft]
+        .into_iter()
+        .find(|merging| alias.take_if(|it| it.name.value == merging.mark()).is_some());
+    (relation, merging)
 }
 
 struct Selects;
@@ -46,16 +62,19 @@ impl VisitorMut for Selects {
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
         let has_star = select.projection.is_empty()
             || select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
-        select.from.iter_mut().for_each(|tables| mark_joins(tables, has_star));
+        select.from.iter_mut().for_each(|tables| mark_joins(tables, has_star, Merging::BesideBoth));
         ControlFlow::Continue(())
     }
 }
 
-fn mark_joins(tables: &mut TableWithJoins, has_star: bool) {
+fn mark_joins(tables: &mut TableWithJoins, has_star: bool, merging: Merging) {
     let joined = tables.joins.iter_mut().map(|join| &mut join.relation);
     for relation in joined.chain([&mut tables.relation]) {
-        if let TableFactor::NestedJoin { table_with_joins, .. } = relation {
-            mark_joins(table_with_joins, has_star);
+        if let TableFactor::NestedJoin { table_with_joins, alias } = relation {
+            match alias {
+                Some(_) => mark_joins(table_with_joins, false, Merging::InPlaceOfLeft),
+                None => mark_joins(table_with_joins, has_star, merging),
+            }
         }
     }
     for join in mem::take(&mut tables.joins) {
@@ -72,15 +91,19 @@ fn mark_joins(tables: &mut TableWithJoins, has_star: bool) {
                 relation: tables.relation.clone(),
                 joins: mem::take(&mut tables.joins),
             };
-            let alias =
-                TableAlias { explicit: true, name: MARK.into(), columns: Vec::new(), at: None };
+            let alias = TableAlias {
+                explicit: true,
+                name: merging.mark().into(),
+                columns: Vec::new(),
+                at: None,
+            };
             tables.relation =
                 TableFactor::NestedJoin { table_with_joins: Box::new(so_far), alias: Some(alias) };
         }
     }
 }
 
-pub(super) fn merge_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn merge_keys(plan: LogicalPlan, merging: Merging) -> Result<LogicalPlan> {
     let LogicalPlan::Join(mut join @ Join { join_constraint: JoinConstraint::Using, .. }) = plan
     else {
         return Ok(plan);
@@ -109,6 +132,7 @@ pub(super) fn merge_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
         };
         let place = output.iter().position(|it| *it == left).unwrap_or(0);
         output.insert(place, value.alias_qualified(merged.relation.clone(), &key.name));
+        output.retain(|it| merging == Merging::BesideBoth || *it != left);
         // An earlier join's merged key is now part of this one.
         output.retain(|it| !it.try_as_col().is_some_and(|it| it.name == key.name && is_merged(it)));
         let pair = |other: &Column| (Expr::Column(merged.clone()), Expr::Column(other.clone()));
@@ -121,17 +145,23 @@ fn is_merged(column: &Column) -> bool {
     column.relation.as_ref().is_some_and(|table| table.table().starts_with('('))
 }
 
-/// For a statement that has been planned.
-pub(crate) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
+/// Takes out the pairs that [`merge_keys`] added. It also makes a lateral join's `USING` a plain
+/// condition, since DataFusion drops the pairs of such a join.
+pub(super) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.transform_up_with_subqueries(|mut node| {
-        let LogicalPlan::Join(Join { join_constraint: JoinConstraint::Using, on, schema, .. }) =
+        let LogicalPlan::Join(join @ Join { join_constraint: JoinConstraint::Using, .. }) =
             &mut node
         else {
             return Ok(Transformed::no(node));
         };
-        on.retain(|(left, _)| {
-            left.try_as_col().is_none_or(|key| !is_merged(key) || schema.has_column(key))
+        join.on.retain(|(left, _)| {
+            left.try_as_col().is_none_or(|key| !is_merged(key) || join.schema.has_column(key))
         });
+        if is_lateral(join) {
+            let equalities = join.on.drain(..).map(|(left, right)| left.eq(right));
+            join.filter = conjunction(equalities.chain(join.filter.take()));
+            join.join_constraint = JoinConstraint::On;
+        }
         Ok(Transformed::yes(node))
     })
     .data()

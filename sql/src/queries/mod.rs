@@ -401,7 +401,7 @@ impl<'a> Planning<'a> {
             Box::pin(self.define(reference.table())).await?;
         }
         let plan = self.state.statement_to_plan(statement).await;
-        plan.and_then(dialect::using::settle).map_err(|error| {
+        plan.and_then(dialect::settle).map_err(|error| {
             let failure = rejected(error);
             let missing = |name: &&str| failure.message.ends_with(&format!(".{name}' not found"));
             let mut known: Vec<_> = self.spec.sources.keys().chain(&self.defined).collect();
