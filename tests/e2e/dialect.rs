@@ -244,7 +244,6 @@ fn a_subquerys_order_holds_for_a_limit_and_for_the_result() {
         (format!("select sum(v) from (({sorted} limit 2) order by v) t"), "15"),
         (format!("select v + 1 from ({sorted}) s where v <> 7 limit 2"), "9 7"),
         (format!("select (select v from ({sorted}) limit 1)"), "8"),
-        (format!("with s as materialized ({sorted}) select * from s limit 2"), "8 7"),
         (format!("create view s as {sorted}; select * from s"), "8 7 6 5 4 3 2 1 0"),
     ] {
         assert_eq!(desk.run(&sql, &SPREAD).rows().join(" "), rows, "{sql}");

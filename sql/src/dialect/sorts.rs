@@ -1,4 +1,4 @@
-//! As in Spark, a subquery's `ORDER BY` holds if nothing but a select list, a `WHERE` or a
+//! A subquery's `ORDER BY` is kept if nothing but a select list, a `WHERE` or a
 //! `UNION ALL` stands between it and a `LIMIT` or the result. Elsewhere it is dropped.
 //!
 //! This stands in for DataFusion's own step, which decides before it has seen the outer query, and
