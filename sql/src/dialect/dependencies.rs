@@ -157,9 +157,7 @@ impl AnalyzerRule for MendAnalysed {
 fn mend_whole(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = plan.transform_down(|node| {
         let LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(mut cte)) = node else {
-            return node.map_subqueries(|subquery| {
-                subquery.map_children(|rows| mend_whole(rows).map(Transformed::yes))
-            });
+            return swap_own_subqueries(node, mend_whole);
         };
         let body = mend_whole(Arc::unwrap_or_clone(cte.cte))?;
         let rest =
@@ -220,12 +218,14 @@ fn swap_subqueries(
     plan: LogicalPlan,
     mut swap: impl FnMut(LogicalPlan) -> Result<LogicalPlan>,
 ) -> Result<LogicalPlan> {
-    plan.transform_up(|node| {
-        node.map_subqueries(|subquery| {
-            subquery.map_children(|rows| swap(rows).map(Transformed::yes))
-        })
-    })
-    .data()
+    plan.transform_up(|node| swap_own_subqueries(node, &mut swap)).data()
+}
+
+fn swap_own_subqueries(
+    node: LogicalPlan,
+    mut swap: impl FnMut(LogicalPlan) -> Result<LogicalPlan>,
+) -> Result<Transformed<LogicalPlan>> {
+    node.map_subqueries(|subquery| subquery.map_children(|rows| swap(rows).map(Transformed::yes)))
 }
 
 impl OptimizerRule for MendFirst {

@@ -5,37 +5,27 @@
 //! would leave out a row's peers, and in `GROUP BY k, ROLLUP(m)` an `m` that `k` determines would be
 //! put in every set. So the items of such a `FROM` are marked, for `relations` to weaken their keys.
 
-use std::mem;
 use std::ops::ControlFlow;
 
 use batchctl_runtime::Failure;
 use datafusion::sql::sqlparser::ast::{
-    Expr, GroupByExpr, GroupByWithModifier, Select, SelectItem, Statement, TableAlias,
-    TableAliasColumnDef, TableFactor, TableWithJoins, Value, Visit, VisitMut, VisitorMut,
-    visit_expressions,
+    Expr, GroupByExpr, GroupByWithModifier, Select, SelectItem, Statement, TableFactor,
+    TableWithJoins, Value, Visit, VisitMut, VisitorMut, visit_expressions,
 };
 
+use super::marks;
 use crate::errors::invalid;
 
-/// The alias that marks an item. Its columns are those that some set leaves out. Users' names are
-/// folded to lower case, so none is this one.
+/// Its columns are those that some set leaves out.
 const MARK: &str = "REGROUPED";
 
 pub(super) fn spell_out(statement: &mut Statement) -> Result<(), Failure> {
     VisitMut::visit(statement, &mut Selects).break_value().map_or(Ok(()), Err)
 }
 
-/// An item of a `FROM`, and if it was marked, the columns that a grouping set may leave out.
-pub(super) fn unmark(relation: TableFactor) -> (TableFactor, Option<Vec<String>>) {
-    match relation {
-        TableFactor::NestedJoin { table_with_joins, alias: Some(alias) }
-            if alias.name.value == MARK =>
-        {
-            let columns = alias.columns.into_iter().map(|column| column.name.value);
-            (table_with_joins.relation, Some(columns.collect()))
-        }
-        relation => (relation, None),
-    }
+/// If an item of a `FROM` was marked, the columns that a grouping set may leave out.
+pub(super) fn unmark(relation: &mut TableFactor) -> Option<Vec<String>> {
+    marks::take(MARK, relation)
 }
 
 struct Selects;
@@ -137,20 +127,12 @@ fn unnests(exprs: &impl Visit) -> bool {
 
 /// Other items claim no keys, and a lateral one would cease to be lateral.
 fn mark(relation: &mut TableFactor, left_out: &[String]) {
-    if !matches!(
+    if matches!(
         relation,
         TableFactor::Table { .. }
             | TableFactor::Derived { lateral: false, .. }
             | TableFactor::NestedJoin { .. }
     ) {
-        return;
+        marks::put(MARK, left_out, relation, Vec::new());
     }
-    let for_now = TableFactor::TableFunction { expr: Expr::value(Value::Null), alias: None };
-    let relation_alone =
-        TableWithJoins { relation: mem::replace(relation, for_now), joins: Vec::new() };
-    let columns = left_out.iter().map(TableAliasColumnDef::from_name).collect();
-    *relation = TableFactor::NestedJoin {
-        table_with_joins: Box::new(relation_alone),
-        alias: Some(TableAlias { explicit: true, name: MARK.into(), columns, at: None }),
-    };
 }

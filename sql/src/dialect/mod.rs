@@ -8,6 +8,7 @@
 //! - `grouping_sets`: Spark's ways to write them, and the keys that they repeat.
 //! - `guards`: plans that a rule of the optimiser would get wrong.
 //! - `layout`: the functions that sinks use.
+//! - `marks`: how `grouping_sets` and `using` leave word for `relations`.
 //! - `materialized`: CTEs that are computed once.
 //! - `nested_order`: aggregates that compare structs or lists.
 //! - `overflow`: integers that fail, and never wrap.
@@ -24,6 +25,7 @@ mod fields;
 mod grouping_sets;
 mod guards;
 pub(crate) mod layout;
+mod marks;
 mod materialized;
 mod nested_order;
 mod overflow;

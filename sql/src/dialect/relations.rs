@@ -24,14 +24,14 @@ thread_local! {
 impl RelationPlanner for MendRelations {
     fn plan_relation(
         &self,
-        relation: TableFactor,
+        mut relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
         if IS_ASKED_AGAIN.replace(false) {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
-        let (relation, left_out) = grouping_sets::unmark(relation);
-        let (relation, merging) = using::unmark(relation);
+        let left_out = grouping_sets::unmark(&mut relation);
+        let merging = using::unmark(&mut relation);
         let is_lateral = matches!(relation, TableFactor::Derived { lateral: true, .. });
         IS_ASKED_AGAIN.set(true);
         let mut plan = dependencies::mend(context.plan(relation)?, false)?;

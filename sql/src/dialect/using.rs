@@ -17,11 +17,12 @@ use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Projection};
 use datafusion::sql::sqlparser::ast::{
-    self, JoinOperator, Select, SelectItem, Statement, TableAlias, TableFactor, TableWithJoins,
-    VisitMut, VisitorMut,
+    self, JoinOperator, Select, SelectItem, Statement, TableFactor, TableWithJoins, VisitMut,
+    VisitorMut,
 };
 
 use super::guards::is_lateral;
+use super::marks;
 
 /// Where the merged key goes.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +33,6 @@ pub(super) enum Merging {
 }
 
 impl Merging {
-    /// The alias around a join that is to be merged. Users' names are folded, so none is one of these.
     fn mark(self) -> &'static str {
         match self {
             Self::BesideBoth => "MERGED",
@@ -45,13 +45,11 @@ pub(super) fn mark(statement: &mut Statement) {
     let ControlFlow::Continue(()) = statement.visit(&mut Selects);
 }
 
-/// An item of a `FROM`, and whether its plan is for [`merge_keys`].
-pub(super) fn unmark(mut relation: TableFactor) -> (TableFactor, Option<Merging>) {
-    let TableFactor::NestedJoin { alias, .. } = &mut relation else { return (relation, None) };
-    let merging = [Merging::BesideBoth, Merging::InPlaceOfLeft]
+/// Whether the plan of an item of a `FROM` is for [`merge_keys`].
+pub(super) fn unmark(relation: &mut TableFactor) -> Option<Merging> {
+    [Merging::BesideBoth, Merging::InPlaceOfLeft]
         .into_iter()
-        .find(|merging| alias.take_if(|it| it.name.value == merging.mark()).is_some());
-    (relation, merging)
+        .find(|merging| marks::take(merging.mark(), relation).is_some())
 }
 
 struct Selects;
@@ -87,18 +85,7 @@ fn mark_joins(tables: &mut TableWithJoins, has_star: bool, merging: Merging) {
         };
         tables.joins.push(join);
         if needs_merging {
-            let so_far = TableWithJoins {
-                relation: tables.relation.clone(),
-                joins: mem::take(&mut tables.joins),
-            };
-            let alias = TableAlias {
-                explicit: true,
-                name: merging.mark().into(),
-                columns: Vec::new(),
-                at: None,
-            };
-            tables.relation =
-                TableFactor::NestedJoin { table_with_joins: Box::new(so_far), alias: Some(alias) };
+            marks::put(merging.mark(), &[], &mut tables.relation, mem::take(&mut tables.joins));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Generated queries must give on a cluster what DataFusion gives in one process.
 //!
 //! `BATCHCTL_SEEDS=500..2000 cargo test --workspace differential` tries other queries. Among those,
-//! DataFusion itself is wrong where the `sql` crate mends it: see `dependencies`, `frames`,
-//! `nested_order` and `unique_keys`.
+//! DataFusion itself is wrong where the `sql` crate mends it: see its `dialect` module and
+//! `task::unique_keys`.
 
 mod data;
 mod queries;
