@@ -2,11 +2,11 @@
 //!
 //! - `transaction`: committing to a table.
 
+pub(crate) mod deletions;
 mod transaction;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -181,13 +181,6 @@ impl Log {
         entries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         let empty = Listing::new(&self.root, Vec::new(), None);
         Ok(Listing { entries, log: Some(Arc::new(self)), ..empty })
-    }
-
-    /// As runs, in order.
-    pub(crate) fn deleted_rows(&self, deletions: &DvInfo) -> Outcome<Vec<Range<u64>>> {
-        let rows = deletions.get_row_indexes(self.engine.as_ref(), self.snapshot.table_root())?;
-        let rows = rows.unwrap_or_default();
-        Ok(rows.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u64).collect())
     }
 
     /// When each file that the log remembers was removed, in milliseconds since the epoch.

@@ -2,11 +2,12 @@
 //!
 //! - `target`: what the files are to be like, given the table that is there.
 //! - `types`: the types that they hold. `buckets`: the hash of bucketed tables.
-//! - `writer`: one attempt's files. `file`: one of those.
+//! - `writer`: one attempt's files. `file`: one of those. `text`: its rows as CSV or JSON Lines.
 
 mod buckets;
 mod file;
 mod target;
+mod text;
 mod types;
 mod writer;
 
