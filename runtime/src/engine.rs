@@ -24,6 +24,8 @@ pub trait Planner: Send + Sync + 'static {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlanRequest {
     pub spec: String,
+    /// The job's `--id`.
+    pub key: Option<String>,
     /// The cluster's slots when the job started.
     pub slots: u32,
     /// The least memory that one of them had.

@@ -111,7 +111,9 @@ impl Scheduler {
                     let task_memory = job.task_memory;
                     let (spec, pins) = (job.request.spec.clone(), std::mem::take(&mut job.pins));
                     let submitted_micros = job.submitted.as_micros() as i64;
-                    let request = PlanRequest { spec, slots, task_memory, submitted_micros, pins };
+                    let key = job.request.key.clone();
+                    let request =
+                        PlanRequest { spec, key, slots, task_memory, submitted_micros, pins };
                     let destinations = job.request.destinations.clone();
                     steps.push((
                         id,
