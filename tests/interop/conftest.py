@@ -1,0 +1,47 @@
+"""batchctl beside the programs that its users have: Spark, delta-rs, pyiceberg and pyarrow.
+
+They make the tables and give the expected values. BATCHCTL names the binary under test.
+"""
+
+import os
+import sys
+
+import pytest
+
+from desk import Desk
+
+# Nothing of the caller's cloud account or cluster may reach a test.
+for variable in list(os.environ):
+    if variable.startswith(("AWS_", "NATS_")) or "proxy" in variable.lower():
+        del os.environ[variable]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true", SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable
+)
+
+
+@pytest.fixture
+def desk(tmp_path_factory):
+    # A test's own name in the path could pass for a word of an error.
+    desk = Desk(tmp_path_factory.mktemp("desk").resolve())
+    yield desk
+    desk.close()
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """One session for all tests. A test that changes a setting must put it back."""
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": "1",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+    }
+    session = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
+    session.sparkContext.setLogLevel("OFF")
+    yield session
+    session.stop()
