@@ -5,19 +5,17 @@
 //!
 //! - `storage`: files, here or on S3. `hive`: the names of partition folders.
 //! - `listing`: finding a table's files and pinning them. `delta`: the same from a Delta log.
-//! - `table`: its columns. `footers`, `text`: what Parquet, CSV and JSON Lines files hold.
+//! - `table`: its columns. `parquet`, `text`: what Parquet, CSV and JSON Lines files hold.
 //! - `selection`: the files that one scan reads, and their splits. `scan`: reading those.
-//! - `floats`: what a scan may not skip.
 //! - `write`: what a sink's files are to be like, and writing them.
 //! - `commit`: publishing them.
 //! - `upkeep`: `inspect`, `vacuum`, and choosing what to compact.
 
 mod commit;
 mod delta;
-mod floats;
-mod footers;
 mod hive;
 mod listing;
+mod parquet;
 mod scan;
 mod selection;
 mod storage;
@@ -28,7 +26,6 @@ mod write;
 
 use batchctl_job::{Format, Source, TextOptions};
 pub use commit::{TableCommitter, marks};
-pub use floats::spare_odd_floats;
 pub use hive::{Values, partition_texts};
 pub use listing::{Listing, tables_in};
 pub use scan::{Scan, Split};
@@ -37,6 +34,9 @@ pub use storage::PinnedFile;
 pub use table::{Recipe, Table};
 pub use upkeep::{Compaction, Inspection, Replaced, Vacuumed, inspect, replaced_by, vacuum};
 pub use write::{Buckets, Circumstances, Layout, StagedWriter, Target, bucket_numbers};
+
+use self::parquet::footers;
+pub use self::parquet::spare_odd_floats;
 
 /// Its error is a message for users, which is given a class where it leaves the crate.
 type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;

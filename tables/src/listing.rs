@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use batchctl_runtime::{ErrorClass, Failure};
-use delta_kernel::scan::state::DvInfo;
 use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
+use crate::delta::deletions::DeletionVector;
 use crate::delta::{self, Log};
 use crate::hive::{self, Folders, is_hidden};
 use crate::{Buckets, Format, Outcome, PinnedFile, Source, commit, storage};
@@ -34,12 +34,12 @@ pub(crate) struct Entry {
     pub folders: Folders,
     /// The rows that a Delta table has deleted from the file.
     #[serde(skip)]
-    pub deletions: Option<DvInfo>,
+    pub deletions: Option<DeletionVector>,
 }
 
 impl Entry {
     pub(crate) fn deleted_rows(&self) -> u64 {
-        self.deletions.as_ref().and_then(|it| it.cardinality().ok()?).unwrap_or(0)
+        self.deletions.as_ref().map_or(0, |it| it.cardinality)
     }
 }
 

@@ -1,30 +1,33 @@
 //! Reading a task's share of a table.
 
 use std::collections::BTreeSet;
+use std::error::Error;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{ScalarValue, exec_datafusion_err};
-use datafusion::config::TableParquetOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
-    CachedParquetFileReaderFactory, ParquetRowSelection,
+    CachedParquetFileReaderFactory, DefaultParquetFileReaderFactory, ParquetFileReaderFactory,
 };
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::expressions::col;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::streaming::StreamingTableExec;
-use parquet::arrow::arrow_reader::RowSelection;
 use serde::{Deserialize, Serialize};
 
+use crate::delta::deletions::DeletionVector;
 use crate::listing::Entry;
+use crate::parquet::rewrite::check_no_nanoseconds;
+use crate::parquet::{CorrectingReaderFactory, FileAdapterFactory};
 use crate::table::{Outline, Piece};
 use crate::text::{CsvLayout, Reading, TextPartition};
 use crate::{Format, PinnedFile, Values, footers, hive, storage};
@@ -34,6 +37,8 @@ use crate::{Format, PinnedFile, Values, footers, hive, storage};
 pub struct Scan {
     pub(crate) format: Format,
     pub(crate) columns: Vec<Column>,
+    /// The files will be replaced by what is read of them.
+    pub(crate) is_for_compaction: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -63,14 +68,12 @@ pub struct Split {
     /// Where the file's bad rows start.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) bad_rows: BTreeSet<u64>,
-    /// The file's number of rows, and those that are deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    deleted: Option<(u64, Vec<Range<u64>>)>,
+    deletions: Option<DeletionVector>,
 }
 
 impl Split {
     pub(crate) fn new(entry: &Entry, outline: &Outline, piece: &Piece) -> Self {
-        let rows = || outline.pieces.iter().map(|piece| piece.rows).sum();
         Self {
             file: entry.file.clone(),
             bytes: piece.bytes.clone(),
@@ -78,7 +81,7 @@ impl Split {
             folders: hive::values(&entry.folders),
             csv: outline.csv.clone(),
             bad_rows: outline.bad_rows.iter().map(|row| row.byte).collect(),
-            deleted: (!outline.deleted.is_empty()).then(|| (rows(), outline.deleted.clone())),
+            deletions: entry.deletions.clone(),
         }
     }
 
@@ -97,14 +100,24 @@ impl Split {
         let values = folders.iter().map(|(level, data_type)| self.folder_value(*level, data_type));
         let file = PartitionedFile::new_from_meta(self.file.object()?)
             .with_range(self.bytes.start as i64, self.bytes.end as i64)
-            .with_partition_values(values.collect::<Result<_>>()?);
-        let Some((rows, deleted)) = &self.deleted else { return Ok(file) };
-        let starts = [0].into_iter().chain(deleted.iter().map(|run| run.end));
-        let ends = deleted.iter().map(|run| run.start).chain([*rows]);
-        let kept = starts.zip(ends).map(|(start, end)| start as usize..end as usize);
-        let kept =
-            RowSelection::from_consecutive_ranges(kept.filter(|it| !it.is_empty()), *rows as usize);
-        Ok(file.with_extension(ParquetRowSelection::new(kept)))
+            .with_partition_values(values.collect::<Result<_>>()?)
+            .with_extension(self.file.path.clone());
+        let Some(deletions) = &self.deletions else { return Ok(file) };
+        let live_rows = deletions.live_rows(&self.file, &self.bytes).map_err(|error| {
+            let path = self.file.path.display();
+            read_error(format!("cannot use the deletion vector of {path}: {error}"), &*error)
+        })?;
+        Ok(file.with_extension(live_rows))
+    }
+}
+
+/// An error of storage stays one, so that the task is tried again.
+fn read_error(message: String, cause: &(dyn Error + 'static)) -> DataFusionError {
+    match cause.downcast_ref::<io::Error>().map(io::Error::kind) {
+        None | Some(ErrorKind::NotFound | ErrorKind::UnexpectedEof) => {
+            DataFusionError::Execution(message)
+        }
+        Some(kind) => io::Error::new(kind, message).into(),
     }
 }
 
@@ -145,27 +158,34 @@ impl Scan {
                 }
             }
         }
-        let files = splits.iter().map(|split| split.parquet_file(&levels));
-        let files = FileGroup::new(files.collect::<Result<_>>()?);
+        let near = &splits[0].file.path;
+        if self.is_for_compaction && self.format == Format::Parquet {
+            storage::for_each(near, splits, |it| check_no_nanoseconds(&it.file, &it.bytes))
+                .map_err(|error| read_error(error.to_string(), &*error))?;
+        }
+        let files = match splits.iter().any(|split| split.deletions.is_some()) {
+            true => storage::for_each(near, splits, |split| split.parquet_file(&levels))?,
+            false => splits.iter().map(|it| it.parquet_file(&levels)).collect::<Result<_>>()?,
+        };
         let table = TableSchema::builder(Arc::new(Schema::new(in_files)))
             .with_table_partition_cols(in_folders)
             .build();
-        let (near, mut options) = (&splits[0].file.path, TableParquetOptions::new());
-        options.global.coerce_int96 = Some("us".parse()?);
         let (store, url) = storage::store(near)?;
-        runtime.register_object_store(&url, store);
-        let mut source = ParquetSource::new(table)
-            .with_table_parquet_options(options)
-            .with_metadata_size_hint(footers::tail_bytes(near));
-        if !storage::is_remote(near) {
+        runtime.register_object_store(&url, store.clone());
+        let readers: Arc<dyn ParquetFileReaderFactory> = if storage::is_remote(near) {
             // The cache cannot tell two buckets apart.
+            Arc::new(DefaultParquetFileReaderFactory::new(store))
+        } else {
             let footers = runtime.cache_manager.get_file_metadata_cache();
-            let readers = CachedParquetFileReaderFactory::new(storage::in_place(), footers);
-            source = source.with_parquet_file_reader_factory(Arc::new(readers));
-        }
-        let config = FileScanConfigBuilder::new(ObjectStoreUrl::parse(url)?, Arc::new(source));
-        let files: Arc<dyn ExecutionPlan> =
-            DataSourceExec::from_data_source(config.with_file_group(files).build());
+            Arc::new(CachedParquetFileReaderFactory::new(storage::in_place(), footers))
+        };
+        let source = ParquetSource::new(table)
+            .with_metadata_size_hint(footers::tail_bytes(near))
+            .with_parquet_file_reader_factory(Arc::new(CorrectingReaderFactory(readers)));
+        let config = FileScanConfigBuilder::new(ObjectStoreUrl::parse(url)?, Arc::new(source))
+            .with_expr_adapter(Some(Arc::new(FileAdapterFactory)))
+            .with_file_group(FileGroup::new(files));
+        let files: Arc<dyn ExecutionPlan> = DataSourceExec::from_data_source(config.build());
         let folded =
             self.columns.iter().zip(schema.fields()).map(|(column, field)| {
                 Ok((col(&column.name, &files.schema())?, field.name().clone()))

@@ -11,7 +11,7 @@ use datafusion::physical_plan::PhysicalExpr;
 
 use crate::listing::Entry;
 use crate::scan::{Column, Origin};
-use crate::table::{Outline, Piece};
+use crate::table::{Outline, Piece, PlannedScan};
 use crate::{Buckets, Outcome, Split, Table, text};
 
 /// Opening a file counts as reading this much, so that no task gets thousands.
@@ -69,6 +69,7 @@ impl Table {
             (verdicts.collect(), 0..self.recipe.listing.entries.len());
         let files: Vec<_> = all.filter(|file| verdicts.iter().all(|it| it[*file])).collect();
         self.wanted.lock().extend(&files);
+        self.scans.lock().push(PlannedScan { filters: filters.to_vec(), files: files.clone() });
         Selection { table: self.clone(), files }
     }
 
@@ -151,8 +152,7 @@ impl Selection {
 impl Outline {
     /// Without those that are deleted or bad.
     pub(crate) fn rows(&self) -> u64 {
-        let deleted: u64 = self.deleted.iter().map(|run| run.end - run.start).sum();
         let all: u64 = self.pieces.iter().map(|piece| piece.rows).sum();
-        all.saturating_sub(deleted + self.bad_rows.len() as u64)
+        all.saturating_sub(self.deleted + self.bad_rows.len() as u64)
     }
 }

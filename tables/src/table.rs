@@ -12,8 +12,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use batchctl_job::engine::fold_case;
 use batchctl_runtime::{ErrorClass, Failure};
+use datafusion::physical_plan::PhysicalExpr;
 use parking_lot::Mutex;
 
+use crate::parquet::in_utc;
 use crate::scan::{Column, Origin};
 use crate::text::{BadRow, CsvLayout, Reading};
 use crate::{Format, Listing, Outcome, PinnedFile, Scan, Source, TextOptions, footers, text};
@@ -34,8 +36,10 @@ pub(crate) struct Outline {
     pub pieces: Vec<Piece>,
     pub csv: Option<Arc<CsvLayout>>,
     pub bad_rows: Vec<BadRow>,
-    /// The numbers of the rows that a Delta table has deleted.
-    pub deleted: Vec<Range<u64>>,
+    /// How many of its rows a Delta table has deleted.
+    pub deleted: u64,
+    /// The Parquet columns that we would misread, each with the reason.
+    pub unreadable: Vec<(String, String)>,
 }
 
 /// A column that the files hold.
@@ -44,6 +48,15 @@ pub(crate) struct Stored {
     pub field: Field,
     /// How text becomes a value, or why that is not clear.
     pub reading: Result<Option<Reading>, String>,
+}
+
+/// A scan of a table that has been planned.
+#[derive(Debug, Clone)]
+pub(crate) struct PlannedScan {
+    /// Over the partition columns.
+    pub filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// Those that the filters leave, by place in the listing.
+    pub files: Vec<usize>,
 }
 
 /// All that it takes to open a table.
@@ -70,6 +83,9 @@ pub struct Table {
     pub(crate) outlines: BTreeMap<usize, Outline>,
     /// The files that scans have asked for.
     pub(crate) wanted: Mutex<BTreeSet<usize>>,
+    pub(crate) scans: Mutex<Vec<PlannedScan>>,
+    /// Its files are read in order to be replaced, so what is not read of them would be lost.
+    pub(crate) is_compacted: bool,
     /// If its one open file was opened only for its columns: the others to try for that.
     other_samples: Option<Vec<usize>>,
     /// A query could not be planned with these columns.
@@ -172,6 +188,8 @@ impl Table {
             columns: readings,
             outlines,
             wanted: Mutex::default(),
+            scans: Mutex::default(),
+            is_compacted: false,
             other_samples: None,
             is_doubted: false.into(),
         };
@@ -187,9 +205,7 @@ impl Table {
         let (scan, schema) = (self.scan(&declared)?, Arc::new(self.schema.project(&declared)?));
         for (file, outline) in &mut self.outlines {
             let entry = &listing.entries[*file];
-            if let (Some(log), Some(deletions)) = (&listing.log, &entry.deletions) {
-                outline.deleted = log.deleted_rows(deletions)?;
-            }
+            outline.deleted = entry.deleted_rows();
             if !declared.is_empty() {
                 text::set_aside_misfits(&scan, &schema, entry, outline)?;
             }
@@ -217,7 +233,7 @@ impl Table {
         self.columns.iter().map(|(spelling, _)| spelling)
     }
 
-    /// How to read these columns. Fails if the text of one can be read in two ways.
+    /// How to read these columns. Fails if one cannot be read, or can be in two ways.
     pub fn scan(&self, projection: &[usize]) -> Result<Scan, Failure> {
         let column = |index: &usize| {
             let (spelling, column) = &self.columns[*index];
@@ -225,7 +241,7 @@ impl Table {
             column.clone().map_err(|doubt| ErrorClass::User.because(doubt).context(place))
         };
         let columns = projection.iter().map(column).collect::<Result<_, Failure>>()?;
-        Ok(Scan { format: self.format, columns })
+        Ok(Scan { format: self.format, columns, is_for_compaction: self.is_compacted })
     }
 }
 
@@ -270,13 +286,18 @@ impl Recipe {
         if matches!(format, Format::Csv | Format::Json) {
             return text::outline(format, files, self);
         }
-        let (schemas, outlines): (Vec<_>, _) = footers::outline(files, None)?.into_iter().unzip();
+        let (schemas, outlines): (Vec<_>, Vec<_>) = footers::outline(files)?.into_iter().unzip();
         let fields =
             footers::merge(files.iter().zip(&schemas).filter(|_| format != Format::Delta))?;
-        Ok((
-            fields.into_iter().map(|field| Stored { field, reading: Ok(None) }).collect(),
-            outlines,
-        ))
+        let unreadable = outlines.iter().flat_map(|outline| &outline.unreadable);
+        let unreadable: HashMap<_, _> = unreadable.map(|it| (fold_case(&it.0), &it.1)).collect();
+        let stored = |field: Field| {
+            let reason = unreadable.get(&fold_case(field.name()));
+            let data_type = in_utc(field.data_type());
+            let reading = reason.map_or(Ok(None), |reason| Err(reason.to_string()));
+            Stored { field: field.with_data_type(data_type), reading }
+        };
+        Ok((fields.into_iter().map(stored).collect(), outlines))
     }
 
     /// The files' columns and then the folders', with the declared types.

@@ -17,7 +17,7 @@ use batchctl_job::engine::bucket_and_key;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::scan::ScanMetadata;
-use delta_kernel::scan::state::{DvInfo, ScanFile};
+use delta_kernel::scan::state::ScanFile;
 use delta_kernel::schema::{DataType as DeltaType, StructField, StructType};
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{Engine, Snapshot, SnapshotRef};
@@ -166,6 +166,7 @@ impl Log {
         let keys = keys.iter().map(|key| schema.field(key).ok_or("a partition column is missing"));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
         for batch in self.scan()? {
+            let mut vectors = self.deletion_vectors(&batch)?;
             for file in batch.visit_scan_files(Vec::new(), Vec::<ScanFile>::push)? {
                 let folder = |key: &&StructField| {
                     let text = file.partition_values.get(key.physical_name(self.mapping()));
@@ -174,7 +175,7 @@ impl Log {
                 entries.push(Entry {
                     file: PinnedFile::immutable(self.path_of(&file.path)?, file.size.try_into()?),
                     folders: keys.iter().map(folder).collect::<Outcome<_>>()?,
-                    deletions: Some(file.dv_info).filter(DvInfo::has_vector),
+                    deletions: vectors.remove(&file.path),
                 });
             }
         }

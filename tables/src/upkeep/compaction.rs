@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::datatypes::Field;
 use batchctl_job::Sink;
 use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::physical_plan::PhysicalExpr;
 
 use crate::commit::Action;
 use crate::listing::{Entry, table_around};
+use crate::parquet::rewrite;
 use crate::write::TARGET_FILE_BYTES;
 use crate::{Buckets, Format, Listing, Outcome, PinnedFile, Recipe, Table, footers};
 
@@ -18,6 +20,8 @@ pub struct Compaction {
     /// Of just those files, all of them open.
     pub table: Arc<Table>,
     pub sink: Sink,
+    /// What the new files' footers must say, as those of the old ones do.
+    pub(crate) footer_keys: Vec<(String, String)>,
 }
 
 /// Whether putting it together with others would gain much.
@@ -51,7 +55,24 @@ impl Compaction {
         let chosen =
             Table::open(Recipe::plain(table.name(), table.recipe.source.clone(), listing))?;
         chosen.want_all();
-        Ok(Some(Self { table: Arc::new(chosen.reopen()?), sink }))
+        let mut chosen = chosen.reopen()?;
+        chosen.is_compacted = true;
+        let mut compaction = Self { table: Arc::new(chosen), sink, footer_keys: Vec::new() };
+        // A Delta table's columns are described by its log, and not by its files.
+        if table.format == Format::Parquet {
+            let (files, keys) = (compaction.files(), &compaction.sink.partition_by);
+            let columns = compaction.stored_columns();
+            compaction.footer_keys =
+                rewrite::footer_keys(&files, &columns, keys).map_err(invalid)?;
+        }
+        Ok(Some(compaction))
+    }
+
+    /// The columns that are in the files, and not in the names of folders.
+    fn stored_columns(&self) -> Vec<Field> {
+        let (schema, keys) = (self.table.schema(), self.table.partition_schema());
+        let stored = schema.fields().iter().filter(|it| keys.index_of(it.name()).is_err());
+        stored.map(|field| Field::clone(field)).collect()
     }
 
     pub(crate) fn files(&self) -> Vec<PinnedFile> {

@@ -11,6 +11,7 @@ use delta_kernel_default_engine::stats::FileStatsAccumulator;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::Compression;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 
 use super::text::{json_lines, write_csv};
@@ -72,7 +73,9 @@ impl DataFile {
                     builder = builder
                         .set_column_bloom_filter_fpp(name.as_str().into(), BLOOM_FALSE_POSITIVES);
                 }
-                let mut properties = builder.build();
+                let keys = layout.footer_keys.iter().cloned();
+                let keys = keys.map(|(key, value)| KeyValue::new(key, value)).collect();
+                let mut properties = builder.set_key_value_metadata(Some(keys)).build();
                 let hint = schema
                     .fields()
                     .iter()

@@ -14,6 +14,6 @@ mod writer;
 pub use self::buckets::{Buckets, bucket_numbers};
 pub(crate) use self::target::TARGET_FILE_BYTES;
 pub use self::target::{Circumstances, Target};
-pub(crate) use self::types::map_leaves;
+pub(crate) use self::types::{map_leaves, without_views};
 pub(crate) use self::writer::too_many_folders;
 pub use self::writer::{Layout, StagedWriter};

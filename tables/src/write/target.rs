@@ -118,6 +118,7 @@ impl Target {
             max_folders: sink.max_folders.unwrap_or(MAX_FOLDERS),
             delimiter: known.delimiter.unwrap_or(b','),
             partition_by,
+            footer_keys: job.compaction.iter().flat_map(|it| it.footer_keys.clone()).collect(),
         };
         terms.partition_by = match present.keys() {
             Ok(keys) if !keys.is_empty() && terms.action != Action::Overwrite => keys,
@@ -216,11 +217,8 @@ impl Known {
                 .compaction
                 .as_ref()
                 .map_or_else(|| spread.chain([newest]).cloned().collect(), |it| it.files());
-            // Spark's INT96 is a moment, which other Parquet says by having a zone. And a damaged
-            // file may be just the one that the job is to replace.
-            let columns = |file: &_| {
-                Outcome::Ok(footers::outline(std::slice::from_ref(file), Some("UTC")).ok())
-            };
+            // A damaged file may be just the one that the job is to replace.
+            let columns = |file: &_| Outcome::Ok(footers::outline(std::slice::from_ref(file)).ok());
             let read = storage::for_each(&present.root, &sample, columns)?;
             let read =
                 sample.iter().zip(&read).filter_map(|(file, it)| Some((file, &it.as_ref()?[0].0)));

@@ -38,7 +38,7 @@ pub(crate) fn map_leaves(
 }
 
 /// The same bytes in Parquet, but older Arrow readers refuse a file whose hint names a view.
-pub(super) fn without_views(data_type: &DataType) -> DataType {
+pub(crate) fn without_views(data_type: &DataType) -> DataType {
     map_leaves(data_type, &|leaf| match leaf {
         DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
         DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
@@ -52,6 +52,11 @@ pub(super) fn storable(field: &Field, format: Format, nanoseconds: bool) -> Outc
     let is_storable = std::cell::Cell::new(true);
     let stored = map_leaves(field.data_type(), &|leaf| match (format, leaf) {
         (_, Union(..) | Interval(IntervalUnit::MonthDayNano)) => {
+            is_storable.set(false);
+            leaf.clone()
+        }
+        // Parquet's own type for these is one that Spark cannot read.
+        (Format::Parquet, Interval(_)) => {
             is_storable.set(false);
             leaf.clone()
         }
@@ -92,6 +97,8 @@ pub(super) fn has_shape_of(from: &DataType, to: &DataType) -> bool {
     let parts = |from: &FieldRef, to: &FieldRef| has_shape_of(from.data_type(), to.data_type());
     match (&map_leaves(from, &Clone::clone), &map_leaves(to, &Clone::clone)) {
         (Null, _) => true,
+        // The table's files hold these as Spark does, and ours would not.
+        (_, Interval(_)) => false,
         (List(from) | FixedSizeList(from, _), List(to) | FixedSizeList(to, _)) => parts(from, to),
         (Map(from, _), Map(to, _)) => match (from.data_type(), to.data_type()) {
             (Struct(from), Struct(to)) => from.iter().zip(to).all(|(from, to)| parts(from, to)),

@@ -33,6 +33,8 @@ pub struct Layout {
     pub(super) file_rows: u64,
     pub(super) max_folders: usize,
     pub(super) delimiter: u8,
+    /// What a compaction keeps of the footers of the files that it replaces.
+    pub(super) footer_keys: Vec<(String, String)>,
 }
 
 /// Rows that have one partition and one bucket.

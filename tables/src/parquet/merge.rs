@@ -1,0 +1,94 @@
+//! The columns of a folder whose files differ.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
+
+use super::columns::{UTC, counterpart, list_item, map_parts, with_list_item};
+use super::convert::is_binary;
+use crate::{Outcome, PinnedFile};
+
+/// The columns of all files, matched by name in any case, and spelt as the first file has them.
+pub(crate) fn merge<'a>(
+    files: impl Iterator<Item = (&'a PinnedFile, &'a SchemaRef)>,
+) -> Outcome<Vec<Field>> {
+    let (mut merged, mut previous) = (Fields::empty(), None);
+    for (file, schema) in files {
+        if previous.replace(schema).is_some_and(|previous| Arc::ptr_eq(previous, schema)) {
+            continue;
+        }
+        merged = merge_fields(&merged, schema.fields()).map_err(|error| {
+            format!("{} does not fit the files before it: {error}", file.path.display())
+        })?;
+    }
+    Ok(merged.iter().map(|field| Field::clone(field)).collect())
+}
+
+fn merge_fields(known: &Fields, new: &Fields) -> Outcome<Fields> {
+    if known == new {
+        return Ok(known.clone());
+    }
+    let nullable = |field: &FieldRef| Arc::new(Field::clone(field).with_nullable(true));
+    let mut merged: Vec<_> = known.iter().map(nullable).collect();
+    for field in new {
+        match counterpart(field.name(), new, known)? {
+            Some(place) => {
+                let both = merge_field(&known[place], field);
+                merged[place] = both.map_err(|error| format!("in {}, {error}", field.name()))?;
+            }
+            None => merged.push(nullable(field)),
+        }
+    }
+    Ok(merged.into())
+}
+
+fn merge_field(known: &FieldRef, new: &FieldRef) -> Outcome<FieldRef> {
+    let data_type = merge_types(known.data_type(), new.data_type())?;
+    let is_nullable = known.is_nullable() || new.is_nullable();
+    Ok(Arc::new(Field::clone(known).with_data_type(data_type).with_nullable(is_nullable)))
+}
+
+/// A type that holds every value of both.
+fn merge_types(known: &DataType, new: &DataType) -> Outcome<DataType> {
+    use DataType::*;
+    if known == new {
+        return Ok(known.clone());
+    }
+    if let (Some(item), Some(new_item)) = (list_item(known), list_item(new)) {
+        let item = merge_field(item, new_item)?;
+        let (one, other) = (with_list_item(known, item.clone()), with_list_item(new, item.clone()));
+        return Ok(if one == other { one } else { List(item) });
+    }
+    if let (Map(entries, _), Some(pair), Some(new_pair)) = (known, map_parts(known), map_parts(new))
+    {
+        let pair = vec![merge_field(pair.0, new_pair.0)?, merge_field(pair.1, new_pair.1)?];
+        return Ok(Map(Arc::new(Field::new_struct(entries.name(), pair, false)), false));
+    }
+    let both = |is: fn(&DataType) -> bool| is(known) && is(new);
+    Ok(match (known, new) {
+        (Null, other) | (other, Null) => other.clone(),
+        (Struct(fields), Struct(new_fields)) => Struct(merge_fields(fields, new_fields)?),
+        // As pandas writes a category.
+        (Dictionary(_, values), other) => merge_types(values, other)?,
+        (other, Dictionary(_, values)) => merge_types(other, values)?,
+        // A local time beside instants is one in UTC, the time zone of queries.
+        (Timestamp(unit, zone), Timestamp(new_unit, new_zone)) => {
+            let zone = if zone == new_zone { zone.clone() } else { Some(UTC.into()) };
+            Timestamp(*unit.max(new_unit), zone)
+        }
+        (Decimal128(digits, scale), Decimal128(new_digits, same)) if scale == same => {
+            Decimal128(*digits.max(new_digits), *scale)
+        }
+        (Utf8View, _) | (_, Utf8View) if both(DataType::is_string) => Utf8View,
+        (BinaryView, _) | (_, BinaryView) if both(is_binary) => BinaryView,
+        _ if both(DataType::is_string) => LargeUtf8,
+        _ if both(is_binary) => LargeBinary,
+        _ if both(DataType::is_signed_integer)
+            || both(DataType::is_unsigned_integer)
+            || both(DataType::is_floating) =>
+        {
+            std::cmp::max_by_key(known, new, |it| it.primitive_width()).clone()
+        }
+        _ => return Err(format!("it has {new} where they have {known}").into()),
+    })
+}

@@ -1,0 +1,136 @@
+//! Gives DataFusion's reader a corrected footer in place of the one that a file has.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use bytes::Bytes;
+use datafusion::common::internal_datafusion_err;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::ParquetFileReaderFactory;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, encode_arrow_schema};
+use parquet::basic::Type as Physical;
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{
+    FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder, RowGroupMetaData,
+};
+use serde::{Deserialize, Serialize};
+
+use super::calendar::Calendar;
+use super::columns::decoded_schema;
+use super::statistics::untrusted_columns;
+
+const NOTES_KEY: &str = "batchctl.notes";
+
+/// What the adapter needs to know of a file. DataFusion shows it only the file's schema, whose
+/// metadata comes from the footer, so the notes are added to the footer in memory.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct FileNotes {
+    pub path: String,
+    /// The leaf columns that must be rebased, by their place.
+    pub calendars: Vec<(usize, Calendar)>,
+}
+
+impl FileNotes {
+    pub(super) fn of(file_schema: &Schema) -> datafusion::error::Result<Self> {
+        let notes =
+            file_schema.metadata.get(NOTES_KEY).and_then(|it| serde_json::from_str(it).ok());
+        notes.ok_or_else(|| internal_datafusion_err!("a Parquet footer has not been corrected"))
+    }
+}
+
+/// Wraps the readers of another factory. Each file needs its path as an extension.
+#[derive(Debug)]
+pub(crate) struct CorrectingReaderFactory(pub Arc<dyn ParquetFileReaderFactory>);
+
+impl ParquetFileReaderFactory for CorrectingReaderFactory {
+    fn create_reader(
+        &self,
+        partition: usize,
+        file: PartitionedFile,
+        footer_bytes: Option<usize>,
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> datafusion::error::Result<Box<dyn AsyncFileReader + Send>> {
+        let path = file.extensions.get::<PathBuf>().cloned().unwrap_or_default();
+        let inner = self.0.create_reader(partition, file, footer_bytes, metrics)?;
+        Ok(Box::new(CorrectingReader { inner, path }))
+    }
+}
+
+struct CorrectingReader {
+    inner: Box<dyn AsyncFileReader + Send>,
+    path: PathBuf,
+}
+
+impl AsyncFileReader for CorrectingReader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
+        self.inner.get_bytes(range)
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
+        self.inner.get_byte_ranges(ranges)
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        options: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
+        async move {
+            let footer = self.inner.get_metadata(options).await?;
+            corrected(&footer, self.path.display().to_string()).map(Arc::new)
+        }
+        .boxed()
+    }
+}
+
+fn corrected(footer: &ParquetMetaData, path: String) -> Result<ParquetMetaData> {
+    let (file, untrusted) = (footer.file_metadata(), untrusted_columns(footer));
+    let keys = corrected_keys(file, &FileNotes { path, calendars: Calendar::of_columns(footer) })?;
+    // The reader limits its batches to the file's total, so it reads nothing if that says 0.
+    let rows = footer.row_groups().iter().fold(0, |sum: i64, it| sum.saturating_add(it.num_rows()));
+    if untrusted.is_empty() && rows == file.num_rows() {
+        // This shares the row groups, of which a large file has many.
+        return Ok(footer.clone().into_builder().set_key_value_metadata(Some(keys)).build());
+    }
+    let file = FileMetaData::new(
+        file.version(),
+        rows,
+        file.created_by().map(String::from),
+        Some(keys),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    let groups = footer.row_groups().iter().map(|group| without_statistics(group, &untrusted));
+    Ok(ParquetMetaDataBuilder::new(file).set_row_groups(groups.collect::<Result<_>>()?).build())
+}
+
+fn corrected_keys(file: &FileMetaData, notes: &FileNotes) -> Result<Vec<KeyValue>> {
+    let notes = serde_json::to_string(notes).map_err(|it| ParquetError::External(it.into()))?;
+    let mut keys = vec![KeyValue::new(NOTES_KEY.into(), notes)];
+    if file.schema_descr().columns().iter().any(|it| it.physical_type() == Physical::INT96) {
+        let hint = encode_arrow_schema(&decoded_schema(file)?);
+        keys.push(KeyValue::new(ARROW_SCHEMA_META_KEY.into(), hint));
+    } else {
+        let own = file.key_value_metadata().into_iter().flatten();
+        keys.extend(own.filter(|it| it.key == ARROW_SCHEMA_META_KEY).cloned());
+    }
+    Ok(keys)
+}
+
+fn without_statistics(group: &RowGroupMetaData, columns: &[usize]) -> Result<RowGroupMetaData> {
+    let mut group = group.clone();
+    for place in columns {
+        let chunk = &mut group.columns_mut()[*place];
+        *chunk = (chunk.clone().into_builder().clear_statistics())
+            .set_column_index_offset(None)
+            .set_column_index_length(None)
+            .build()?;
+    }
+    Ok(group)
+}
