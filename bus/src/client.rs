@@ -1,4 +1,12 @@
 //! Typed publish, subscribe and request over any transport.
+//!
+//! - `exchange`: one request and its reply, in parts if need be. `listener`: the side that replies.
+//! - `window`, `uplink`: how many bytes may be on their way to a connection, and from it.
+
+mod exchange;
+mod listener;
+mod uplink;
+mod window;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,32 +14,44 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::stream::BoxStream;
-use futures::{StreamExt, future};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
+use self::exchange::{Exchange, PROBE_INTERVAL, Purpose, Sent, reassembly_budget};
+use self::listener::Outbox;
+pub use self::listener::{Received, Responder};
+use self::uplink::Uplink;
+use self::window::Window;
 use crate::envelope::{self, Envelope, Message, Request};
-use crate::fragment::{self, Reassembler};
+use crate::fragment::{self, Frame, Packet};
 use crate::{BusError, Delivery, NodeId, Subject, Transport, dropped, message};
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// How long a transfer that no caller has given a patience may go without progress.
+const TRANSFER_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A listener that stays unknown for this long is taken to be gone.
 const ABSENCE_PATIENCE: Duration = Duration::from_secs(2);
 
-/// The messages of one type that arrive on one subject.
+/// A message up to this size needs no credit. A thousand of them at once are half of the backlog
+/// at which a stock NATS server disconnects a reader.
+const MAX_UNANNOUNCED_BYTES: usize = 32 << 10;
+
+/// The messages of one type that arrive on one subject. A small one may overtake a large one.
 pub type Subscription<M> = BoxStream<'static, Received<M>>;
 
-/// Requests waiting for a reply, by number. `None` answers that nobody listens.
-type Waiting = Arc<Mutex<HashMap<u64, oneshot::Sender<Result<Option<Bytes>, BusError>>>>>;
+/// The exchanges that this connection has begun, by the last token of their inbox.
+type Asking = Arc<Mutex<HashMap<u64, mpsc::Sender<Packet>>>>;
 
-/// A connection to the bus. Clones share it.
+/// A connection to the bus. Clones share it, and its credit.
 #[derive(Clone)]
 pub struct Bus(Arc<Connection>);
 
@@ -40,7 +60,14 @@ struct Connection {
     inbox: Uuid,
     all_replies: Subject,
     next_request: AtomicU64,
-    waiting: Waiting,
+    asking: Asking,
+    /// Credit for the bodies of fetches, and for offered messages. A fetch holds its credit while
+    /// its request is granted, so with one window two nodes could wait for each other.
+    fetched: Window,
+    granted: Window,
+    uplink: Uplink,
+    outbox: Outbox,
+    reply_budget: Arc<Semaphore>,
     reply_router: AbortHandle,
     runtime: Handle,
 }
@@ -59,19 +86,23 @@ message!(1: Version);
 impl Bus {
     /// Replies are routed by a task on the calling runtime.
     pub async fn new(transport: Arc<dyn Transport>) -> Result<Self, BusError> {
-        let (inbox, waiting) = (Uuid::now_v7(), Waiting::default());
+        let (inbox, asking) = (Uuid::now_v7(), Asking::default());
         let all_replies = Subject::inbox(transport.is_node(), inbox, "*");
         let replies = transport.subscribe(&all_replies).await?;
-        let reply_router = tokio::spawn(route_replies(replies, waiting.clone())).abort_handle();
-        let (next_request, runtime) = (AtomicU64::new(0), Handle::current());
+        let reply_router = tokio::spawn(route_replies(replies, asking.clone())).abort_handle();
         Ok(Self(Arc::new(Connection {
             transport,
             inbox,
             all_replies,
-            next_request,
-            waiting,
+            next_request: AtomicU64::new(0),
+            asking,
+            fetched: Window::default(),
+            granted: Window::default(),
+            uplink: Uplink::default(),
+            outbox: Outbox::default(),
+            reply_budget: reassembly_budget(),
             reply_router,
-            runtime,
+            runtime: Handle::current(),
         })))
     }
 
@@ -93,13 +124,26 @@ impl Bus {
         self.0.transport.max_payload() - fragment::HEADROOM
     }
 
+    /// A full message is bulk data, however small the transport's messages are.
+    fn max_unannounced(&self) -> usize {
+        MAX_UNANNOUNCED_BYTES.min(self.0.transport.max_payload() / 2)
+    }
+
     /// Sends a message that needs no answer.
     pub async fn publish<M: Message>(
         &self,
         subject: &Subject,
         message: &M,
     ) -> Result<(), BusError> {
-        self.send(subject, None, Envelope::new(message, Vec::new())?.bytes).await
+        let bytes = Envelope::new(message, Vec::new())?.bytes;
+        if bytes.len() <= self.max_unannounced() {
+            return self.transmit(subject, None, bytes).await;
+        }
+        let mut call = self.call(|_| subject.clone(), TRANSFER_PATIENCE);
+        match self.unless_denied(subject, call.exchange.send(&bytes, Purpose::Publication)).await {
+            Ok(_) | Err(BusError::NoResponders(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Listens on `subject`. Other connections can reach the subscription once this returns.
@@ -110,19 +154,21 @@ impl Bus {
     ) -> Result<Subscription<M>, BusError> {
         let deliveries = self.0.transport.subscribe(subject).await?;
         self.round_trip().await?;
-        let (bus, mut reassembler) = (self.clone(), Reassembler::default());
-        Ok(deliveries
-            .filter_map(move |delivery| future::ready(bus.decode(delivery, &mut reassembler)))
-            .boxed())
+        Ok(listener::listen(self, subject, deliveries))
     }
 
     /// Returns once the server has handled everything that this connection sent before.
     pub async fn round_trip(&self) -> Result<(), BusError> {
-        let own = |inbox: &Subject| inbox.clone();
-        self.exchange(own, Envelope::new(&Version, Vec::new())?.bytes, SEND_TIMEOUT).await.map(drop)
+        self.echo(SEND_TIMEOUT).await
     }
 
-    /// Asks once.
+    async fn echo(&self, limit: Duration) -> Result<(), BusError> {
+        let (mut call, bytes) =
+            (self.call(Subject::clone, limit), Envelope::new(&Version, Vec::new())?.bytes);
+        self.unless_denied(&call.inbox, call.exchange.send_and_wait(bytes)).await
+    }
+
+    /// Asks once, and gives up after `limit` without progress.
     pub async fn request<R: Request>(
         &self,
         subject: &Subject,
@@ -130,10 +176,12 @@ impl Bus {
         limit: Duration,
     ) -> Result<R::Reply, BusError> {
         let bytes = Envelope::new(request, Vec::new())?.bytes;
-        Ok(open_reply(subject, &self.exchange(|_| subject.clone(), bytes, limit).await?)?.0)
+        let mut call = self.call(|_| subject.clone(), limit);
+        Ok(self.ask(subject, &mut call.exchange, &bytes, Purpose::SingleRequest).await?.0)
     }
 
-    /// Asks until answered, for at most `patience`; for less where nobody listens.
+    /// Asks until answered, but again only when the request or its reply is known to be lost.
+    /// Gives up after `patience` without progress, and sooner where nobody listens.
     pub async fn insist<R: Request>(
         &self,
         subject: &Subject,
@@ -150,150 +198,145 @@ impl Bus {
         request: &Envelope<R>,
         patience: Duration,
     ) -> Result<(R::Reply, Bytes), BusError> {
-        let deadline = Instant::now() + patience;
-        // Each wait is twice the last, so repeats cannot pile up on a slow listener.
-        let mut limit = FIRST_TRY_TIMEOUT;
-        let mut absent_since = None;
+        self.ask_with_retry(subject, &request.bytes, None, patience).await
+    }
+
+    /// [`Bus::insist`] for a reply with a body of up to `body_bytes`. It first waits for that much
+    /// of the connection's credit, which does not count against `patience`.
+    pub async fn fetch<R: Request>(
+        &self,
+        subject: &Subject,
+        request: &R,
+        body_bytes: usize,
+        patience: Duration,
+    ) -> Result<(R::Reply, Bytes), BusError> {
+        let bytes = Envelope::new(request, Vec::new())?.bytes;
+        self.ask_with_retry(subject, &bytes, Some(body_bytes), patience).await
+    }
+
+    async fn ask_with_retry<M: Message>(
+        &self,
+        subject: &Subject,
+        request: &Bytes,
+        body_bytes: Option<usize>,
+        patience: Duration,
+    ) -> Result<(M, Bytes), BusError> {
+        let (mut left, mut absent_since) = (patience, None);
         loop {
-            let left = deadline.saturating_duration_since(Instant::now());
-            let error = match self
-                .exchange(|_| subject.clone(), request.bytes.clone(), limit.min(left))
-                .await
-            {
-                Ok(reply) => return open_reply(subject, &reply),
+            let credit = match body_bytes {
+                Some(bytes) => Some(self.0.fetched.clone().take(subject.0[..].into(), bytes).await),
+                None => None,
+            };
+            let (mut call, start) = (self.call(|_| subject.clone(), left), Instant::now());
+            let asking = self.ask(subject, &mut call.exchange, request, Purpose::RepeatedRequest);
+            let error = match asking.await {
+                Ok((reply, body)) => {
+                    credit.into_iter().for_each(|credit| credit.arrived(body.len()));
+                    return Ok((reply, body));
+                }
                 Err(error) => error,
             };
-            let gone = matches!(error, BusError::NoResponders(_))
+            left = left.saturating_sub(call.exchange.last_progress.elapsed() + RETRY_PAUSE);
+            drop((call, credit));
+            let is_absent = matches!(error, BusError::NoResponders(_));
+            if !is_absent || start.elapsed() > PROBE_INTERVAL {
+                absent_since = None;
+            }
+            let is_gone = is_absent
                 && absent_since.get_or_insert_with(Instant::now).elapsed() > ABSENCE_PATIENCE;
             match error {
-                BusError::Timeout(subject, _) if Instant::now() >= deadline => {
+                BusError::Timeout(subject, _) if left.is_zero() => {
                     return Err(BusError::Timeout(subject, patience));
                 }
-                BusError::Timeout(..) => limit *= 2,
-                _ if gone || !error.is_transient() || Instant::now() >= deadline => {
-                    return Err(error);
-                }
-                _ => sleep(Duration::from_millis(50)).await,
+                _ if is_gone || !error.is_transient() || left.is_zero() => return Err(error),
+                _ => sleep(RETRY_PAUSE).await,
             }
         }
     }
 
-    /// Sends to the subject that `to` picks, given the reply's, and waits for the reply.
-    async fn exchange(
+    async fn ask<M: Message>(
         &self,
-        to: impl FnOnce(&Subject) -> Subject,
-        bytes: Bytes,
-        limit: Duration,
-    ) -> Result<Bytes, BusError> {
-        let number = self.0.next_request.fetch_add(1, Ordering::Relaxed);
-        let (sender, receiver) = oneshot::channel();
-        self.0.waiting.lock().insert(number, sender);
-        let _forget = Forget(&self.0.waiting, number);
-        let inbox = Subject::inbox(self.0.transport.is_node(), self.0.inbox, number);
-        let subject = to(&inbox);
-        let answer = timeout(limit, async {
-            self.send(&subject, Some(&inbox), bytes).await?;
-            tokio::select! {
-                biased;
-                answer = receiver => answer.map_err(|_| BusError::Send("the connection is closed".into()))?,
-                denial = self.0.transport.denial([&subject, &self.0.all_replies]) => Err(denial),
+        subject: &Subject,
+        exchange: &mut Exchange,
+        request: &Bytes,
+        purpose: Purpose,
+    ) -> Result<(M, Bytes), BusError> {
+        let open =
+            |reply: &Bytes| envelope::open(reply).inspect_err(|it| dropped::count(subject, it));
+        let asking = async {
+            match exchange.send(request, purpose).await? {
+                Sent::Answered(reply) => open(&reply),
+                Sent::AnswerOffered(offered) => {
+                    open(&exchange.receive(offered, self.0.reply_budget.clone()).await?.bytes)
+                }
+                Sent::Closed => Err(exchange.timeout()),
             }
-        });
-        match answer.await {
-            Ok(answer) => answer?.ok_or(BusError::NoResponders(subject)),
-            Err(_) => Err(BusError::Timeout(subject, limit)),
+        };
+        self.unless_denied(subject, asking).await
+    }
+
+    /// Begins an exchange with the subject that `to` picks, given the exchange's own inbox.
+    fn call(&self, to: impl FnOnce(&Subject) -> Subject, patience: Duration) -> Call {
+        let number = self.0.next_request.fetch_add(1, Ordering::Relaxed);
+        let inbox = Subject::inbox(self.0.transport.is_node(), self.0.inbox, number);
+        let (exchange, packets) =
+            Exchange::new(self.clone(), to(&inbox), Some(inbox.clone()), patience);
+        self.0.asking.lock().insert(number, packets);
+        Call { exchange, inbox, asking: self.0.asking.clone(), number }
+    }
+
+    async fn unless_denied<T>(
+        &self,
+        subject: &Subject,
+        work: impl Future<Output = Result<T, BusError>>,
+    ) -> Result<T, BusError> {
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            denial = self.0.transport.denial([subject, &self.0.all_replies]) => Err(denial),
         }
     }
 
-    async fn send(
+    /// Queues one transport message.
+    async fn transmit(
         &self,
         subject: &Subject,
         reply: Option<&Subject>,
-        bytes: Bytes,
+        payload: Bytes,
     ) -> Result<(), BusError> {
-        for payload in fragment::split(bytes, self.0.transport.max_payload())? {
-            timeout(SEND_TIMEOUT, self.0.transport.publish(subject, reply, payload))
-                .await
-                .map_err(|_| BusError::Timeout(subject.clone(), SEND_TIMEOUT))??;
-        }
-        Ok(())
+        timeout(SEND_TIMEOUT, self.0.transport.publish(subject, reply, payload))
+            .await
+            .map_err(|_| BusError::Timeout(subject.clone(), SEND_TIMEOUT))?
     }
 
-    fn decode<M: Message>(
-        &self,
-        delivery: Delivery,
-        reassembler: &mut Reassembler,
-    ) -> Option<Received<M>> {
-        let responder = Responder { bus: self.clone(), reply: delivery.reply };
-        let whole = reassembler.accept(delivery.payload?).transpose()?;
-        match whole.and_then(|bytes| envelope::open(&bytes)) {
-            Ok((message, body)) => Some(Received { message, body, responder }),
-            Err(error) => {
-                dropped::count(&delivery.subject, &error);
-                if matches!(error, BusError::Version(_)) {
-                    // Our envelope fails their version check in turn, and so tells them why.
-                    responder.reply(&Version);
-                }
-                None
-            }
-        }
-    }
-}
-
-fn open_reply<M: Message>(asked: &Subject, reply: &Bytes) -> Result<(M, Bytes), BusError> {
-    envelope::open(reply).inspect_err(|error| dropped::count(asked, error))
-}
-
-/// Takes a request off the waiting list however its future ends.
-struct Forget<'a>(&'a Waiting, u64);
-
-impl Drop for Forget<'_> {
-    fn drop(&mut self) {
-        self.0.lock().remove(&self.1);
-    }
-}
-
-async fn route_replies(mut replies: BoxStream<'static, Delivery>, waiting: Waiting) {
-    let mut reassembler = Reassembler::default();
-    while let Some(delivery) = replies.next().await {
-        let answer = match delivery.payload.map(|payload| reassembler.accept(payload)) {
-            Some(Ok(None)) => continue,
-            Some(whole) => whole.inspect_err(|error| dropped::count(&delivery.subject, error)),
-            None => Ok(None),
-        };
-        let number = delivery.subject.split_last().1.parse().ok();
-        if let Some(sender) = number.and_then(|number| waiting.lock().remove(&number)) {
-            sender.send(answer).ok();
-        }
-    }
-}
-
-/// A message, its body and the way back to its sender.
-pub struct Received<M> {
-    pub message: M,
-    pub body: Bytes,
-    pub responder: Responder,
-}
-
-/// Answers one request, in the background. The asker repeats a request whose answer is lost.
-pub struct Responder {
-    bus: Bus,
-    reply: Option<Subject>,
-}
-
-impl Responder {
-    pub fn reply<M: Message>(self, message: &M) {
-        self.reply_with_body(message, Vec::new());
-    }
-
-    pub fn reply_with_body<M: Message>(self, message: &M, body: Vec<u8>) {
-        let Some(subject) = self.reply else { return };
-        let envelope = Envelope::new(message, body);
-        self.bus.clone().spawn(async move {
-            let sent = async { self.bus.send(&subject, None, envelope?.bytes).await };
-            if let Err(error) = sent.await {
-                tracing::warn!(%error, "could not send a reply");
-            }
+    /// For a frame whose loss the other side makes up for, by a probe or a timeout.
+    fn tell_later(&self, subject: Subject, reply: Option<Subject>, frame: Frame) {
+        let bus = self.clone();
+        self.spawn(async move {
+            bus.transmit(&subject, reply.as_ref(), frame.encode(Vec::new())?).await
         });
+    }
+}
+
+/// An exchange that gets its inbox's packets until it is dropped.
+struct Call {
+    exchange: Exchange,
+    inbox: Subject,
+    asking: Asking,
+    number: u64,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.asking.lock().remove(&self.number);
+    }
+}
+
+async fn route_replies(mut replies: BoxStream<'static, Delivery>, asking: Asking) {
+    while let Some(delivery) = replies.next().await {
+        let number = delivery.subject.split_last().1.parse().ok();
+        if let Some(exchange) = number.and_then(|number| asking.lock().get(&number).cloned()) {
+            exchange.try_send(Packet::parse(delivery.payload)).ok();
+        }
     }
 }

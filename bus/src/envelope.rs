@@ -13,7 +13,7 @@ use rkyv::util::AlignedVec;
 use crate::BusError;
 
 /// rkyv has no schema evolution: raise this with any change to any message.
-pub const PROTOCOL_VERSION: u16 = 2;
+pub const PROTOCOL_VERSION: u16 = 3;
 
 const MAGIC: &[u8; 2] = b"bc";
 const TRAILER_BYTES: usize = 10;
@@ -70,6 +70,11 @@ impl<M: Message> Envelope<M> {
         body.put_u16_le(PROTOCOL_VERSION);
         body.extend_from_slice(MAGIC);
         Ok(Self { bytes: body.into(), message: std::marker::PhantomData })
+    }
+
+    /// In bytes, as sent.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use batchctl_runtime::Priority;
+use batchctl_runtime::{Allowance, Priority};
 use bytesize::ByteSize;
 
 use crate::error::unknown;
@@ -12,7 +12,8 @@ use crate::rules::Rule;
 pub(crate) const MAX_PARTITIONS: u32 = 20_000;
 
 /// These change no result, so a job may run again under its key with other values.
-pub(crate) const ALLOWANCE_KEYS: [&str; 3] = ["job.budget", "job.priority", "job.timeout"];
+pub(crate) const ALLOWANCE_KEYS: [&str; 4] =
+    ["job.budget", "job.priority", "job.timeout", "task.stall_timeout"];
 
 const KEYS: [&str; 13] = [
     "cluster.wait",
@@ -41,6 +42,8 @@ pub struct Settings {
     pub budget: Option<Duration>,
     /// Whether a slow task may get a second attempt.
     pub speculate: bool,
+    /// How long a task may go without progress, if not for the default time.
+    pub stall_timeout: Option<Duration>,
     /// How long an operator may keep its task waiting without a sign of life.
     pub operator_timeout: Duration,
     /// Each of these four stands in place of what follows from sizes and memory.
@@ -69,6 +72,7 @@ impl Default for Settings {
             timeout: None,
             budget: None,
             speculate: true,
+            stall_timeout: None,
             operator_timeout: Duration::from_secs(300),
             broadcast_bytes: None,
             filter_bytes: None,
@@ -88,6 +92,16 @@ impl Default for Settings {
 impl Settings {
     pub fn allows(&self, rule: Rule) -> bool {
         !self.switched_off.contains(&rule)
+    }
+
+    pub(crate) fn allowance(&self) -> Allowance {
+        let millis = |most: Option<Duration>| most?.as_millis().try_into().ok();
+        Allowance {
+            priority: self.priority.unwrap_or_default(),
+            timeout_ms: millis(self.timeout),
+            budget_ms: millis(self.budget),
+            stall_ms: self.stall_timeout.map(|it| it.as_millis().try_into().unwrap_or(u64::MAX)),
+        }
     }
 
     pub(crate) fn parse(given: &BTreeMap<String, String>) -> Result<Self, String> {
@@ -133,6 +147,10 @@ impl Settings {
                     }
                 }
                 "task.speculate" => settings.speculate = flag()?,
+                "task.stall_timeout" => {
+                    let timeout = Some(time()?).filter(|it| *it >= Duration::from_secs(1));
+                    settings.stall_timeout = Some(timeout.ok_or_else(|| wrong("at least 1s"))?);
+                }
                 "write.nanoseconds" => settings.write_nanoseconds = flag()?,
                 "write.pack_files" => settings.pack_files = flag()?,
                 _ => {

@@ -163,8 +163,12 @@ pub enum Ending {
 /// Runs the tasks of an engine's stages.
 #[async_trait]
 pub trait TaskRunner: Send + Sync + 'static {
-    /// Dropped if the attempt is stopped.
+    /// Dropped if the attempt is stopped. One that neither computes nor tells of its
+    /// [`Progress`](batchctl_bus::Progress) is stopped as stalled.
     async fn run(&self, task: Task) -> Result<TaskOutput, Failure>;
+
+    /// Takes back the memory of an attempt that was stopped and does not end.
+    fn abandon(&self, attempt: AttemptId);
 
     /// What each slot's task may use.
     fn task_memory(&self) -> u64;

@@ -27,6 +27,8 @@ pub enum ErrorClass {
     HomeFull,
     /// The task runs again, leaner each time.
     OutOfMemory,
+    /// The attempt made no progress. Retried a few times, on other workers where there are any.
+    Stalled,
     Cancelled,
     /// The job has passed its timeout or its budget.
     OverLimit,
@@ -44,6 +46,7 @@ impl ErrorClass {
             Self::LostNode => "lost_node",
             Self::HomeFull => "shuffle_full",
             Self::OutOfMemory => "out_of_memory",
+            Self::Stalled => "stalled",
             Self::Cancelled => "cancelled",
             Self::OverLimit => "over_limit",
         }
@@ -71,6 +74,7 @@ impl<'de> serde::Deserialize<'de> for ErrorClass {
             Self::Operator,
             Self::HomeFull,
             Self::OutOfMemory,
+            Self::Stalled,
             Self::Cancelled,
             Self::OverLimit,
         ];
@@ -88,7 +92,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// An error may quote a value of any size, and must still fit in a heartbeat.
+    /// An error may quote a value of any size, and is kept in its job's status.
     const MAX_MESSAGE_BYTES: usize = 8 << 10;
 
     /// A quota that is too small would be so again.

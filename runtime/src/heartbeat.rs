@@ -40,8 +40,8 @@ pub struct Departure {
 pub(crate) trait Member {
     async fn holding(&mut self) -> Result<Holding, String>;
 
-    /// The coordinator has taken in `sent`.
-    async fn welcomed(&mut self, sent: Holding, welcome: Welcome);
+    /// The coordinator has answered a heartbeat.
+    async fn welcomed(&mut self, welcome: Welcome);
 }
 
 pub(crate) struct Membership {
@@ -101,7 +101,7 @@ impl Membership {
                     } else if welcome.drain {
                         drain.cancel();
                     }
-                    member.welcomed(holding, welcome).await;
+                    member.welcomed(welcome).await;
                 }
                 Ok(ToNode::Rejected(reason)) => {
                     return Err(format!("the coordinator refused this node: {reason}"));

@@ -19,10 +19,8 @@ pub const MAX_SLOTS: u32 = 1024;
 #[derive(Archive, Serialize, Deserialize, Debug)]
 pub(crate) enum FromNode {
     Heartbeat(Heartbeat),
-    /// Not answered: the next heartbeat repeats it.
     Report(Report),
-    /// Asks for a stage's plan and inputs.
-    Describe(StageVersion),
+    Describe(Wanted),
     /// The node is exiting. Not answered.
     Left(NodeId),
     /// From a coordinator that does not lead. Not answered.
@@ -34,6 +32,14 @@ pub(crate) enum FromNode {
 }
 message!(20: FromNode => ToNode);
 
+/// What an attempt needs that its order does not hold.
+#[derive(Archive, Serialize, Deserialize, Debug)]
+pub(crate) enum Wanted {
+    /// The stage's plan and inputs.
+    Stage(StageVersion),
+    Payload(AttemptId),
+}
+
 #[derive(Archive, Serialize, Deserialize, Debug, PartialEq)]
 pub(crate) enum ToNode {
     Welcome(Welcome),
@@ -41,6 +47,10 @@ pub(crate) enum ToNode {
     Rejected(String),
     /// `None` if the job or one of those inputs is gone.
     Stage(Option<StageDescription>),
+    /// `None` if the attempt is no longer wanted.
+    Payload(Option<Bytes>),
+    /// The report has been taken in.
+    Noted,
     Draining,
 }
 message!(21: ToNode);
@@ -58,6 +68,7 @@ pub(crate) struct Welcome {
 }
 
 /// All that a node holds, so that any lost message is made good by the next heartbeat.
+/// It lists only ids, so its size is bounded by the numbers of slots and of unfinished jobs.
 #[derive(Archive, Serialize, Deserialize, Debug, Clone)]
 pub(crate) struct Heartbeat {
     pub identity: Identity,
@@ -73,7 +84,8 @@ pub(crate) enum Holding {
         abilities: Abilities,
         fingerprint: String,
         running: Vec<AttemptId>,
-        finished: Vec<Report>,
+        /// These have ended, and their reports are on their way.
+        reporting: Vec<AttemptId>,
         jobs: Vec<JobId>,
     },
     Shuffle {
@@ -130,7 +142,9 @@ pub(crate) struct Assignment {
     pub stage: StageVersion,
     pub task: u32,
     pub leanness: Leanness,
-    pub payload: Bytes,
+    pub stall_timeout: Duration,
+    /// `None` if it is large, and must be fetched. An order has to arrive at once.
+    pub payload: Option<Bytes>,
     /// `None` for a stage that writes no shuffle.
     pub home: Option<Home>,
 }
@@ -180,6 +194,17 @@ pub struct Allowance {
     pub timeout_ms: Option<u64>,
     /// In slots, added up over its attempts.
     pub budget_ms: Option<u64>,
+    /// How long an attempt may go without progress, if not for the default time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall_ms: Option<u64>,
+}
+
+impl Allowance {
+    const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(600);
+
+    pub(crate) fn stall_timeout(&self) -> Duration {
+        self.stall_ms.map_or(Self::DEFAULT_STALL_TIMEOUT, Duration::from_millis)
+    }
 }
 
 impl JobRequest {

@@ -104,7 +104,7 @@ impl Member for ShuffleNode {
         })
     }
 
-    async fn welcomed(&mut self, _: Holding, Welcome { epoch, forget, .. }: Welcome) {
+    async fn welcomed(&mut self, Welcome { epoch, forget, .. }: Welcome) {
         for job in forget {
             // If this is lost, the next heartbeat lists the job again.
             let order = Ordered { epoch, order: Control::DropJob(job) };

@@ -7,13 +7,18 @@ pub const DEEP_STACK_BYTES: usize = 256 << 20;
 
 /// A runtime whose `threads` have deep stacks.
 pub fn compute_runtime(name: &str, threads: usize) -> std::io::Result<Runtime> {
-    Builder::new_multi_thread()
+    compute_builder(name, threads).build()
+}
+
+pub(crate) fn compute_builder(name: &str, threads: usize) -> Builder {
+    let mut builder = Builder::new_multi_thread();
+    builder
         .worker_threads(threads)
         .max_blocking_threads(32)
         .thread_name(name)
         .thread_stack_size(DEEP_STACK_BYTES)
-        .enable_all()
-        .build()
+        .enable_all();
+    builder
 }
 
 /// An arbiter whose actors stay responsive: what they `tokio::spawn` runs on other threads.

@@ -65,11 +65,13 @@ impl SpillFile {
             .map_err(|_| io::Error::other(OverQuota(*quota)))?;
         written.fetch_add(length, Ordering::Relaxed);
         let offset = self.size.fetch_add(length, Ordering::Relaxed);
+        batchctl_bus::Progress::note();
         self.file.write_all_at(bytes, offset).map(|()| offset)
     }
 
     pub fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
+        batchctl_bus::Progress::note();
         self.file.read_exact_at(&mut bytes, offset).map(|()| bytes)
     }
 }

@@ -1,5 +1,7 @@
 //! Both transports keep the same contract.
 
+mod flow;
+
 use std::sync::Arc;
 use std::time::Duration;
 

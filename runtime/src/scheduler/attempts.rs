@@ -131,7 +131,9 @@ impl Scheduler {
                 self.strike_unless_suspect(&attempt, &home.node);
                 self.nodes.home_mut(&home.node).into_iter().for_each(|node| node.suspect = true)
             }
-            (ErrorClass::Transient, _) => self.strike(job, &attempt.worker.name),
+            (ErrorClass::Transient | ErrorClass::Stalled, _) => {
+                self.strike(job, &attempt.worker.name)
+            }
             _ => {}
         }
         self.note(
@@ -158,6 +160,10 @@ impl Scheduler {
         // Failing twice on one worker says more about the worker, which will be set aside.
         let is_own_fault = match class {
             ErrorClass::Transient => task.failed_on.insert(attempt.worker.clone()) || !has_choice,
+            ErrorClass::Stalled => {
+                stage.stalled_on.entry(attempt.task).or_default().insert(attempt.worker.clone());
+                true
+            }
             class => *class == ErrorClass::Operator,
         };
         let (count, limit) = match is_own_fault {

@@ -126,6 +126,16 @@ impl Nodes {
         self.workers.iter().any(|(other, worker)| other != name && worker.takes_work())
     }
 
+    /// Whether `worker` should leave `task` to another, because the task stalled on it and has
+    /// not yet on some other that may run it.
+    pub(super) fn should_leave(&self, worker: &Node<Worker>, stage: &Stage, task: u32) -> bool {
+        let Some(stalled_on) = stage.stalled_on.get(&task) else { return false };
+        let is_untried = |it: &Node<Worker>| !stalled_on.contains(&it.identity.node);
+        let may_run =
+            |it: &Node<Worker>| it.takes_work() && it.state.abilities.cover(&stage.spec.needs);
+        !is_untried(worker) && self.workers.values().any(|it| is_untried(it) && may_run(it))
+    }
+
     pub(super) fn home_mut(&mut self, id: &NodeId) -> Option<&mut ShuffleNode> {
         self.homes
             .get_mut(&id.name)
@@ -146,14 +156,19 @@ impl Scheduler {
         if let Some(reason) = self.refusal(heartbeat) {
             return ToNode::Rejected(reason);
         }
-        let (running, jobs): (&[AttemptId], &[JobId]) = match &heartbeat.holding {
-            Holding::Worker { running, jobs, .. } => (running, jobs),
-            Holding::Shuffle { usage, .. } => (&[], &usage.jobs),
+        let (attempts, jobs): ([&[AttemptId]; 2], &[JobId]) = match &heartbeat.holding {
+            Holding::Worker { running, reporting, jobs, .. } => ([running, reporting], jobs),
+            Holding::Shuffle { usage, .. } => ([&[], &[]], &usage.jobs),
         };
         let node = &heartbeat.identity.node;
         ToNode::Welcome(Welcome {
             epoch: self.epoch,
-            stop: running.iter().filter(|attempt| !self.is_running(**attempt)).copied().collect(),
+            stop: attempts
+                .into_iter()
+                .flatten()
+                .copied()
+                .filter(|it| !self.is_running(*it))
+                .collect(),
             forget: jobs.iter().filter(|job| !self.jobs.contains_key(job)).copied().collect(),
             drain: self
                 .nodes
@@ -215,7 +230,7 @@ impl Scheduler {
                     self.hand_over(&node);
                 }
             }
-            Holding::Worker { slots, task_memory, abilities, running, finished, .. } => {
+            Holding::Worker { slots, task_memory, abilities, running, reporting, .. } => {
                 let worker = self.nodes.workers.entry(name.clone()).or_insert_with(|| {
                     self.nodes.free_slots.extend(std::iter::repeat_n(name.clone(), slots as usize));
                     Node {
@@ -230,8 +245,7 @@ impl Scheduler {
                 if draining {
                     self.on_drain(&name);
                 }
-                finished.into_iter().for_each(|report| self.on_reported(report));
-                self.check_listed(assigned, &running);
+                self.check_listed(assigned, &[running, reporting].concat());
             }
         }
     }

@@ -15,7 +15,7 @@
 //! - `lineage`: recomputing what was lost, and rolling back what it changed.
 //! - `speculation`, `set_aside`, `drain`: slow, failing and leaving nodes.
 //! - `journal`: what outlives a leader.
-//! - `queries`: read-only answers.
+//! - `queries`, `lookups`: read-only answers.
 
 mod accounts;
 mod attempts;
@@ -28,6 +28,7 @@ mod job;
 mod journal;
 mod lifecycle;
 mod lineage;
+mod lookups;
 mod membership;
 mod placement;
 mod queries;

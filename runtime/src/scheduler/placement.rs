@@ -5,6 +5,7 @@ use batchctl_shuffle_service::protocol::Home;
 
 use super::attempts::Running;
 use super::job::Job;
+use super::lookups::MAX_ORDERED_PAYLOAD_BYTES;
 use super::membership::{Node, Nodes, ShuffleNode, Worker};
 use super::stage::Stage;
 use super::{Effect, Scheduler};
@@ -41,7 +42,9 @@ impl Scheduler {
                 }
                 self.nodes.free_slots.remove(slot);
                 self.launch(job.request.id, stage, task, &name, home);
-            } else if let Some(later) = self.abler_slot(slot) {
+            } else if let Some(later) =
+                self.abler_slot(slot).into_iter().chain(self.untried_slot(slot)).min()
+            {
                 slot = later;
             } else {
                 return;
@@ -59,6 +62,21 @@ impl Scheduler {
             .collect();
         let mut later = (slot + 1..self.nodes.free_slots.len()).take_while(|_| !unmet.is_empty());
         later.find(|later| unmet.iter().any(|needs| has(*later).cover(needs)))
+    }
+
+    /// A free slot after `slot` that may have a waiting task which that one is to leave, for having
+    /// stalled it.
+    fn untried_slot(&self, slot: usize) -> Option<usize> {
+        let worker = |slot: usize| &self.nodes.workers[&self.nodes.free_slots[slot]];
+        let stages = self.jobs.values().filter(|job| job.is_running()).flat_map(|job| &job.stages);
+        let stalled = stages.flat_map(|stage| stage.stalled_on.keys().map(move |it| (stage, *it)));
+        let leaves = |slot, &(stage, task): &(&Stage, u32)| {
+            self.nodes.should_leave(worker(slot), stage, task)
+        };
+        let left: Vec<_> =
+            stalled.filter(|it| it.0.pending.contains(&it.1) && leaves(slot, it)).collect();
+        let mut later = (slot + 1..self.nodes.free_slots.len()).take_while(|_| !left.is_empty());
+        later.find(|later| left.iter().any(|task| !leaves(*later, task)))
     }
 
     pub(super) fn launch(
@@ -94,7 +112,9 @@ impl Scheduler {
             stage: StageVersion { epoch: self.epoch, job: job_id, stage: stage_id, seals },
             task,
             leanness: stage.tasks[task as usize].leanness,
-            payload: stage.spec.tasks[task as usize].clone(),
+            stall_timeout: job.request.allowance.stall_timeout(),
+            payload: Some(stage.spec.tasks[task as usize].clone())
+                .filter(|payload| payload.len() <= MAX_ORDERED_PAYLOAD_BYTES),
             home: home.clone(),
         };
         let (partitions, leanness) = (stage.spec.output.partitions(), assignment.leanness);
@@ -125,7 +145,7 @@ fn next_task(
         |stage| {
             Some((
                 stage.id,
-                *stage.pending.first()?,
+                *stage.pending.iter().find(|task| !nodes.should_leave(worker, stage, **task))?,
                 home_for(job, stage, nodes, &worker.identity.host)?,
             ))
         },

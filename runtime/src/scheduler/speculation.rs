@@ -39,9 +39,13 @@ impl Scheduler {
             let slow = &self.running[&id];
             let (job, stage, task, slow) =
                 (slow.job, slow.stage, slow.task, slow.worker.name.clone());
-            let needs = &self.jobs[&job].stages[stage.index()].spec.needs;
-            let suits =
-                |it: &NodeName| *it != slow && self.nodes.workers[it].state.abilities.cover(needs);
+            let state = &self.jobs[&job].stages[stage.index()];
+            let suits = |name: &NodeName| {
+                let worker = &self.nodes.workers[name];
+                *name != slow
+                    && worker.state.abilities.cover(&state.spec.needs)
+                    && !self.nodes.should_leave(worker, state, task)
+            };
             let Some(slot) = self.nodes.free_slots.iter().position(suits) else {
                 continue;
             };

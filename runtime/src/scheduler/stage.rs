@@ -30,6 +30,8 @@ pub(super) struct Stage {
     /// How many attempts each home has been given.
     pub homes: BTreeMap<NodeId, u32>,
     pub full_homes: BTreeSet<NodeId>,
+    /// The workers on which each task has stalled. Few tasks ever do.
+    pub stalled_on: BTreeMap<u32, BTreeSet<NodeId>>,
     pub first_launch: Option<Duration>,
     /// How long after that the planner was told that it had finished. It is told only once.
     pub first_barrier: Option<Duration>,
@@ -88,6 +90,7 @@ impl Stage {
             seals_made: 0,
             homes: BTreeMap::new(),
             full_homes: BTreeSet::new(),
+            stalled_on: BTreeMap::new(),
             first_launch: None,
             first_barrier: None,
             tally: Tally::default(),

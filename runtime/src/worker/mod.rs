@@ -1,20 +1,31 @@
 //! A worker: a supervisor actor that takes orders, and one arbiter for each slot.
+//!
+//! - `slot`, `partition`: the threads that run an attempt, and the actor that owns it.
+//! - `stall`: finding that it makes no progress. `report`: saying how it ended.
 
 mod partition;
+mod report;
+mod slot;
+mod stall;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, MessageResult, StreamHandler};
+use actix::{
+    Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, MessageResult, SpawnHandle,
+    StreamHandler, WrapFuture,
+};
 use batchctl_bus::{AttemptId, Bus, Fence, JobId, NodeName, Received, Subject};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::partition::{PartitionActor, StageCell};
+use self::report::Encoded;
+use self::slot::Slot;
+use self::stall::{Activity, StallWatch};
 use crate::heartbeat::{Member, Membership};
-use crate::protocol::{Assignment, FromNode, Holding, Order, Report, StageVersion, Welcome};
-use crate::threads::compute_arbiter;
-use crate::{Abilities, DataPlane, Departure, Identity, TaskRunner};
+use crate::protocol::{Assignment, Holding, Order, Report, StageVersion, Welcome};
+use crate::{Abilities, DataPlane, Departure, Identity, TaskLog, TaskRunner};
 
 /// How long a stopped attempt may keep its slot. One that waits on a dead mount never ends.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,7 +49,7 @@ pub async fn run_worker(
     options: WorkerOptions,
 ) -> Result<(), String> {
     let WorkerOptions { identity, slots, abilities, fingerprint, runner, departure } = options;
-    let idle = (0..slots).map(|_| compute_arbiter("slot", 1)).collect::<Result<_, _>>();
+    let idle = (0..slots).map(|_| Slot::start()).collect::<Result<_, _>>();
     let idle = idle.map_err(|error| format!("cannot start {slots} slots: {error}"))?;
     let orders = control.subscribe::<Order>(&Subject::worker(&identity.node)).await;
     let (orders, fence) = (orders.map_err(|error| error.to_string())?, Arc::<Fence>::default());
@@ -50,19 +61,19 @@ pub async fn run_worker(
     });
     let supervisor = Supervisor::create(|context| {
         context.add_stream(orders);
-        let (queued, running, finished, stages) = Default::default();
-        let fence = fence.clone();
+        context.run_interval(stall::CHECK_INTERVAL, Supervisor::stop_stalled);
         Supervisor {
             services,
-            fence,
+            fence: fence.clone(),
             slots,
             abilities,
             fingerprint,
             idle,
-            queued,
-            running,
-            finished,
-            stages,
+            queued: VecDeque::new(),
+            running: HashMap::new(),
+            reporting: HashMap::new(),
+            stages: HashMap::new(),
+            last_check: Instant::now(),
         }
     });
     Membership { bus: control, identity, fence, departure }.keep(supervisor).await
@@ -82,14 +93,34 @@ struct Supervisor {
     slots: u32,
     abilities: Abilities,
     fingerprint: String,
-    idle: Vec<Arbiter>,
+    idle: Vec<Slot>,
     /// The coordinator reuses a slot as soon as it stops an attempt, which may take a moment.
     queued: VecDeque<Assignment>,
-    /// Dropping the guard stops the attempt.
-    running: HashMap<AttemptId, (Arbiter, Option<DropGuard>)>,
-    /// Reports that no heartbeat has carried yet.
-    finished: Vec<Report>,
+    running: HashMap<AttemptId, Running>,
+    /// The deliveries of the reports that the coordinator does not have yet.
+    reporting: HashMap<AttemptId, SpawnHandle>,
     stages: HashMap<StageVersion, StageCell>,
+    /// For stalled attempts.
+    last_check: Instant,
+}
+
+struct Running {
+    slot: Slot,
+    /// Dropping it stops the attempt, whose report is then no longer wanted.
+    guard: Option<DropGuard>,
+    watch: StallWatch,
+    log: TaskLog,
+}
+
+impl Running {
+    /// Where CPU time cannot be measured, a quiet attempt may be a busy one.
+    fn activity(&self) -> Activity {
+        let progress = &self.slot.progress;
+        match (!progress.take_sign()).then(|| self.slot.cpu_time()).flatten() {
+            Some(cpu_time) => Activity::Quiet { cpu_time, allowed: progress.allowed_silence() },
+            None => Activity::Progress,
+        }
+    }
 }
 
 impl Actor for Supervisor {
@@ -104,36 +135,69 @@ impl Supervisor {
         {
             let (attempt, stop) = (assignment.attempt, CancellationToken::new());
             let stage = self.stages.entry(assignment.stage.clone()).or_default().clone();
-            let actor = PartitionActor::new(
-                self.services.clone(),
+            let (watch, log) = (StallWatch::new(assignment.stall_timeout), TaskLog::default());
+            let actor = PartitionActor {
+                services: self.services.clone(),
                 assignment,
                 stage,
-                stop.clone(),
-                context.address(),
-            );
-            PartitionActor::start_in_arbiter(&slot.handle(), |_| actor);
-            self.running.insert(attempt, (slot, Some(stop.drop_guard())));
+                log: log.clone(),
+                stop: stop.clone(),
+                supervisor: context.address(),
+            };
+            slot.progress.begin_task();
+            PartitionActor::start_in_arbiter(&slot.arbiter.handle(), |_| actor);
+            self.running
+                .insert(attempt, Running { slot, guard: Some(stop.drop_guard()), watch, log });
         }
     }
 
     fn stop(&mut self, attempt: AttemptId, context: &mut Context<Self>) {
         self.queued.retain(|queued| queued.attempt != attempt);
-        if self.running.get_mut(&attempt).and_then(|(_, guard)| guard.take()).is_some() {
+        if let Some(delivery) = self.reporting.remove(&attempt) {
+            context.cancel_future(delivery);
+        }
+        if self.running.get_mut(&attempt).and_then(|running| running.guard.take()).is_some() {
             context.run_later(STOP_TIMEOUT, move |this, context| this.give_up(attempt, context));
         }
     }
 
-    /// Leaves an attempt that has not ended to its thread, and gives the slot a new one.
+    /// A stalled attempt may have blocked any of its slot's threads, so the slot gets new ones.
+    fn stop_stalled(&mut self, context: &mut Context<Self>) {
+        let passed = std::mem::replace(&mut self.last_check, Instant::now()).elapsed();
+        let mut stalled = Vec::new();
+        for (&attempt, running) in self.running.iter_mut().filter(|(_, it)| it.guard.is_some()) {
+            let activity = running.activity();
+            if let Some(quiet) = running.watch.check(passed, activity) {
+                running.guard = None;
+                let outcome = Err(stall::failure(&self.services.name, quiet));
+                stalled.push(Encoded::new(Report { attempt, outcome, log: running.log.take() }));
+            }
+        }
+        for report in stalled {
+            self.give_up(report.attempt, context);
+            self.report(report, context);
+        }
+    }
+
+    /// Leaves an attempt that has not ended to its threads, and takes back its slot and its memory.
     fn give_up(&mut self, attempt: AttemptId, context: &mut Context<Self>) {
         if self.running.contains_key(&attempt)
-            && let Ok(fresh) = compute_arbiter("slot", 1)
-            && let Some((stuck, _)) = self.running.remove(&attempt)
+            && let Ok(fresh) = Slot::start()
+            && let Some(stuck) = self.running.remove(&attempt)
         {
-            tracing::warn!(%attempt, "an attempt does not stop; its slot has a new thread");
-            stuck.stop();
+            tracing::warn!(%attempt, "an attempt is blocked; its slot has a new thread");
+            stuck.slot.arbiter.stop();
+            self.services.runner.abandon(attempt);
             self.idle.push(fresh);
             self.fill_slots(context);
         }
+    }
+
+    fn report(&mut self, report: Encoded, context: &mut Context<Self>) {
+        let attempt = report.attempt;
+        let delivery = report.deliver(self.services.control.clone()).into_actor(self);
+        let delivery = delivery.map(move |(), this, _| _ = this.reporting.remove(&attempt));
+        self.reporting.insert(attempt, context.spawn(delivery));
     }
 
     fn unfinished(&self) -> impl Iterator<Item = AttemptId> {
@@ -147,10 +211,8 @@ impl StreamHandler<Received<Order>> for Supervisor {
             Order::Stop(attempt) => self.stop(attempt, context),
             Order::Run(assignment) if !self.fence.admits(assignment.attempt.epoch) => {}
             Order::Run(assignment) => {
-                let mut known =
-                    self.unfinished().chain(self.finished.iter().map(|report| report.attempt));
-                let repeated = known.any(|attempt| attempt == assignment.attempt);
-                drop(known);
+                let repeated = self.reporting.contains_key(&assignment.attempt)
+                    || self.unfinished().any(|attempt| attempt == assignment.attempt);
                 if !repeated {
                     self.queued.push_back(assignment);
                     self.fill_slots(context);
@@ -163,18 +225,19 @@ impl StreamHandler<Received<Order>> for Supervisor {
 /// A partition actor's last word.
 #[derive(actix::Message)]
 #[rtype(result = "()")]
-struct Ended(Report);
+struct Ended(Encoded);
 
 impl Handler<Ended> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Ended(report): Ended, context: &mut Context<Self>) {
-        self.idle.extend(self.running.remove(&report.attempt).map(|(slot, _)| slot));
-        self.finished.push(report.clone());
-        let control = self.services.control.clone();
-        actix::spawn(
-            async move { control.publish(&Subject::nodes(), &FromNode::Report(report)).await },
-        );
+        let Some(Running { slot, guard, .. }) = self.running.remove(&report.attempt) else {
+            return;
+        };
+        self.idle.push(slot);
+        if guard.is_some() {
+            self.report(report, context);
+        }
         self.fill_slots(context);
     }
 }
@@ -190,14 +253,13 @@ impl Handler<HoldingQuery> for Supervisor {
         let mut jobs: Vec<_> = self.stages.keys().map(|stage| stage.job).collect();
         jobs.sort();
         jobs.dedup();
-        let (running, finished) = (self.unfinished().collect(), self.finished.clone());
         MessageResult(Holding::Worker {
             slots: self.slots,
             task_memory: self.services.runner.task_memory(),
             abilities: self.abilities.clone(),
             fingerprint: self.fingerprint.clone(),
-            running,
-            finished,
+            running: self.unfinished().collect(),
+            reporting: self.reporting.keys().copied().collect(),
             jobs,
         })
     }
@@ -206,7 +268,6 @@ impl Handler<HoldingQuery> for Supervisor {
 #[derive(actix::Message)]
 #[rtype(result = "()")]
 struct Welcomed {
-    reports_heard: usize,
     stop: Vec<AttemptId>,
     forget: Vec<JobId>,
 }
@@ -215,10 +276,9 @@ impl Handler<Welcomed> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, welcomed: Welcomed, context: &mut Context<Self>) {
-        self.finished.drain(..welcomed.reports_heard);
         // An attempt that is still winding down could cache something again, so its job
         // stays listed until a heartbeat finds nothing left to stop.
-        if welcomed.stop.is_empty() {
+        if !welcomed.stop.iter().any(|attempt| self.running.contains_key(attempt)) {
             for job in welcomed.forget {
                 self.stages.retain(|stage, _| stage.job != job);
                 self.services.runner.forget(job);
@@ -233,9 +293,7 @@ impl Member for Addr<Supervisor> {
         self.send(HoldingQuery).await.map_err(|_| "the worker's supervisor has stopped".into())
     }
 
-    async fn welcomed(&mut self, sent: Holding, Welcome { stop, forget, .. }: Welcome) {
-        if let Holding::Worker { finished, .. } = sent {
-            self.send(Welcomed { reports_heard: finished.len(), stop, forget }).await.ok();
-        }
+    async fn welcomed(&mut self, Welcome { stop, forget, .. }: Welcome) {
+        self.send(Welcomed { stop, forget }).await.ok();
     }
 }

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, WrapFuture};
-use batchctl_bus::{ShuffleId, Subject};
+use batchctl_bus::{BusError, MAX_MESSAGE_BYTES, Progress, ShuffleId, Subject};
 use batchctl_shuffle_service::Destination;
+use bytesize::ByteSize;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::report::Encoded;
 use super::{Ended, Services, Supervisor};
-use crate::protocol::{Assignment, FromNode, Report, StageDescription, ToNode};
+use crate::protocol::{Assignment, FromNode, Report, StageDescription, ToNode, Wanted};
 use crate::threads::panic_message;
 use crate::{ErrorClass, Failure, StageOutput, Task, TaskLog, TaskOutput, TaskTarget};
 
@@ -21,23 +23,12 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub(super) type StageCell = Arc<OnceCell<StageDescription>>;
 
 pub(super) struct PartitionActor {
-    services: Arc<Services>,
-    assignment: Assignment,
-    stage: StageCell,
-    stop: CancellationToken,
-    supervisor: Addr<Supervisor>,
-}
-
-impl PartitionActor {
-    pub(super) fn new(
-        services: Arc<Services>,
-        assignment: Assignment,
-        stage: StageCell,
-        stop: CancellationToken,
-        supervisor: Addr<Supervisor>,
-    ) -> Self {
-        Self { services, assignment, stage, stop, supervisor }
-    }
+    pub services: Arc<Services>,
+    pub assignment: Assignment,
+    pub stage: StageCell,
+    pub log: TaskLog,
+    pub stop: CancellationToken,
+    pub supervisor: Addr<Supervisor>,
 }
 
 impl Actor for PartitionActor {
@@ -47,7 +38,7 @@ impl Actor for PartitionActor {
         let Assignment { attempt, ref stage, task, .. } = self.assignment;
         let span =
             tracing::info_span!("task", job = %stage.job, stage = %stage.stage, task, %attempt);
-        let log = TaskLog::default();
+        let log = self.log.clone();
         let work =
             run(self.services.clone(), self.assignment.clone(), self.stage.clone(), log.clone())
                 .instrument(span.clone());
@@ -65,7 +56,11 @@ impl Actor for PartitionActor {
                 Err(failure) => tracing::info!(parent: &span, %failure, "the attempt failed"),
             }
             // At most one of these for each slot can wait in the mailbox.
-            actor.supervisor.do_send(Ended(Report { attempt, outcome, log: log.take() }));
+            actor.supervisor.do_send(Ended(Encoded::new(Report {
+                attempt,
+                outcome,
+                log: log.take(),
+            })));
             context.stop();
         }));
     }
@@ -77,20 +72,29 @@ async fn run(
     stage: StageCell,
     log: TaskLog,
 ) -> Result<TaskOutput, Failure> {
-    let Assignment { attempt, stage: version, task, leanness, payload, home } = assignment;
+    let Assignment { attempt, stage: version, task, leanness, payload, home, .. } = assignment;
     let shuffle = ShuffleId { job: version.job, stage: version.stage };
-    let describe = async || match services
-        .control
-        .insist(&Subject::nodes(), &FromNode::Describe(version), PATIENCE)
-        .await
-    {
-        Ok(ToNode::Stage(Some(description))) => Ok(description),
-        Ok(_) => Err(ErrorClass::LostNode.because("an input was lost before the attempt began")),
-        Err(error) => {
-            Err(ErrorClass::LostNode.because(format!("cannot fetch the stage's plan: {error}")))
+    let gone = || ErrorClass::LostNode.because("an input was lost before the attempt began");
+    let describe = async || {
+        let what = format!("the plan of stage {}", shuffle.stage);
+        match look_up(&services, Wanted::Stage(version), &what).await? {
+            ToNode::Stage(Some(description)) => Ok(description),
+            _ => Err(gone()),
         }
     };
+    let fetching = Progress::waiting();
     let StageDescription { plan, inputs, output } = stage.get_or_try_init(describe).await?.clone();
+    let payload = match payload {
+        Some(payload) => payload,
+        None => {
+            let what = format!("the input list of task {task} of stage {}", shuffle.stage);
+            match look_up(&services, Wanted::Payload(attempt), &what).await? {
+                ToNode::Payload(Some(payload)) => payload,
+                _ => return Err(gone()),
+            }
+        }
+    };
+    drop(fetching);
     let target = match (output, home) {
         (StageOutput::Files { destination, .. }, _) => {
             TaskTarget::Files { destination, first: task == 0 }
@@ -119,4 +123,18 @@ async fn run(
     let task =
         Task { job, index, attempt, leanness, log, worker, plan, payload, inputs, target, data };
     services.runner.run(task).await
+}
+
+async fn look_up(services: &Services, wanted: Wanted, what: &str) -> Result<ToNode, Failure> {
+    let (subject, request) = (Subject::nodes(), FromNode::Describe(wanted));
+    services.control.insist(&subject, &request, PATIENCE).await.map_err(|error| match error {
+        BusError::TooLarge(bytes) => {
+            let [size, limit] =
+                [bytes, MAX_MESSAGE_BYTES].map(|it| ByteSize(it as u64).display().iec());
+            ErrorClass::User.because(format!(
+                "{what} takes {size}, over the limit of {limit}; compact the tables that it reads, or move its constants into a table"
+            ))
+        }
+        error => ErrorClass::LostNode.because(format!("cannot fetch {what}: {error}")),
+    })
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use batchctl_bus::{AttemptId, Bus, Envelope, NodeId, ShuffleId};
+use batchctl_bus::{AttemptId, Bus, NodeId, Progress, ShuffleId};
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,8 +17,12 @@ use crate::ShuffleError;
 use crate::block::{Block, Splitter};
 use crate::protocol::{Accepted, Data, DataReply, Selection, Size};
 
+/// Of no progress. Waiting for credit, or behind other bytes, does not count.
 const PATIENCE: Duration = Duration::from_secs(30);
 const MIN_CHUNK_BYTES: usize = 32 << 10;
+
+/// The first fetch takes credit for bytes that may not exist, since it is the one that learns the size.
+const FIRST_CHUNK_BYTES: u64 = 128 << 10;
 
 type Chunk = Result<(Size, Bytes), ShuffleError>;
 
@@ -71,7 +75,7 @@ impl HomeStream {
             seen: Size::default(),
             last: None,
         };
-        stream.ask();
+        stream.ask(FIRST_CHUNK_BYTES);
         stream
     }
 
@@ -92,7 +96,7 @@ impl HomeStream {
             let (size, bytes) = chunk.await.map_err(|error| self.source.all_lost(error))??;
             self.expected = size;
             while self.asked < size.bytes && self.in_flight.len() < self.window {
-                self.ask();
+                self.ask(size.bytes - self.asked);
             }
             self.splitter
                 .feed(bytes, &mut self.ready)
@@ -100,12 +104,15 @@ impl HomeStream {
         }
     }
 
-    fn ask(&mut self) {
-        let (source, bytes) = (self.source.clone(), self.asked..self.asked + self.chunk_bytes);
+    /// Asks for the next chunk, of at most `most` bytes.
+    fn ask(&mut self, most: u64) {
+        let bytes = self.asked..self.asked + self.chunk_bytes.min(most);
+        let (source, waiting) = (self.source.clone(), Progress::waiting());
         self.asked = bytes.end;
-        self.in_flight.push_back(AbortOnDropHandle::new(
-            self.source.bus.spawn(async move { source.fetch(bytes).await }),
-        ));
+        self.in_flight.push_back(AbortOnDropHandle::new(self.source.bus.spawn(async move {
+            let _waiting = waiting;
+            source.fetch(bytes).await
+        })));
     }
 
     fn verify(&mut self, block: &Block) -> Result<(), ShuffleError> {
@@ -137,12 +144,8 @@ impl Source {
                 selection,
                 bytes: bytes.clone(),
             };
-            let subject = self.bus.fetches(&self.home);
-            let answer = async {
-                self.bus
-                    .insist_with_body(&subject, &Envelope::new(&fetch, Vec::new())?, PATIENCE)
-                    .await
-            };
+            let (subject, length) = (self.bus.fetches(&self.home), bytes.end - bytes.start);
+            let answer = self.bus.fetch(&subject, &fetch, length as usize, PATIENCE);
             match answer.await.map_err(|error| self.all_lost(error))? {
                 (DataReply::Chunk(size), body) => return Ok((size, body)),
                 (DataReply::UnknownRead, _) if !introduce => introduce = true,

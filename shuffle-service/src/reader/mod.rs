@@ -22,6 +22,7 @@ use crate::protocol::{Location, Selection};
 use crate::{Reservation, ShuffleError, SortKey, SpillSpace};
 
 /// The bytes that one read may have asked for and not yet used, over all its homes.
+/// How many of those are on the wire at once is up to the connection, which all reads share.
 pub(crate) const FETCH_CREDIT: usize = 8 << 20;
 
 /// Ends only after every block has been seen once. Anything less ends in an error.

@@ -1,15 +1,18 @@
 //! Sends an attempt's stream of blocks to its home in full, numbered, acknowledged messages.
+//!
+//! The bus sends each when the home grants credit for it, so no number of writers can flood a home.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use batchctl_bus::{Envelope, Subject};
+use batchctl_bus::{Envelope, Progress, Subject};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Destination;
 use crate::ShuffleError;
 use crate::protocol::{Data, DataReply, PUSH_CREDIT, Size};
 
+/// Of no progress. Waiting for credit, or behind other bytes, does not count.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Pusher {
@@ -68,13 +71,13 @@ impl Pusher {
     }
 
     fn send(&mut self, commit: Option<Vec<(u32, Size)>>) {
-        let to = self.destination.clone();
+        let (to, waiting) = (self.destination.clone(), Progress::waiting());
         let push =
             Data::Push { shuffle: to.shuffle, attempt: to.attempt, number: self.sent, commit };
         let envelope = Envelope::new(&push, std::mem::take(&mut self.message));
         self.sent += 1;
         self.unacknowledged.push_back(AbortOnDropHandle::new(to.bus.clone().spawn(async move {
-            let subject = Subject::shuffle_data(&to.home);
+            let (subject, _waiting) = (Subject::shuffle_data(&to.home), waiting);
             let answer = async { to.bus.insist_with_body(&subject, &envelope?, PATIENCE).await };
             match answer.await.map_err(|error| home_lost(&to, error))?.0 {
                 reply @ (DataReply::Stored | DataReply::Committed) => Ok(reply),

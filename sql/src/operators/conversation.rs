@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use batchctl_bus::Progress;
 use batchctl_operators::Error;
 use batchctl_operators::engine::{
     Frame, FromBundle, Header, Kind, ToBundle, VERSION, check_output, conform,
@@ -111,6 +112,8 @@ impl Conversation {
         partition: Option<u32>,
         feed: Feed,
     ) -> Result<(Self, Kind, SchemaRef)> {
+        // An operator that hangs is found by its own timeout, which names it.
+        Progress::allow_silence(call.timeout);
         let peer = match (&call.step.bundle, &surroundings.bundles) {
             (None, _) => Peer::built_in().map_err(|error| ErrorClass::Transient.because(error)),
             (Some(bundle), Some(bundles)) => bundles.peer(surroundings.job, bundle).await,
@@ -158,6 +161,7 @@ impl Conversation {
     async fn hear(&mut self) -> Result<Frame<FromBundle>> {
         loop {
             let heard = self.receive().await?;
+            Progress::note();
             self.collect_printed(false);
             match heard {
                 Ok(Frame::Message(FromBundle::Log { line })) => self.log(&line),
@@ -311,6 +315,7 @@ async fn send(
                 Err(_) => std::future::pending().await,
             }
             *sent.lock() = Some(Instant::now());
+            Progress::note();
         }
     }
     // Dropping it would close the socket, which the next task needs.

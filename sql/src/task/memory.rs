@@ -1,24 +1,20 @@
 //! A worker's one budget, and its spill files as DataFusion uses them.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use batchctl_runtime::{ErrorClass, Failure, Leanness};
+use batchctl_bus::{AttemptId, Progress};
+use batchctl_runtime::Leanness;
 use batchctl_shuffle_service::{Reservation, SpillFile, SpillSpace};
 use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{self, SpillWriter, TaskContext, TempFileFactory};
 use futures::{Stream, stream};
-use tokio::sync::{Semaphore, SemaphorePermit};
-
-/// How long a task that needs the whole worker waits for the others to end.
-const PATIENCE: Duration = Duration::from_secs(600);
-
-/// Far more than slots, since an attempt that never ends keeps its own.
-const PERMITS: u32 = 1 << 20;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -32,7 +28,9 @@ pub struct Budget {
 
 /// The memory that is not for broadcasts, in one share for each slot.
 pub(super) struct Shares {
-    free: Semaphore,
+    free: Arc<Semaphore>,
+    /// Kept here and not by the attempts, since a blocked thread can give nothing back.
+    taken: Mutex<HashMap<AttemptId, OwnedSemaphorePermit>>,
     slots: u32,
     pub bytes_each: u64,
 }
@@ -45,26 +43,37 @@ impl Budget {
     pub(super) fn shares(self) -> Shares {
         let slots = self.slots.max(1);
         let bytes_each = (self.memory - self.for_broadcasts()) / u64::from(slots);
-        Shares { free: Semaphore::new(PERMITS as usize), slots, bytes_each }
+        let free = Arc::new(Semaphore::new(slots as usize));
+        Shares { free, taken: Mutex::default(), slots, bytes_each }
     }
 }
 
+/// An attempt's memory, which is its own until this is dropped.
+pub(super) struct Share<'a> {
+    pub bytes: u64,
+    shares: &'a Shares,
+    attempt: AttemptId,
+}
+
 impl Shares {
-    /// A task's bytes, which are its own until the permit is dropped.
-    pub(super) async fn take(
-        &self,
-        leanness: Leanness,
-    ) -> Result<(u64, Option<SemaphorePermit<'_>>), Failure> {
-        if leanness != Leanness::Alone || self.slots == 1 {
-            return Ok((self.bytes_each, self.free.acquire().await.ok()));
+    /// The wait needs no deadline, since each attempt that has a share either ends or stalls.
+    pub(super) async fn take(&self, attempt: AttemptId, leanness: Leanness) -> Share<'_> {
+        let count = if leanness == Leanness::Alone { self.slots } else { 1 };
+        let _waiting = Progress::waiting();
+        if let Ok(permit) = self.free.clone().acquire_many_owned(count).await {
+            self.taken.lock().insert(attempt, permit);
         }
-        let taken = self.free.acquire_many(PERMITS);
-        let waited = |_| {
-            ErrorClass::Transient
-                .because("a task needs all of its worker's memory, and others do not end")
-        };
-        let permit = tokio::time::timeout(PATIENCE, taken).await.map_err(waited)?;
-        Ok((self.bytes_each * u64::from(self.slots), permit.ok()))
+        Share { bytes: self.bytes_each * u64::from(count), shares: self, attempt }
+    }
+
+    pub(super) fn release(&self, attempt: AttemptId) {
+        self.taken.lock().remove(&attempt);
+    }
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        self.shares.release(self.attempt);
     }
 }
 

@@ -29,7 +29,7 @@ use std::sync::atomic::Ordering;
 
 use arrow::error::ArrowError;
 use async_trait::async_trait;
-use batchctl_bus::JobId;
+use batchctl_bus::{AttemptId, JobId, Progress};
 use batchctl_job::engine::Rule;
 use batchctl_runtime::{
     Adaptation, ErrorClass, Failure, Leanness, Task, TaskOutput, TaskRunner, TaskTarget,
@@ -43,6 +43,8 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::StreamExt;
 use parking_lot::Mutex;
 
 pub use self::hashing::fingerprint;
@@ -148,6 +150,10 @@ impl SqlRunner {
         });
         let (rows, is_sample) =
             (pipeline.rows(inputs).await?, matches!(outlet.routing, Routing::Sample(..)));
+        let rows = Box::pin(RecordBatchStreamAdapter::new(
+            rows.schema(),
+            rows.inspect(|_| Progress::note()),
+        ));
         let mut output = match (task.target, &outlet.routing) {
             (TaskTarget::Shuffle(destination), _) => {
                 outputs::push(rows, schema, outlet, destination, inputs, &context).await?
@@ -179,11 +185,11 @@ impl SqlRunner {
 impl TaskRunner for SqlRunner {
     async fn run(&self, task: Task) -> Result<TaskOutput, Failure> {
         let own: TaskPlan = from_json(&task.payload).map_err(|e| unwrap(&e, ErrorClass::User))?;
-        let (worker, (memory, _share)) =
-            (format!("worker {}", task.worker), self.shares.take(task.leanness).await?);
+        let worker = format!("worker {}", task.worker);
+        let share = self.shares.take(task.attempt, task.leanness).await;
         let (kept, bundles) = (self.kept.clone(), self.bundles.clone());
         let inputs = Inputs::new(&task, own, kept, bundles, self.spill.for_task());
-        let outcome = self.execute(task, &inputs, memory).await;
+        let outcome = self.execute(task, &inputs, share.bytes).await;
         // A file that changed under the scan explains any error, and spoils any result.
         inputs.check_files().map_err(|failure| failure.context(worker))?;
         outcome.map_err(|error| {
@@ -193,6 +199,10 @@ impl TaskRunner for SqlRunner {
                 || matches!(error.find_root(), DataFusionError::ParquetError(_));
             if is_parquet { inputs.blame_files(failure) } else { failure }
         })
+    }
+
+    fn abandon(&self, attempt: AttemptId) {
+        self.shares.release(attempt);
     }
 
     fn task_memory(&self) -> u64 {

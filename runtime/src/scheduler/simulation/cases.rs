@@ -90,7 +90,7 @@ impl Rig {
         let worker = self.scheduler.nodes.workers.get(&identity.node.name);
         let running =
             worker.iter().flat_map(|worker| worker.state.attempts.iter().copied()).collect();
-        let (task_memory, abilities, fingerprint, finished, jobs) = Default::default();
+        let (task_memory, abilities, fingerprint, reporting, jobs) = Default::default();
         let holding = match slots {
             0 => Holding::Shuffle { data_server: None, usage: Default::default() },
             _ => Holding::Worker {
@@ -99,7 +99,7 @@ impl Rig {
                 abilities,
                 fingerprint,
                 running,
-                finished,
+                reporting,
                 jobs,
             },
         };

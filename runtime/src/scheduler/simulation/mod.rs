@@ -7,7 +7,7 @@
 //! - `leaders`, `nodes`: what stands in for the coordinator's effects, and for its nodes.
 //! - `workload`: the jobs, and what makes their results right.
 //! - `invariants`: what must always hold of the scheduler's own state.
-//! - `cases`, `sharing`: rules that chance would seldom reach. `scale`: a benchmark.
+//! - `cases`, `sharing`, `stalls`: rules that chance would seldom reach. `scale`: a benchmark.
 
 mod cases;
 mod invariants;
@@ -15,6 +15,7 @@ mod leaders;
 mod nodes;
 mod scale;
 mod sharing;
+mod stalls;
 mod workload;
 mod world;
 
@@ -44,8 +45,16 @@ fn every_job_ends_and_none_ends_wrong() {
         start.parse().unwrap()..end.parse().unwrap()
     });
     let (mut states, mut seen) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
-    let kinds =
-        ["lost", "other rows", "slow", "set aside", "drained", "resumed", "during the commit"];
+    let kinds = [
+        "lost",
+        "other rows",
+        "slow",
+        "set aside",
+        "drained",
+        "resumed",
+        "during the commit",
+        "stalled",
+    ];
     for seed in seeds.clone() {
         let ended = std::panic::catch_unwind(|| World::new(seed).run());
         for job in ended.unwrap_or_else(|_| panic!("seed {seed} failed")) {

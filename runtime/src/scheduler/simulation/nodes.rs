@@ -19,10 +19,12 @@ pub struct Node {
     pub identity: Identity,
     pub is_slow: bool,
     is_broken: bool,
+    /// Every attempt on it blocks, until the worker finds that it has stalled.
+    has_dead_mount: bool,
     is_draining: bool,
     fence: Fence,
     running: BTreeSet<AttemptId>,
-    finished: Vec<Report>,
+    reporting: BTreeSet<AttemptId>,
     pub blocks: BTreeMap<AttemptId, (JobId, Rows)>,
     dropped: BTreeSet<AttemptId>,
 }
@@ -36,7 +38,7 @@ impl Node {
 impl World {
     pub fn start_node(&mut self, name: String) {
         let node = self.nodes.len();
-        let (process, is_slow, is_broken, is_draining, fence, running, finished, blocks, dropped) =
+        let (process, is_slow, is_broken, is_draining, fence, running, reporting, blocks, dropped) =
             Default::default();
         let identity = identity(&name, &name[name.len() - 1..], node as u64);
         self.nodes.push(Node {
@@ -44,10 +46,11 @@ impl World {
             identity,
             is_slow,
             is_broken,
+            has_dead_mount: false,
             is_draining,
             fence,
             running,
-            finished,
+            reporting,
             blocks,
             dropped,
         });
@@ -62,11 +65,15 @@ impl World {
         }
     }
 
-    /// It fails every task. A sound worker joins, so that the job has a way out.
-    pub fn break_worker(&mut self, node: usize) {
+    /// It fails every task, at once or by stalling. A sound worker joins, so that the job has a
+    /// way out.
+    pub fn break_worker(&mut self, node: usize, stalls: bool) {
         if self.nodes[node].is_worker() {
             self.start_node(format!("worker-1{}", self.nodes.len()));
-            self.later(1500..2000, At::Anywhere, move |world| world.nodes[node].is_broken = true);
+            self.later(1500..2000, At::Anywhere, move |world| match stalls {
+                true => world.nodes[node].has_dead_mount = true,
+                false => world.nodes[node].is_broken = true,
+            });
         }
     }
 
@@ -77,15 +84,15 @@ impl World {
     fn beat(&mut self, node: usize) {
         let state = &self.nodes[node];
         let holding = if state.is_worker() {
-            let (running, finished) =
-                (state.running.iter().copied().collect(), state.finished.clone());
+            let [running, reporting] =
+                [&state.running, &state.reporting].map(|it| it.iter().copied().collect());
             Holding::Worker {
                 slots: 2,
                 task_memory: 0,
                 abilities: Default::default(),
                 fingerprint: String::new(),
                 running,
-                finished,
+                reporting,
                 jobs: Vec::new(),
             }
         } else {
@@ -95,25 +102,23 @@ impl World {
                 usage: Usage { jobs: jobs.into_iter().collect(), ..Usage::default() },
             }
         };
-        let heard: Vec<_> = state.finished.iter().map(|report| report.attempt).collect();
         let heartbeat =
             Heartbeat { identity: state.identity.clone(), holding, draining: state.is_draining };
         self.send_to_leaders(move |world, leader| {
             if let ToNode::Welcome(welcome) = world.leaders[leader].scheduler.answer(&heartbeat) {
-                let heard = heard.clone();
-                world.send(At::Node(node), move |world| world.welcome(node, &welcome, &heard));
+                world.send(At::Node(node), move |world| world.welcome(node, &welcome));
             }
             world.apply(leader, Event::Heard(heartbeat.clone()));
         });
         self.later(500..520, At::Node(node), move |world| world.beat(node));
     }
 
-    fn welcome(&mut self, node: usize, welcome: &Welcome, heard: &[AttemptId]) {
+    fn welcome(&mut self, node: usize, welcome: &Welcome) {
         let state = &mut self.nodes[node];
         if !state.fence.admits(welcome.epoch) {
             return;
         }
-        state.finished.retain(|report| !heard.contains(&report.attempt));
+        state.reporting.retain(|attempt| !welcome.stop.contains(attempt));
         state.running.retain(|attempt| !welcome.stop.contains(attempt));
         state.blocks.retain(|_, (job, _)| !welcome.forget.contains(job));
         if welcome.dismissed {
@@ -216,26 +221,45 @@ impl World {
         if !state.fence.admits(attempt.epoch) || !state.running.insert(attempt) {
             return;
         }
-        let (is_broken, time) =
-            (state.is_broken, if state.is_slow { 20_000..30_000 } else { 50..900 });
-        let rows = if is_broken {
-            Err(ErrorClass::Transient.because("broken"))
+        let usual_time = if state.is_slow { 20_000..30_000 } else { 50..900 };
+        let (rows, time) = if state.has_dead_mount {
+            let timeout = assignment.stall_timeout.as_millis() as u64;
+            (Err(ErrorClass::Stalled.because("it stalled")), timeout..timeout + 1000)
+        } else if state.is_broken {
+            (Err(ErrorClass::Transient.because("broken")), 10..200)
         } else {
-            self.compute(&assignment)
+            let rows = self.compute(&assignment);
+            let time = if rows.is_ok() { usual_time } else { 10..200 };
+            (rows, time)
         };
-        self.later(if rows.is_ok() { time } else { 10..200 }, At::Node(node), move |world| {
+        self.later(time, At::Node(node), move |world| {
             if world.nodes[node].running.remove(&attempt) {
                 let report = Report {
                     attempt,
                     outcome: rows.clone().and_then(|rows| world.keep(&assignment, rows)),
                     log: Vec::new(),
                 };
-                world.nodes[node].finished.push(report.clone());
-                world.send_to_leaders(move |world, leader| {
-                    world.apply(leader, Event::Reported(report.clone()))
-                });
+                world.nodes[node].reporting.insert(attempt);
+                // A large report takes longer to arrive than an unlisted attempt is waited for.
+                let transfer = if world.random.random_bool(0.02) { 4000..8000 } else { 0..1 };
+                world.later(transfer, At::Node(node), move |world| world.report(node, &report));
             }
         });
+    }
+
+    /// Sends the report until a leader has it, or has said that it is not wanted.
+    fn report(&mut self, node: usize, report: &Report) {
+        let (attempt, sent, again) = (report.attempt, report.clone(), report.clone());
+        if !self.nodes[node].reporting.contains(&attempt) {
+            return;
+        }
+        self.send_to_leaders(move |world, leader| {
+            world.apply(leader, Event::Reported(sent.clone()));
+            world.send(At::Node(node), move |world| {
+                _ = world.nodes[node].reporting.remove(&attempt)
+            });
+        });
+        self.later(1000..1100, At::Node(node), move |world| world.report(node, &again));
     }
 
     fn compute(&mut self, Assignment { stage, task, .. }: &Assignment) -> Result<Rows, Failure> {

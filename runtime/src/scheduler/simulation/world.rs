@@ -148,12 +148,13 @@ impl World {
         let (job, thaw) =
             (self.random.random_range(0..self.jobs.len()), self.random.random_range(1..9));
         let thaw = self.now + Duration::from_secs(thaw);
-        match self.random.random_range(0..12) {
+        match self.random.random_range(0..13) {
             0..=2 => self.kill_node(node),
             3 => self.nodes[node].process.frozen_until = thaw,
             4 => self.nodes[node].blocks.pop_first().map_or((), drop),
             5 => self.nodes[node].is_slow = true,
-            6 => self.break_worker(node),
+            6 => self.break_worker(node, false),
+            12 => self.break_worker(node, true),
             7 => {
                 let name = self.nodes[node].identity.node.name.clone();
                 self.send_to_leaders(move |world, leader| {

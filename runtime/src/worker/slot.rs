@@ -1,0 +1,58 @@
+//! The threads that run one attempt at a time, and what can be seen of them from outside.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use actix::Arbiter;
+use batchctl_bus::Progress;
+use parking_lot::Mutex;
+
+use crate::threads::compute_builder;
+
+/// The unit of the CPU times in `/proc`.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+
+pub(super) struct Slot {
+    pub arbiter: Arbiter,
+    pub progress: Progress,
+    /// Where Linux tells the CPU time of each of the slot's threads.
+    stat_files: Arc<Mutex<HashMap<ThreadId, PathBuf>>>,
+}
+
+impl Slot {
+    pub(super) fn start() -> std::io::Result<Self> {
+        let (progress, stat_files) = (Progress::default(), Arc::<Mutex<HashMap<_, _>>>::default());
+        let (attached, started, stopped) =
+            (progress.clone(), stat_files.clone(), stat_files.clone());
+        let on_start = move || {
+            attached.attach_thread();
+            if let Ok(own) = std::fs::read_link("/proc/thread-self") {
+                let file = Path::new("/proc").join(own).join("stat");
+                started.lock().insert(thread::current().id(), file);
+            }
+        };
+        let on_stop = move || drop(stopped.lock().remove(&thread::current().id()));
+        let arbiter = Arbiter::try_with_tokio_rt(move || {
+            compute_builder("slot", 1).on_thread_start(on_start).on_thread_stop(on_stop).build()
+        })?;
+        Ok(Self { arbiter, progress, stat_files })
+    }
+
+    /// Of the threads that are alive. `None` where the system does not tell.
+    pub(super) fn cpu_time(&self) -> Option<Duration> {
+        let files = self.stat_files.lock();
+        let stats = files.values().filter_map(|file| std::fs::read_to_string(file).ok());
+        stats.filter_map(|stat| cpu_time_in(&stat)).reduce(|total, more| total + more)
+    }
+}
+
+/// The 14th and 15th fields are the user and the system time. The 2nd is a name in brackets,
+/// which may hold anything.
+fn cpu_time_in(stat: &str) -> Option<Duration> {
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(11);
+    let mut next = || Some(CLOCK_TICK * fields.next()?.parse::<u32>().ok()?);
+    Some(next()? + next()?)
+}
