@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringViewBuilder};
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use batchctl_job::engine::fold_case;
 use csv::StringRecord;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::csv_quotes::needs_quotes;
 use super::csv_records::{Marks, Records};
 use super::partition::{BATCH_BYTES, BATCH_ROWS, Batches, Rows};
 use super::reading::{Inference, Reading};
@@ -29,11 +30,17 @@ pub(crate) struct CsvLayout {
     /// Folded.
     columns: Vec<String>,
     nulls: Vec<String>,
+    /// Some field has quotes with at most spaces in them. Only then must a task watch the quotes.
+    has_quoted_blanks: bool,
+    /// Every field has quotes, so `""` is the file's only way to say NULL.
+    is_all_quoted: bool,
+    /// Its rows of delimiters alone are spacing, and not rows of NULLs.
+    is_sheet: bool,
 }
 
-/// Empty if it stands for NULL.
-fn unless_null<'a>(text: &'a str, nulls: &[String]) -> &'a str {
-    if nulls.iter().any(|null| null == text.trim()) { "" } else { text }
+/// `None` if it stands for NULL.
+fn unless_null<'a>(text: &'a str, nulls: &[String]) -> Option<&'a str> {
+    Some(text).filter(|text| !nulls.iter().any(|null| null == text.trim()))
 }
 
 pub(super) fn outline(
@@ -46,9 +53,12 @@ pub(super) fn outline(
     };
     let outlines: Vec<_> = files.iter().map(outline).collect::<Result<_, _>>()?;
     let stored = survey.columns.into_values().filter(|column| column.exists).map(|column| {
-        let (reading, doubt) = column.inference.conclude();
-        let field = Field::new(column.name, reading.data_type(), true);
-        Stored { field, reading: doubt.map_or(Ok(Some(reading)), Err) }
+        let (data_type, mut reading) = column.inference.conclude();
+        if recipe.types.get(&fold_case(&column.name)).is_some_and(DataType::is_nested) {
+            reading =
+                Err("CSV holds nothing nested; declare it varchar, and split it in SQL".into());
+        }
+        Stored { field: Field::new(column.name, data_type, true), reading: reading.map(Some) }
     });
     Ok((stored.collect(), outlines))
 }
@@ -71,7 +81,8 @@ impl Survey<'_> {
         let options = &self.recipe.source.options;
         let (mut records, mut outline) = (Records::open(file, options)?, Outline::default());
         let comma_separated = records.marks.delimiter != b';';
-        for _ in 0..=options.skip_rows {
+        for row in 0..=options.skip_rows {
+            records.keeps_null_rows = row == options.skip_rows && options.header == Some(false);
             if !records.next()? {
                 return Ok(outline);
             }
@@ -79,6 +90,9 @@ impl Survey<'_> {
         let (has_header, header_line) = (options.header.unwrap_or(true), records.line);
         let header =
             records.text().map_err(|error| format!("line {header_line}: {error}"))?.clone();
+        // A program starts its table with the header. People put titles and empty rows above it.
+        let is_sheet = has_header && (options.skip_rows > 0 || records.has_skipped_empty_row);
+        (records.keeps_null_rows, records.width) = (!is_sheet, Some(header.len()));
         let slots = self.add_columns(&header, has_header)?;
         let is_lone = |record: &StringRecord| record.iter().skip(1).all(|it| it.trim().is_empty());
         let (may_be_title, mut is_data) = (has_header && is_lone(&header), !has_header);
@@ -96,7 +110,8 @@ impl Survey<'_> {
                     for (slot, field) in slots.iter().zip(record) {
                         let (column, field) = (&mut self.columns[*slot], field.trim());
                         column.exists |= !field.is_empty();
-                        column.inference.see(unless_null(field, &options.nulls), comma_separated);
+                        let value = unless_null(field, &options.nulls).unwrap_or_default();
+                        column.inference.see(value, comma_separated);
                     }
                     continue;
                 }
@@ -112,7 +127,7 @@ impl Survey<'_> {
         }
         let mut columns = slots.iter().map(|slot| &self.columns[*slot]);
         if let (None, Some(column)) =
-            (options.header, columns.find(|it| it.inference.fits(&it.name)))
+            (options.header, columns.find(|it| it.inference.is_like_a_value(&it.name)))
         {
             return Err(format!(
                 "line {header_line} has {}, which looks more like a value than a column's name; set the source's options = {{ header = false }}, or true",
@@ -123,8 +138,18 @@ impl Survey<'_> {
             && header.len() > 1
             && header.iter().skip(1).all(|name| name.starts_with(' '));
         let columns = slots.iter().map(|slot| fold_case(&self.columns[*slot].name)).collect();
-        let nulls = options.nulls.clone();
-        outline.csv = Some(Arc::new(CsvLayout { marks: records.marks, padded, columns, nulls }));
+        let quotes = records.quotes.summary();
+        let is_all_quoted = !quotes.has_bare_field
+            && header.iter().any(|name| !needs_quotes(name, records.marks.delimiter, header.len()));
+        outline.csv = Some(Arc::new(CsvLayout {
+            marks: records.marks,
+            padded,
+            columns,
+            nulls: options.nulls.clone(),
+            is_all_quoted,
+            is_sheet,
+            has_quoted_blanks: quotes.has_quoted_blank,
+        }));
         Ok(outline)
     }
 
@@ -163,7 +188,12 @@ pub(super) fn batches(
     });
     let (wanted, bad_rows): (Vec<_>, _) = (wanted.collect(), split.bad_rows.clone());
     let (origin, padded) = ((split.bytes.start, split.line), layout.padded);
-    let mut records = Records::new(text, origin, layout.marks);
+    let mut records = match layout.has_quoted_blanks {
+        true => Records::watching_quotes(text, origin, layout.marks),
+        false => Records::new(text, origin, layout.marks),
+    };
+    (records.keeps_null_rows, records.width) = (!layout.is_sheet, Some(layout.columns.len()));
+    let is_all_quoted = layout.is_all_quoted;
     let (nulls, mut has_ended) = (layout.nulls.clone(), false);
     Box::new(move || {
         let mut builders: Vec<_> = wanted.iter().map(|_| StringViewBuilder::new()).collect();
@@ -178,11 +208,17 @@ pub(super) fn batches(
             rows.places.push((records.byte, records.line));
             rows.texts.extend(with_texts.then(|| records.as_line()).transpose()?);
             for ((field, reading), builder) in wanted.iter().zip(&mut builders) {
-                let text = field.and_then(|field| record.get(field)).unwrap_or_default();
-                let text = unless_null(text, &nulls);
-                match if *reading != Reading::Text || padded { text.trim() } else { text } {
-                    "" => builder.append_null(),
-                    text => builder.append_value(reading.standard(text).unwrap_or(text.into())),
+                let text = field.and_then(|field| unless_null(record.get(field)?, &nulls));
+                let is_text = *reading == Reading::Text;
+                let is_quoted = || field.is_some_and(|field| records.is_quoted_blank(field));
+                match text.map(|text| if is_text && !padded { text } else { text.trim() }) {
+                    Some("") if is_text && !is_all_quoted && is_quoted() => {
+                        builder.append_value("")
+                    }
+                    None | Some("") => builder.append_null(),
+                    Some(text) => {
+                        builder.append_value(reading.standard(text).unwrap_or(text.into()))
+                    }
                 }
             }
         }

@@ -1,5 +1,8 @@
-//! Finding text after a closing quote. The parser takes it for more of the field, so a quote that
-//! is escaped another way, or left open, would change values and join rows with no error.
+//! What the CSV parser does not tell about quotes.
+//!
+//! It takes text after a closing quote for more of the field, so a quote that is escaped another
+//! way, or left open, would change values and join rows with no error. And it gives `""`, which is
+//! the empty string, just as it gives a field with nothing in it, which is NULL.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -7,18 +10,70 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::csv_records::Marks;
+use super::csv_records::{DELIMITERS, Marks};
 
-/// Where such text starts, in order.
+/// Whether text must be written in quotes to be read back, in a row of `width` fields.
+pub(crate) fn needs_quotes(text: &str, delimiter: u8, width: usize) -> bool {
+    // With no delimiter in the file, a reader could take a mark in the text for one.
+    let marks: &[u8] = if width == 1 { &DELIMITERS } else { &[] };
+    let is_special = |byte| byte == delimiter || b"\"\r\n".contains(&byte) || marks.contains(&byte);
+    text.is_empty()
+        || text.starts_with('\u{feff}')
+        || text.trim().len() < text.len()
+        || text.bytes().any(is_special)
+}
+
+enum Finding {
+    /// Text follows a closing quote.
+    Stray,
+    /// The field with this number has quotes, and at most spaces in them.
+    Blank(usize),
+}
+
+/// Of all that has been read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Summary {
+    pub has_bare_field: bool,
+    pub has_quoted_blank: bool,
+}
+
+#[derive(Default)]
+struct Findings {
+    /// In the order of their places.
+    waiting: VecDeque<(u64, Finding)>,
+    summary: Summary,
+}
+
+/// What a [`QuoteWatch`] has found. It reads ahead of the parser.
 #[derive(Clone, Default)]
-pub(super) struct Strays(Arc<Mutex<VecDeque<u64>>>);
+pub(super) struct Quotes(Option<Arc<Mutex<Findings>>>);
 
-impl Strays {
-    /// Whether there were any.
-    pub(super) fn take_before(&self, end: u64) -> bool {
-        let mut places = self.0.lock();
-        let count = places.partition_point(|place| *place < end);
-        places.drain(..count).len() > 0
+/// What was found in one record.
+#[derive(Default)]
+pub(super) struct RecordQuotes {
+    pub has_stray: bool,
+    /// In order.
+    pub blanks: Vec<usize>,
+}
+
+impl Quotes {
+    /// Replaces `record` with what was found in the next record, which ends at `end`.
+    pub(super) fn take_before(&self, end: u64, record: &mut RecordQuotes) {
+        let Some(findings) = &self.0 else { return };
+        let waiting = &mut findings.lock().waiting;
+        let count = waiting.partition_point(|(place, _)| *place < end);
+        record.has_stray = false;
+        record.blanks.clear();
+        for (_, finding) in waiting.drain(..count) {
+            match finding {
+                Finding::Stray => record.has_stray = true,
+                Finding::Blank(field) => record.blanks.push(field),
+            }
+        }
+    }
+
+    pub(super) fn summary(&self) -> Summary {
+        self.0.as_ref().map(|findings| findings.lock().summary).unwrap_or_default()
     }
 }
 
@@ -33,51 +88,82 @@ enum State {
     Padding,
 }
 
-/// Passes a whole file's bytes on.
+/// Passes on bytes that start with a record.
 pub(super) struct QuoteWatch<R> {
     bytes: R,
     marks: Marks,
     state: State,
     position: u64,
-    strays: Strays,
+    /// The number of the current field in its record.
+    field: usize,
+    /// The current field has quotes, and so far no printable ASCII in them.
+    is_blank: bool,
+    findings: Arc<Mutex<Findings>>,
 }
 
 impl<R> QuoteWatch<R> {
-    pub(super) fn new(bytes: R, marks: Marks) -> (Self, Strays) {
-        let strays = Strays::default();
-        (
-            Self { bytes, marks, state: State::FieldStart, position: 0, strays: strays.clone() },
-            strays,
-        )
+    pub(super) fn new(bytes: R, marks: Marks) -> (Self, Quotes) {
+        let findings = Arc::<Mutex<Findings>>::default();
+        let (state, quotes) = (State::FieldStart, Quotes(Some(findings.clone())));
+        (Self { bytes, marks, state, position: 0, field: 0, is_blank: false, findings }, quotes)
+    }
+
+    fn step(&mut self, place: u64, byte: u8, findings: &mut Findings) {
+        use State::*;
+        let ends_line = byte == b'\n' || byte == b'\r';
+        self.state = match (self.state, byte) {
+            (Quoted, b'"') => Closed,
+            (FieldStart, b'"') => {
+                self.is_blank = true;
+                Quoted
+            }
+            (Quoted | Escaped, _) | (Closed, b'"') => {
+                self.is_blank &= !byte.is_ascii_graphic();
+                let is_escape = self.state == Quoted && Some(byte) == self.marks.escape;
+                if is_escape { Escaped } else { Quoted }
+            }
+            (state, _) if ends_line || byte == self.marks.delimiter => {
+                let is_empty_line = state == FieldStart && ends_line && self.field == 0;
+                findings.summary.has_bare_field |=
+                    matches!(state, FieldStart | Bare) && !is_empty_line;
+                if std::mem::take(&mut self.is_blank) {
+                    findings.summary.has_quoted_blank = true;
+                    findings.waiting.push_back((place - 1, Finding::Blank(self.field)));
+                }
+                self.field = if ends_line { 0 } else { self.field + 1 };
+                FieldStart
+            }
+            (Closed | Padding, b' ') => Padding,
+            (Closed | Padding, _) => {
+                findings.waiting.push_back((place, Finding::Stray));
+                Bare
+            }
+            _ => Bare,
+        };
     }
 }
 
 impl<R: Read> Read for QuoteWatch<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        use State::*;
         let read = self.bytes.read(buffer)?;
-        let start = match &buffer[..read] {
-            bytes if matches!(self.state, FieldStart | Bare) && !bytes.contains(&b'"') => {
-                read.saturating_sub(1)
-            }
+        let (bytes, findings) = (&buffer[..read], self.findings.clone());
+        let mut findings = findings.lock();
+        let is_unquoted = matches!(self.state, State::FieldStart | State::Bare)
+            && findings.summary.has_bare_field
+            && !bytes.contains(&b'"');
+        let start = match bytes {
+            _ if is_unquoted => bytes.iter().rposition(|byte| *byte == b'\n').unwrap_or(0),
             [0xef, 0xbb, 0xbf, ..] if self.position == 0 => 3,
             _ => 0,
         };
-        for (place, &byte) in (self.position..).zip(&buffer[..read]).skip(start) {
-            self.state = match (self.state, byte) {
-                (Quoted, b'"') => Closed,
-                (Quoted, _) if Some(byte) == self.marks.escape => Escaped,
-                (Quoted | Escaped, _) | (FieldStart | Closed, b'"') => Quoted,
-                _ if byte == self.marks.delimiter || byte == b'\n' || byte == b'\r' => FieldStart,
-                (Closed | Padding, b' ') => Padding,
-                (Closed | Padding, _) => {
-                    self.strays.0.lock().push_back(place);
-                    Bare
-                }
-                _ => Bare,
-            };
+        for (place, &byte) in (self.position..).zip(bytes).skip(start) {
+            self.step(place, byte, &mut findings);
         }
         self.position += read as u64;
+        if read == 0 && !buffer.is_empty() {
+            // The last line may have no line break.
+            self.step(self.position, b'\n', &mut findings);
+        }
         Ok(read)
     }
 }

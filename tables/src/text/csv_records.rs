@@ -8,18 +8,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use csv::{ByteRecord, ReaderBuilder, StringRecord, WriterBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::csv_quotes::{QuoteWatch, Strays};
+use super::csv_quotes::{QuoteWatch, Quotes, RecordQuotes};
 use super::{MAX_RECORD_BYTES, NOT_UTF8, Text};
 use crate::{Outcome, PinnedFile, TextOptions};
 
 const STRAY_QUOTE: &str = r#"text follows a closing quote; if the file has \" for a quote, as Spark's do, set the source's options = { escape = '\' }"#;
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
+pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_BYTES: u64 = 256 << 10;
 const SAMPLE_RECORDS: usize = 100;
 
-/// Read after the file. It is a record of its own unless a quote was left open.
-const END_MARK: &str = "\0end";
+/// Read after the file. It is a record of its own unless a quote was left open. It is not UTF-8,
+/// so that no value can be taken for it.
+const END_MARK: &[u8] = b"\xff\0end";
 
 /// How a file marks its fields and lines.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -34,7 +35,7 @@ fn reader<R: Read>(bytes: R, delimiter: u8, escape: Option<u8>) -> csv::Reader<R
     builder.delimiter(delimiter).escape(escape).has_headers(false).flexible(true).from_reader(bytes)
 }
 
-/// The delimiter that gives the most records the same number of fields, above one.
+/// The delimiter that gives all records the same number of fields above one, or else the most.
 fn sniff(sample: &[u8], escape: Option<u8>) -> u8 {
     let score = |delimiter: &u8| {
         let mut widths = HashMap::<usize, usize>::new();
@@ -43,8 +44,10 @@ fn sniff(sample: &[u8], escape: Option<u8>) -> u8 {
         {
             *widths.entry(record.len()).or_default() += 1;
         }
-        let commonest = widths.into_iter().map(|(width, records)| (records, width)).max();
-        commonest.filter(|(_, width)| *width > 1)
+        let all_agree = widths.len() == 1;
+        let commonest =
+            widths.into_iter().map(|(width, records)| (all_agree, records, width)).max();
+        commonest.filter(|(.., width)| *width > 1)
     };
     DELIMITERS.into_iter().rev().max_by_key(score).unwrap_or(b',')
 }
@@ -58,8 +61,13 @@ pub(super) struct Records {
     origin: (u64, u64),
     /// As bytes if it is not UTF-8. Empty only while it is being read.
     record: Option<Result<StringRecord, ByteRecord>>,
-    strays: Strays,
-    has_stray_quote: bool,
+    record_quotes: RecordQuotes,
+    /// Nothing is found unless the quotes are watched.
+    pub quotes: Quotes,
+    /// Whether a record of `width` empty fields is a row, or is passed over like an empty line.
+    pub keeps_null_rows: bool,
+    pub width: Option<usize>,
+    pub has_skipped_empty_row: bool,
     pub marks: Marks,
     pub byte: u64,
     /// The line that `byte` is on, which may be before the record's own.
@@ -95,12 +103,16 @@ impl Records {
         let escape = options.escape.filter(|mark| *mark != '"').map(|mark| mark as u8);
         let delimiter = options.delimiter.map_or_else(|| sniff(&sample, escape), |mark| mark as u8);
         let marks = Marks { delimiter, escape, crlf };
-        let (text, strays) = QuoteWatch::new(io::Cursor::new(sample).chain(text), marks);
-        Ok(Self { strays, ..Self::new(Box::new(text), (0, 1), marks) })
+        Ok(Self::watching_quotes(Box::new(io::Cursor::new(sample).chain(text)), (0, 1), marks))
+    }
+
+    pub(super) fn watching_quotes(text: Text, origin: (u64, u64), marks: Marks) -> Self {
+        let (text, quotes) = QuoteWatch::new(text, marks);
+        Self { quotes, ..Self::new(Box::new(text), origin, marks) }
     }
 
     pub(super) fn new(text: Text, origin: (u64, u64), marks: Marks) -> Self {
-        let (allowance, end) = (Arc::<AtomicU64>::default(), format!("\n\"{END_MARK}\""));
+        let (allowance, end) = (Arc::<AtomicU64>::default(), [b"\n\"", END_MARK, b"\""].concat());
         let bytes = Rationed(text, allowance.clone()).chain(io::Cursor::new(end));
         let (reader, (byte, line)) =
             (reader(Box::new(bytes) as Text, marks.delimiter, marks.escape), origin);
@@ -109,8 +121,11 @@ impl Records {
             allowance,
             origin,
             record: None,
-            strays: Strays::default(),
-            has_stray_quote: false,
+            record_quotes: RecordQuotes::default(),
+            quotes: Quotes::default(),
+            keeps_null_rows: false,
+            width: None,
+            has_skipped_empty_row: false,
             marks,
             byte,
             line_at_byte: line,
@@ -131,22 +146,38 @@ impl Records {
                 io::Error::other(format!("line {}: {error}", self.line_at_byte))
             })?;
             match bytes.as_slice() {
-                all if all == END_MARK.as_bytes() => return Ok(false),
-                all if !more || all.ends_with(b"\0end\"") => {
+                all if all == END_MARK => return Ok(false),
+                all if !more
+                    || all.strip_suffix(b"\"").is_some_and(|it| it.ends_with(END_MARK)) =>
+                {
                     return Err(
                         format!("a quote on line {} is never closed; if the file has \\\" for a quote, set the source's options = {{ escape = '\\' }}", self.line_at_byte).into()
                     );
                 }
                 all => self.line = self.first_line(all),
             }
-            self.has_stray_quote = self.strays.take_before(self.reader.position().byte());
+            self.quotes.take_before(self.reader.position().byte(), &mut self.record_quotes);
             let record = StringRecord::from_byte_record(bytes).map_err(|it| it.into_byte_record());
-            // Spreadsheets save an empty row as delimiters alone.
-            let is_blank = |record: &StringRecord| record.iter().all(|it| it.trim().is_empty());
-            if !self.record.insert(record).as_ref().is_ok_and(is_blank) {
+            let is_empty = record.as_ref().is_ok_and(|record| self.is_empty_row(record));
+            self.record = Some(record);
+            if !is_empty {
                 return Ok(true);
             }
+            self.has_skipped_empty_row = true;
         }
+    }
+
+    /// A line of spaces, or delimiters alone where they are no row of NULLs.
+    fn is_empty_row(&self, record: &StringRecord) -> bool {
+        let is_null_row = self.keeps_null_rows
+            && self.width.is_none_or(|width| width == record.len())
+            && (record.len() > 1 || self.is_quoted_blank(0));
+        !is_null_row && record.iter().all(|field| field.trim().is_empty())
+    }
+
+    /// Whether this field of the current record has quotes, and at most spaces in them.
+    pub(super) fn is_quoted_blank(&self, field: usize) -> bool {
+        self.record_quotes.blanks.binary_search(&field).is_ok()
     }
 
     /// The parser counts a line when it takes the `\n`: after a record that ends in `\r\n`,
@@ -160,7 +191,7 @@ impl Records {
     /// The current record's fields.
     pub(super) fn text(&self) -> Result<&StringRecord, &'static str> {
         let record = self.record.as_ref().ok_or("there is no row")?.as_ref();
-        if self.has_stray_quote { Err(STRAY_QUOTE) } else { record.map_err(|_| NOT_UTF8) }
+        if self.record_quotes.has_stray { Err(STRAY_QUOTE) } else { record.map_err(|_| NOT_UTF8) }
     }
 
     /// The current record, written out again.

@@ -3,19 +3,18 @@
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
-use arrow::error::ArrowError;
+use arrow::datatypes::{Field, Schema};
 use arrow::json::ReaderBuilder;
-use arrow::json::reader::infer_json_schema_from_iterator;
-use serde_json::Value;
 
+use super::declared::as_text;
+use super::json_fields::AnyCaseFields;
+use super::json_types::{Keys, Shapes};
+use super::json_value::{Members, parse_line, with_pairs_unescaped};
 use super::partition::{BATCH_BYTES, BATCH_ROWS, Batches, Rows};
 use super::{BadRow, MAX_RECORD_BYTES, NOT_UTF8, Text};
 use crate::scan::Origin;
 use crate::table::{Outline, Stored};
-use crate::{Outcome, PinnedFile, Scan, Split, TextOptions};
-
-const SHAPE: &str = "JSON Lines has one whole object on each line";
+use crate::{Outcome, PinnedFile, Recipe, Scan, Split};
 
 /// Stands at one line at a time, and passes over blank ones.
 struct Lines {
@@ -56,12 +55,8 @@ impl Lines {
         String::from_utf8_lossy(self.content()).into_owned()
     }
 
-    fn object(&self) -> Result<Value, String> {
-        match serde_json::from_str(str::from_utf8(self.content()).map_err(|_| NOT_UTF8)?) {
-            Ok(object @ Value::Object(_)) => Ok(object),
-            Ok(_) => Err(format!("this is no object; {SHAPE}")),
-            Err(error) => Err(format!("{}; {SHAPE}", error.to_string().replace("line 1 ", ""))),
-        }
+    fn object<'a>(&'a self, scratch: &'a mut String) -> Result<Members<'a>, String> {
+        parse_line(str::from_utf8(self.content()).map_err(|_| NOT_UTF8)?, scratch)
     }
 }
 
@@ -69,86 +64,49 @@ impl Lines {
 pub(crate) fn json_keys(file: &PinnedFile) -> Option<Vec<String>> {
     let mut lines = Lines::new(super::open(file, 0..u64::MAX).ok()?, 0, 1);
     lines.next().ok()?;
-    Some(lines.object().ok()?.as_object()?.keys().cloned().collect())
-}
-
-/// Walks the objects of all files, and notes where each is.
-struct Survey<'a> {
-    files: &'a [PinnedFile],
-    options: &'a TextOptions,
-    piece_bytes: u64,
-    lines: Option<Lines>,
-    /// The last is that of the file being read.
-    outlines: Vec<Outline>,
-}
-
-impl Survey<'_> {
-    fn next(&mut self) -> Outcome<Option<Value>> {
-        loop {
-            let (Some(lines), Some(index)) = (&mut self.lines, self.outlines.len().checked_sub(1))
-            else {
-                let Some(file) = self.files.get(self.outlines.len()) else { return Ok(None) };
-                self.outlines.push(Outline::default());
-                self.lines = Some(Lines::new(super::open(file, 0..u64::MAX)?, 0, 1));
-                continue;
-            };
-            if !lines.next()? {
-                self.lines = None;
-                continue;
-            }
-            let (outline, byte, line) = (&mut self.outlines[index], lines.byte, lines.number);
-            outline.add_record(byte, line, &self.files[index], self.piece_bytes);
-            match lines.object() {
-                Ok(mut object) => {
-                    keep_ids_exact(&mut object);
-                    return Ok(Some(object));
-                }
-                Err(error) => outline
-                    .set_aside(BadRow { byte, line, error, text: lines.text() }, self.options)?,
-            }
-        }
-    }
-}
-
-/// Has an unsigned 64-bit id that no `BIGINT` holds inferred as text, since a float would round it.
-/// Also drops a list's nulls, which Arrow's inference refuses beside objects.
-fn keep_ids_exact(value: &mut Value) {
-    match value {
-        Value::Number(number) if number.is_u64() && !number.is_i64() => *value = "".into(),
-        Value::Array(items) => {
-            items.retain(|item| !item.is_null());
-            items.iter_mut().for_each(keep_ids_exact);
-        }
-        Value::Object(fields) => fields.values_mut().for_each(keep_ids_exact),
-        _ => {}
-    }
+    let mut scratch = String::new();
+    let members = lines.object(&mut scratch).ok()?;
+    Some(members.into_iter().map(|(key, _)| key.into_owned()).collect())
 }
 
 pub(super) fn outline(
     files: &[PinnedFile],
-    options: &TextOptions,
-    piece_bytes: u64,
+    recipe: &Recipe,
 ) -> Outcome<(Vec<Stored>, Vec<Outline>)> {
-    let mut survey = Survey { files, options, piece_bytes, lines: None, outlines: Vec::new() };
-    let objects =
-        std::iter::from_fn(|| survey.next().map_err(ArrowError::ExternalError).transpose());
-    let schema = infer_json_schema_from_iterator(objects).map_err(|error| {
-        let path = files[survey.outlines.len().saturating_sub(1)].path.display();
-        let line = survey.lines.as_ref().map_or(1, |lines| lines.number);
-        match error {
-            ArrowError::ExternalError(error) => format!("{path}: {error}"),
-            ArrowError::JsonError(error) => format!("{path}: line {line}: {error}"),
-            error => format!("{path}: line {line}: {error}"),
+    let (mut keys, mut outlines) = survey(files, recipe, &Shapes::declared(&recipe.types))?;
+    // Only now is it known which shape is the usual one, and so which lines are the bad ones.
+    if keys.are_mixed() {
+        (keys, outlines) = survey(files, recipe, &keys.usual_shapes(&recipe.types))?;
+    }
+    Ok((keys.columns(), outlines))
+}
+
+/// Notes where each line is, and tallies the values of those that have the expected shapes.
+fn survey(files: &[PinnedFile], recipe: &Recipe, shapes: &Shapes) -> Outcome<(Keys, Vec<Outline>)> {
+    let (mut keys, mut scratch) = (Keys::default(), String::new());
+    let mut survey_file = |file: &PinnedFile| -> Outcome<Outline> {
+        let mut lines = Lines::new(super::open(file, 0..u64::MAX)?, 0, 1);
+        let mut outline = Outline::default();
+        while lines.next()? {
+            let (byte, line) = (lines.byte, lines.number);
+            outline.add_record(byte, line, file, recipe.piece_bytes);
+            let seen = lines.object(&mut scratch).and_then(|members| {
+                shapes.check(&members).map_err(|error| format!("column {error}"))?;
+                keys.see(&members, &recipe.types);
+                Ok(())
+            });
+            if let Err(error) = seen {
+                let row = BadRow { byte, line, error, text: lines.text() };
+                outline.set_aside(row, &recipe.source.options)?;
+            }
         }
-    })?;
-    let stored = schema.fields().iter().map(|field| {
-        let data_type = match field.data_type() {
-            DataType::Null | DataType::Utf8 => DataType::Utf8View,
-            other => other.clone(),
-        };
-        Stored { field: Field::new(field.name(), data_type, true), reading: Ok(None) }
-    });
-    Ok((stored.collect(), survey.outlines))
+        Ok(outline)
+    };
+    let outlines = files
+        .iter()
+        .map(|file| survey_file(file).map_err(|error| format!("{}: {error}", file.path.display())));
+    let outlines = outlines.collect::<Result<_, _>>()?;
+    Ok((keys, outlines))
 }
 
 pub(super) fn batches(
@@ -161,13 +119,18 @@ pub(super) fn batches(
     // A declared type is cast from text, because the decoder would read 1.5 as the integer 1.
     let fields = scan.columns.iter().zip(schema.fields()).filter_map(|(column, field)| {
         let Origin::File(reading) = &column.origin else { return None };
-        let is_cast = reading.is_some() && !field.data_type().is_nested();
-        let read_as = if is_cast { &DataType::Utf8View } else { field.data_type() };
-        Some(Field::new(&column.name, read_as.clone(), true))
+        let read_as = match reading {
+            Some(_) => as_text(field.data_type(), &AnyCaseFields::mark),
+            None => field.data_type().clone(),
+        };
+        let field = Field::new(&column.name, read_as, true);
+        Some(if reading.is_some() { AnyCaseFields::mark(field) } else { field })
     });
     let mut decoder = ReaderBuilder::new(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
         .with_batch_size(BATCH_ROWS)
         .with_coerce_primitive(true)
+        .with_allow_non_finite_floats(true)
+        .with_decoder_factory(Arc::new(AnyCaseFields))
         .build_decoder()?;
     let (mut lines, bad_rows) =
         (Lines::new(text, split.bytes.start, split.line), split.bad_rows.clone());
@@ -175,7 +138,7 @@ pub(super) fn batches(
         let (mut rows, mut bytes) = (Rows::default(), 0);
         while rows.places.len() < BATCH_ROWS && bytes < BATCH_BYTES && lines.next()? {
             if !bad_rows.contains(&lines.byte) {
-                bytes += decoder.decode(lines.content())?;
+                bytes += decoder.decode(&with_pairs_unescaped(lines.content()))?;
                 rows.places.push((lines.byte, lines.number));
                 rows.texts.extend(with_texts.then(|| lines.text()));
             }

@@ -4,7 +4,7 @@
 const BLANKS: [&str; 9] = ["na", "n/a", "nan", "null", "none", "nil", "-", "?", "\\n"];
 
 /// A column that starts with this many more words than figures is one of words.
-const PATIENCE: u64 = 1000;
+pub(super) const PATIENCE: u64 = 1000;
 
 /// A tally of a column's values.
 #[derive(Debug, Default)]
@@ -27,13 +27,18 @@ fn is_amount(text: &str) -> bool {
             || number.contains(['.', ',']) && text.contains(' ') && has_word())
 }
 
+/// Whether `text` stands where there is no value, as `N/A` and `#DIV/0!` do.
+pub(super) fn is_blank(text: &str) -> bool {
+    let is_error = text.starts_with('#') && text.ends_with(['!', '?', 'A']);
+    is_error || BLANKS.iter().any(|blank| text.eq_ignore_ascii_case(blank))
+}
+
 impl Mixture {
     pub(super) fn see(&mut self, text: &str) {
         if self.is_text {
             return;
         }
-        let is_error = text.starts_with('#') && text.ends_with(['!', '?', 'A']);
-        let is_blank = is_error || BLANKS.iter().any(|blank| text.eq_ignore_ascii_case(blank));
+        let is_blank = is_blank(text);
         if is_blank || !text.bytes().any(|byte| byte.is_ascii_digit()) || is_amount(text) {
             self.words += u64::from(!is_blank);
             self.first_word.get_or_insert_with(|| text.into());

@@ -4,13 +4,20 @@
 //! never from a sample, a malformed row is found before any task runs, and splits never cut a
 //! quoted line break.
 //!
-//! - `csv_*`, `json_lines`: the formats. `reading`, `mixture`: the types of CSV's values.
+//! - `csv_*`, `json_*`: the formats. `reading`, `amounts`, `mixture`: the types of CSV's values.
+//! - `digits`: types that round nothing. `declared`: giving values the types of a `schema`.
 //! - `partition`: what a task reads. `quarantine`: the rows that it is to leave out.
 
+mod amounts;
 mod csv_file;
 mod csv_quotes;
 mod csv_records;
+mod declared;
+mod digits;
+mod json_fields;
 mod json_lines;
+mod json_types;
+mod json_value;
 mod mixture;
 mod partition;
 mod quarantine;
@@ -20,6 +27,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 pub(crate) use self::csv_file::CsvLayout;
+pub(crate) use self::csv_quotes::needs_quotes;
 pub(crate) use self::json_lines::json_keys;
 pub(crate) use self::partition::TextPartition;
 pub(crate) use self::quarantine::{BadRow, bad_rows_batch, check_bad_rows, set_aside_misfits};
@@ -41,7 +49,7 @@ pub(crate) fn outline(
 ) -> Outcome<(Vec<Stored>, Vec<Outline>)> {
     let (stored, outlines) = match format {
         Format::Csv => csv_file::outline(files, recipe)?,
-        _ => json_lines::outline(files, &recipe.source.options, recipe.piece_bytes)?,
+        _ => json_lines::outline(files, recipe)?,
     };
     check_bad_rows(files.iter().zip(&outlines))?;
     if stored.is_empty() {

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use arrow::util::display::array_value_to_string;
 use batchctl_runtime::ErrorClass;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 
+use super::declared::{Misfit, convert};
 use super::quarantine::{ADVICE, BadRow};
 use super::{csv_file, json_lines};
 use crate::scan::Origin;
@@ -49,7 +48,7 @@ impl TextPartition {
         }
     }
 
-    /// Also gives the rows that hold a value which does not fit its column's type.
+    /// The batch is empty if there are rows with a value that does not fit its column's type.
     pub(super) fn typed(&self, split: &Split, rows: Rows) -> Outcome<(RecordBatch, Vec<BadRow>)> {
         let (mut read, count) = (rows.columns.into_iter(), rows.places.len());
         let (mut columns, mut misfits) = (Vec::new(), Vec::new());
@@ -61,15 +60,17 @@ impl TextPartition {
                     split.folder_value(level, wanted)?.to_array_of_size(count)?
                 }
             };
-            let typed = cast(&text, wanted).map_err(|error| format!("column {name}: {error}"))?;
-            let suspects = if typed.null_count() > text.null_count() { 0..count } else { 0..0 };
-            for row in suspects.filter(|row| typed.is_null(*row) && text.is_valid(*row)) {
-                let ((byte, line), value) = (rows.places[row], array_value_to_string(&text, row)?);
-                let error = format!("column {name}: {value:.100} is no {wanted}");
-                let text = rows.texts.get(row).cloned().unwrap_or_default();
-                misfits.push(BadRow { byte, line, error, text });
+            match convert(&text, wanted).map_err(|error| format!("column {name}: {error}"))? {
+                Ok(typed) => columns.push(typed),
+                Err(unfit) => misfits.extend(unfit.into_iter().map(|Misfit { row, error }| {
+                    let (byte, line) = rows.places[row];
+                    let text = rows.texts.get(row).cloned().unwrap_or_default();
+                    BadRow { byte, line, error: format!("column {name}{error}"), text }
+                })),
             }
-            columns.push(typed);
+        }
+        if !misfits.is_empty() {
+            return Ok((RecordBatch::new_empty(self.schema.clone()), misfits));
         }
         let options = RecordBatchOptions::new().with_row_count(Some(count));
         Ok((RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?, misfits))
@@ -107,6 +108,7 @@ impl PartitionStream for TextPartition {
                     let failure = class.because(error).context(split.file.path.display());
                     DataFusionError::External(failure.into())
                 })?;
+                batchctl_bus::Progress::note();
                 if batch.is_some() {
                     return Ok(batch);
                 }

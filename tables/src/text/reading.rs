@@ -8,6 +8,8 @@ use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{Datelike, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::amounts::{Amount, Amounts, Verdict};
+use super::digits::{NumberDigits, TimeDigits};
 use super::mixture::Mixture;
 use crate::TextOptions;
 
@@ -27,6 +29,9 @@ const DATE_FORMATS: [&str; 12] = [
     "%m/%d/%y",
 ];
 
+/// As Spark, Python and R write them, after any minus.
+const NON_FINITE: [&str; 5] = ["NaN", "nan", "Infinity", "Inf", "inf"];
+
 /// One way to read a column's text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Reading {
@@ -38,17 +43,20 @@ pub(crate) enum Reading {
     Integer,
     /// With this decimal mark. The other of `.` and `,` may group thousands.
     Number(char),
+    /// A number with this decimal mark, perhaps in this currency, as a ledger shows it.
+    Amount(char, String),
     Date(String),
     Timestamp(String),
 }
 
 impl Reading {
-    pub(super) fn data_type(&self) -> DataType {
+    /// Unless its values need more digits.
+    fn data_type(&self) -> DataType {
         match self {
             Self::Text | Self::Declared => DataType::Utf8View,
             Self::Boolean => DataType::Boolean,
             Self::Integer => DataType::Int64,
-            Self::Number(_) => DataType::Float64,
+            Self::Number(_) | Self::Amount(..) => DataType::Float64,
             Self::Date(_) => DataType::Date32,
             Self::Timestamp(_) => DataType::Timestamp(TimeUnit::Microsecond, None),
         }
@@ -61,6 +69,12 @@ impl Reading {
             Self::Boolean => ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word)),
             Self::Integer => is_whole(unsigned(text)) && text.parse::<i64>().is_ok(),
             Self::Number(mark) => return number(text, *mark),
+            Self::Amount(mark, unit) => {
+                return number(text, *mark).or_else(|| {
+                    let amount = Amount::parse(text).filter(|it| ["", unit].contains(&it.unit))?;
+                    Some(number(&amount.bare(), *mark)?.into_owned().into())
+                });
+            }
             Self::Date(format) => {
                 let (date, time) = date(text, format)?;
                 return time.is_empty().then(|| date.to_string().into());
@@ -72,6 +86,22 @@ impl Reading {
             }
         };
         fits.then_some(text.into())
+    }
+
+    fn decimal_mark(&self) -> Option<char> {
+        match self {
+            Self::Number(mark) | Self::Amount(mark, _) => Some(*mark),
+            _ => None,
+        }
+    }
+
+    /// The reading that takes amounts like this one as well.
+    fn widened_for(&self, amount: &Amount) -> Option<Self> {
+        match self {
+            _ if amount.is_percentage() => None,
+            Self::Amount(_, unit) if !unit.is_empty() => Some(self.clone()),
+            _ => Some(Self::Amount(self.decimal_mark()?, amount.unit.into())),
+        }
     }
 }
 
@@ -87,6 +117,9 @@ fn is_whole(digits: &str) -> bool {
 }
 
 fn number(text: &str, mark: char) -> Option<Cow<'_, str>> {
+    if is_whole(unsigned(text)) || NON_FINITE.contains(&unsigned(text)) {
+        return Some(text.into());
+    }
     let separator = if mark == '.' { ',' } else { '.' };
     let mantissa = unsigned(text).split(['e', 'E']).next()?;
     let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, "0"));
@@ -97,13 +130,11 @@ fn number(text: &str, mark: char) -> Option<Cow<'_, str>> {
         && (!grouped || (first.len() <= 3 && first != "0"))
         && groups.all(|group| group.len() == 3)
         && !fraction.contains(separator);
-    // A longer run of digits is an id, which a float would round.
-    let is_id = whole.len() == unsigned(text).len() && whole.len() > 15;
     let text = match mark {
         '.' if !grouped => Cow::from(text),
         _ => text.replace(separator, "").replace(mark, ".").into(),
     };
-    (well_formed && !is_id && text.parse::<f64>().is_ok_and(f64::is_finite)).then_some(text)
+    (well_formed && text.parse::<f64>().is_ok_and(f64::is_finite)).then_some(text)
 }
 
 /// With its time, whether `format` has read that or left it.
@@ -142,6 +173,10 @@ pub(super) struct Inference {
     has_decimal_point: bool,
     has_semicolons: bool,
     mixture: Mixture,
+    amounts: Amounts,
+    /// If the decimal mark is a point, and if it is a comma.
+    number_digits: [NumberDigits; 2],
+    time_digits: TimeDigits,
     /// Once no reading fits all values: those of their kind, for as long as one fits each value.
     kindred: Vec<Reading>,
     /// The first value that was written in another way.
@@ -177,23 +212,59 @@ impl Inference {
             has_decimal_point: false,
             has_semicolons: false,
             mixture: Mixture::default(),
+            amounts: Amounts::default(),
+            number_digits: Default::default(),
+            time_digits: TimeDigits::default(),
         }
     }
 
     /// Whether `text` is like the values so far, and they are no text.
-    pub(super) fn fits(&self, text: &str) -> bool {
+    fn fits(&self, text: &str) -> bool {
         self.fitting.iter().any(|reading| reading.standard(text).is_some())
     }
 
+    /// Whether the column's name is more likely its first value.
+    pub(super) fn is_like_a_value(&self, name: &str) -> bool {
+        self.fits(name) && !NON_FINITE.contains(&name)
+    }
+
+    /// Trades the readings of plain numbers for those of amounts, if one of those fits `text`.
+    fn widen(&mut self, text: &str, amount: &Amount) {
+        let widened = self.fitting.iter().filter_map(|reading| reading.widened_for(amount));
+        let widened: Vec<_> = widened.collect();
+        if widened.iter().any(|reading| reading.standard(text).is_some()) {
+            self.fitting = widened;
+        }
+    }
+
+    /// Keeps the readings that fit `text`, and counts the digits that they find in it.
+    fn narrow(&mut self, text: &str) {
+        self.fitting.retain(|reading| {
+            let Some(standard) = reading.standard(text) else { return false };
+            match (reading, reading.decimal_mark()) {
+                (_, Some(mark)) => self.number_digits[usize::from(mark == ',')].see(&standard),
+                (Reading::Timestamp(_), _) => self.time_digits.see(&standard),
+                _ => {}
+            }
+            true
+        });
+    }
+
     pub(super) fn see(&mut self, text: &str, comma_separated: bool) {
-        if text.is_empty() || self.is_declared && !self.fits(text) {
+        if text.is_empty() {
+            return;
+        }
+        if let Some(amount) = self.amounts.see(text) {
+            self.widen(text, &amount);
+        }
+        if self.is_declared && !self.fits(text) {
             return;
         }
         self.mixture.see(text);
         if let Some(kind) = self.fitting.first().map(Reading::data_type)
             && (self.fitting.len() > 1 || !self.is_declared)
         {
-            self.fitting.retain(|reading| reading.standard(text).is_some());
+            self.narrow(text);
             if self.fitting.is_empty() {
                 let is_alike = |other: DataType| {
                     other.is_numeric() && kind.is_numeric()
@@ -219,25 +290,63 @@ impl Inference {
         }
     }
 
-    /// The column's reading, and why it is in doubt if it is. In a file that commas separate,
-    /// `1.234` is in no doubt: where the comma is the decimal mark, files use semicolons.
-    pub(super) fn conclude(self) -> (Reading, Option<String>) {
-        let (Some(example), Some(best)) = (&self.example, self.fitting.first()) else {
-            let pair = self.example.zip(self.odd_one).filter(|_| !self.kindred.is_empty());
-            let mixed = pair.map(|(one, other)| format!(
-                "{one} and {other} are written in different ways; write them alike, or give the column's type as varchar in the source's `schema`"
-            ));
-            return (Reading::Text, mixed.or(self.mixture.doubt()));
+    /// The column's type, and how to read it or why that is not clear.
+    pub(super) fn conclude(mut self) -> (DataType, Result<Reading, String>) {
+        let Some(best) = self.fitting.first().filter(|_| self.example.is_some()).cloned() else {
+            return (DataType::Utf8View, self.doubt_about_text().map_or(Ok(Reading::Text), Err));
         };
-        let doubt = match (best, self.fitting.get(1)) {
-            (Reading::Number(_), Some(Reading::Number(_)))
-                if self.has_semicolons || example.contains(',') =>
-            {
+        let best = match best {
+            Reading::Amount(mark, _) if self.is_declared && !self.amounts.mostly_have_units() => {
+                Reading::Amount(mark, String::new())
+            }
+            Reading::Amount(..) if !self.is_declared => match self.amounts.verdict(true) {
+                Verdict::Numbers => best,
+                Verdict::NoAmounts => return (DataType::Utf8View, Ok(Reading::Text)),
+                Verdict::Doubt(doubt) => return (DataType::Utf8View, Err(doubt)),
+            },
+            best => best,
+        };
+        let example = self.example.take().unwrap_or_default();
+        let data_type = match (&best, best.decimal_mark()) {
+            _ if self.is_declared => Ok(best.data_type()),
+            (_, Some(mark)) => self.number_digits[usize::from(mark == ',')].data_type(),
+            (Reading::Timestamp(_), _) => self.time_digits.data_type(),
+            _ => Ok(best.data_type()),
+        };
+        match (data_type, self.ambiguity(&best, &example)) {
+            (Ok(data_type), None) => (data_type, Ok(best)),
+            (_, Some(doubt)) | (Err(doubt), _) => (best.data_type(), Err(doubt)),
+        }
+    }
+
+    /// For a column that no reading fits: why it may not be text either.
+    fn doubt_about_text(self) -> Option<String> {
+        let pair = self.example.zip(self.odd_one).filter(|_| !self.kindred.is_empty());
+        let mixed = pair.map(|(one, other)| format!(
+            "{one} and {other} are written in different ways; write them alike, or give the column's type as varchar in the source's `schema`"
+        ));
+        let amounts = match self.amounts.verdict(false) {
+            Verdict::Doubt(doubt) if !self.is_declared => Some(doubt),
+            _ => None,
+        };
+        mixed.or(self.mixture.doubt()).or(amounts)
+    }
+
+    /// Why the values could be read in another way. In a file that commas separate, `1.234` is in
+    /// no doubt: where the comma is the decimal mark, files use semicolons.
+    fn ambiguity(&self, best: &Reading, example: &str) -> Option<String> {
+        match (best, self.fitting.get(1)) {
+            (
+                Reading::Number(_) | Reading::Amount(..),
+                Some(Reading::Number(_) | Reading::Amount(..)),
+            ) if self.has_semicolons && example.contains('.') || example.contains(',') => {
                 Some(format!(
                     "the mark in {example} may be a decimal mark or group thousands; set the source's options = {{ decimal = \".\" }} or \",\""
                 ))
             }
-            (Reading::Number(','), _) if self.has_decimal_point && !self.decimal_given => {
+            (Reading::Number(',') | Reading::Amount(',', _), _)
+                if self.has_decimal_point && !self.decimal_given =>
+            {
                 Some(format!(
                     "{example} has a decimal comma, and other values seem to have a decimal point; set the source's options = {{ decimal = \",\" }} if that groups thousands"
                 ))
@@ -253,8 +362,7 @@ impl Inference {
                 ))
             }
             _ => None,
-        };
-        (best.clone(), doubt)
+        }
     }
 }
 
@@ -279,17 +387,17 @@ mod tests {
         let mut inference = Inference::new(&TextOptions::default(), None);
         values.iter().for_each(|value| inference.see(value, comma_separated));
         match inference.conclude() {
-            (_, Some(doubt)) => Err(doubt),
-            (reading, None) => {
+            (_, Err(doubt)) => Err(doubt),
+            (data_type, Ok(reading)) => {
                 let values = values.iter().map(|value| reading.standard(value).unwrap().into());
-                Ok([reading.data_type().to_string()].into_iter().chain(values).collect())
+                Ok([data_type.to_string()].into_iter().chain(values).collect())
             }
         }
     }
 
     #[test]
     fn codes_and_ids_stay_text() {
-        for code in ["007", "+4930123", "12345678901234567890", "1.2.3", "inf", "1e999"] {
+        for code in ["007", "+4930123", "01234567890123456789", "1.2.3", "1e999"] {
             assert_eq!(infer(&["1", code], true).unwrap(), ["Utf8View", "1", code]);
         }
     }

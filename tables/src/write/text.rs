@@ -1,14 +1,22 @@
-//! Rows as CSV and JSON Lines.
+//! Rows as CSV and JSON Lines, written so that they read back the same.
 
 use std::io::Write;
+use std::sync::{Arc, LazyLock};
 
-use arrow::array::RecordBatch;
-use arrow::csv::QuoteStyle;
-use arrow::json::writer::{LineDelimited, WriterBuilder};
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef, Float64Type, Schema};
+use arrow::error::ArrowError;
+use arrow::json::writer::{
+    Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder,
+    make_encoder,
+};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::Outcome;
 use crate::storage::Upload;
+use crate::text::needs_quotes;
 
 pub(super) fn write_csv(
     upload: &mut Upload,
@@ -16,33 +24,133 @@ pub(super) fn write_csv(
     delimiter: u8,
     header: bool,
 ) -> Outcome<()> {
-    if has_blank_row(rows)? {
-        return Err("a row has no value outside `partition_by`, and CSV readers would skip it as a blank line; filter such rows out, or choose another `format`".into());
+    if header {
+        let mut names = rows.schema_ref().fields().iter().map(|field| field.name());
+        if let Some(name) = names.find(|name| name.is_empty() || name.trim() != *name) {
+            return Err(format!(
+                "a CSV header cannot keep the name {name:?}; rename the column with AS"
+            )
+            .into());
+        }
+        upload.write_all(&csv_header(rows.schema_ref(), delimiter))?;
     }
-    // With no delimiter in the file, a reader could take a mark in the text for one.
-    let quotes =
-        if rows.num_columns() == 1 { QuoteStyle::NonNumeric } else { QuoteStyle::Necessary };
-    let (builder, mut text) =
-        (arrow::csv::WriterBuilder::new().with_quote_style(quotes), Vec::new());
-    builder.with_header(header).with_delimiter(delimiter).build(&mut text).write(rows)?;
-    Ok(upload.write_all(&text)?)
+    if let [column] = rows.columns()
+        && column.logical_null_count() > 0
+    {
+        return Err("a row's only column outside `partition_by` is NULL, and CSV readers would skip it as a blank line; filter such rows out, add a column, or choose another `format`".into());
+    }
+    Ok(upload.write_all(&csv_lines(rows, delimiter)?)?)
 }
 
-fn has_blank_row(rows: &RecordBatch) -> Outcome<bool> {
-    let (mut blank, options) = (Vec::from_iter(0..rows.num_rows()), FormatOptions::new());
+/// The line of CSV that names the columns.
+pub fn csv_header(schema: &Schema, delimiter: u8) -> Vec<u8> {
+    let (mut line, width) = (Vec::new(), schema.fields().len());
+    for (index, field) in schema.fields().iter().enumerate() {
+        line.extend((index > 0).then_some(delimiter));
+        push_field(&mut line, field.name(), delimiter, width);
+    }
+    line.push(b'\n');
+    line
+}
+
+/// A line of CSV for each row. As in Spark, NULL is an empty field and the empty string is `""`.
+/// The `csv` crate cannot write that difference.
+pub fn csv_lines(rows: &RecordBatch, delimiter: u8) -> Result<Vec<u8>, ArrowError> {
+    let (options, width) = (FormatOptions::new(), rows.num_columns());
+    let mut columns = Vec::new();
     for column in rows.columns() {
-        let texts = ArrayFormatter::try_new(column, &options)?;
-        let is_text = column.data_type().is_string() || column.data_type().is_null();
-        blank.retain(|row| {
-            column.is_null(*row) || is_text && texts.value(*row).to_string().trim().is_empty()
-        });
+        let values = match column.data_type() {
+            DataType::Dictionary(_, values) => values,
+            values => values,
+        };
+        columns.push((ArrayFormatter::try_new(column, &options)?, column.logical_nulls(), values));
     }
-    Ok(!blank.is_empty())
+    let (mut lines, mut field) = (Vec::new(), String::new());
+    for row in 0..rows.num_rows() {
+        for (index, (formatter, nulls, data_type)) in columns.iter().enumerate() {
+            lines.extend((index > 0).then_some(delimiter));
+            // Readers skip an empty line. Where `""` cannot be a string, it keeps the row.
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+                && (width > 1 || data_type.is_string())
+            {
+                continue;
+            }
+            field.clear();
+            formatter.value(row).write(&mut field)?;
+            let text = match field.as_str() {
+                "inf" if data_type.is_floating() => "Infinity",
+                "-inf" if data_type.is_floating() => "-Infinity",
+                text => text,
+            };
+            push_field(&mut lines, text, delimiter, width);
+        }
+        lines.push(b'\n');
+    }
+    Ok(lines)
 }
 
-pub(super) fn json_lines(rows: &RecordBatch, with_nulls: bool) -> Outcome<Vec<u8>> {
-    let mut writer =
-        WriterBuilder::new().with_explicit_nulls(with_nulls).build::<_, LineDelimited>(Vec::new());
+fn push_field(line: &mut Vec<u8>, text: &str, delimiter: u8, width: usize) {
+    if needs_quotes(text, delimiter, width) {
+        line.push(b'"');
+        line.extend_from_slice(text.replace('"', "\"\"").as_bytes());
+        line.push(b'"');
+    } else {
+        line.extend_from_slice(text.as_bytes());
+    }
+}
+
+/// A line of JSON for each row.
+///
+/// `as_data` keeps every value: NULL as `null`, and `NaN`, `Infinity` and `-Infinity` as those bare
+/// words, which Spark and Python read as numbers. Without it the JSON is strictly valid, as a Delta
+/// log needs: NULL is left out, and a float that is not finite is `null`.
+pub fn json_lines(rows: &RecordBatch, as_data: bool) -> Result<Vec<u8>, ArrowError> {
+    let mut builder = WriterBuilder::new();
+    if as_data {
+        builder = builder.with_explicit_nulls(true).with_encoder_factory(Arc::new(NonFiniteFloats));
+    }
+    let mut writer = builder.build::<_, LineDelimited>(Vec::new());
     writer.write(rows)?;
     Ok(writer.into_inner())
+}
+
+/// Takes over the arrays of floats that hold a value for which Arrow would write `null`.
+#[derive(Debug)]
+struct NonFiniteFloats;
+
+impl EncoderFactory for NonFiniteFloats {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        static PLAIN: LazyLock<EncoderOptions> = LazyLock::new(EncoderOptions::default);
+        if !array.data_type().is_floating() {
+            return Ok(None);
+        }
+        let doubles = cast(array, &DataType::Float64)?;
+        let values = doubles.as_primitive::<Float64Type>().values().clone();
+        if values.iter().all(|value| value.is_finite()) {
+            return Ok(None);
+        }
+        let encoder = FloatEncoder { values, finite: make_encoder(field, array, &PLAIN)? };
+        Ok(Some(NullableEncoder::new(Box::new(encoder), array.nulls().cloned())))
+    }
+}
+
+struct FloatEncoder<'a> {
+    values: ScalarBuffer<f64>,
+    finite: NullableEncoder<'a>,
+}
+
+impl Encoder for FloatEncoder<'_> {
+    fn encode(&mut self, index: usize, out: &mut Vec<u8>) {
+        match self.values[index] {
+            f64::INFINITY => out.extend_from_slice(b"Infinity"),
+            f64::NEG_INFINITY => out.extend_from_slice(b"-Infinity"),
+            value if value.is_nan() => out.extend_from_slice(b"NaN"),
+            _ => self.finite.encode(index, out),
+        }
+    }
 }

@@ -40,8 +40,7 @@ fn written_text_reads_back() {
 fn text_is_not_written_so_that_it_would_be_misread() {
     let desk = Desk::new();
     let (csv, json) = (Table::new(&desk, "c", "csv"), Table::new(&desk, "j", "json"));
-    csv.write("select null::int as n, ' ' as s, 'a' as p", &by_p("append"))
-        .fails(1, &["blank line"]);
+    csv.write("select null::varchar as s, 'a' as p", &by_p("append")).fails(1, &["blank line"]);
     csv.write("select 'a;b' as \"x;y\"", "").ok();
     assert_eq!(csv.ask("select * from x").ok(), "x;y\na;b\n");
     json.write("select 1 as id", "").ok();

@@ -1,0 +1,107 @@
+//! Choosing a type that has room for every digit of a column's numbers or times.
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, TimeUnit};
+
+/// A double holds every whole number up to this one.
+const LARGEST_EXACT_DOUBLE: u64 = 1 << 53;
+
+/// From this many digits before the point, programs print a double with an exponent.
+const DIGITS_OF_NO_DOUBLE: usize = 17;
+
+/// What a column's numbers need.
+#[derive(Debug, Default)]
+pub(super) struct NumberDigits {
+    /// The most digits before the decimal point, and after it.
+    whole: i64,
+    scale: i64,
+    /// A value has a decimal point or an exponent, or is not finite.
+    has_fraction: bool,
+    has_non_finite: bool,
+    exceeds_bigint: bool,
+    /// The first value that is too large for a double to keep its last digit.
+    large: Option<String>,
+}
+
+impl NumberDigits {
+    /// Takes a number as Rust parses it, with `.` for its decimal mark.
+    pub(super) fn see(&mut self, number: &str) {
+        let unsigned = number.strip_prefix(['-', '+']).unwrap_or(number);
+        let (whole, rest) =
+            unsigned.split_at(unsigned.bytes().take_while(u8::is_ascii_digit).count());
+        let (fraction, exponent) = match rest.as_bytes().first() {
+            None => ("", None),
+            Some(b'.' | b'e' | b'E') => match rest.split_once(['e', 'E']) {
+                Some((fraction, exponent)) => (fraction, Some(exponent)),
+                None => (rest, None),
+            },
+            Some(_) => return self.see_non_finite(),
+        };
+        let shift = exponent.map_or(0, |it| i64::from(it.parse().unwrap_or(i32::MAX)));
+        self.whole = self.whole.max(whole.len() as i64 + shift);
+        self.scale = self.scale.max(fraction.len().saturating_sub(1) as i64 - shift);
+        self.has_fraction |= !rest.is_empty();
+        if whole.len() < DIGITS_OF_NO_DOUBLE - 1 || exponent.is_some() {
+            return;
+        }
+        self.exceeds_bigint |= number.parse::<i64>().is_err();
+        let is_large = whole.len() >= DIGITS_OF_NO_DOUBLE
+            || rest.is_empty() && whole.parse().is_ok_and(|it: u64| it > LARGEST_EXACT_DOUBLE);
+        if is_large && self.large.is_none() {
+            self.large = Some(number.into());
+        }
+    }
+
+    pub(super) fn see_non_finite(&mut self) {
+        (self.has_fraction, self.has_non_finite) = (true, true);
+    }
+
+    pub(super) fn are_bigints(&self) -> bool {
+        !self.has_fraction && !self.exceeds_bigint
+    }
+
+    /// A double, unless that would round a large number. Fails if a decimal will not do either.
+    pub(super) fn data_type(&self) -> Result<DataType, String> {
+        let Some(large) = &self.large else { return Ok(DataType::Float64) };
+        let fits =
+            |precision: u8| !self.has_non_finite && self.whole + self.scale <= precision.into();
+        if fits(DECIMAL128_MAX_PRECISION) {
+            Ok(DataType::Decimal128(DECIMAL128_MAX_PRECISION, self.scale as i8))
+        } else if fits(DECIMAL256_MAX_PRECISION) {
+            Ok(DataType::Decimal256(DECIMAL256_MAX_PRECISION, self.scale as i8))
+        } else {
+            Err(format!(
+                "a double would round {large:.100}, and no decimal holds all of the column's numbers; in the source's `schema`, declare it varchar to keep the digits, or double to round them"
+            ))
+        }
+    }
+}
+
+/// What a column's timestamps need.
+#[derive(Debug, Default)]
+pub(super) struct TimeDigits {
+    /// The most digits in a fraction of a second, without its trailing zeros.
+    scale: usize,
+    /// Nanoseconds in 64 bits only reach from 1677 to 2262.
+    has_distant_year: bool,
+}
+
+impl TimeDigits {
+    /// Takes a timestamp in ISO 8601.
+    pub(super) fn see(&mut self, timestamp: &str) {
+        self.has_distant_year |= !("1678".."2262").contains(&timestamp);
+        if let Some((_, rest)) = timestamp.split_once('.') {
+            let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+            self.scale = self.scale.max(rest[..digits].trim_end_matches('0').len());
+        }
+    }
+
+    pub(super) fn data_type(&self) -> Result<DataType, String> {
+        match self.scale {
+            0..=6 => Ok(DataType::Timestamp(TimeUnit::Microsecond, None)),
+            7..=9 if !self.has_distant_year => Ok(DataType::Timestamp(TimeUnit::Nanosecond, None)),
+            scale => Err(format!(
+                "no timestamp holds both its years and {scale} digits of a second; in the source's `schema`, declare it varchar to keep the digits, or timestamp(6) to cut them"
+            )),
+        }
+    }
+}
