@@ -6,16 +6,15 @@ use std::time::{Duration, Instant};
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Schema, SchemaRef};
 use arrow_select::concat::concat_batches;
 use serde::Serialize;
 use serde_arrow::ArrayBuilder;
-use serde_json::Value;
 
 use crate::early::EarlyCombiner;
 use crate::flat::FlatRows;
 use crate::protocol::{Frame, FromBundle};
-use crate::{Result, plain};
+use crate::{Result, exact, plain};
 
 pub(crate) const BATCH_ROWS: usize = 8192;
 
@@ -60,16 +59,15 @@ pub struct Output {
     small_bytes: usize,
     counters: BTreeMap<String, u64>,
     last_sent: Instant,
-    /// The decimal columns for which only NULL has been pushed.
-    untried_decimals: Vec<usize>,
+    /// A struct of the columns.
+    row_type: DataType,
 }
 
 impl Output {
     pub(crate) fn new(schema: Schema, sink: Sink) -> Self {
         let schema = SchemaRef::new(schema);
-        let is_decimal = |column: &usize| schema.field(*column).data_type().is_decimal();
         Self {
-            untried_decimals: (0..schema.fields().len()).filter(is_decimal).collect(),
+            row_type: DataType::Struct(schema.fields().clone()),
             flat: FlatRows::new(schema.clone()),
             schema,
             sink,
@@ -121,10 +119,10 @@ impl Output {
     }
 
     /// Adds one row: a struct whose fields are named as the columns, or a tuple in their order.
+    /// A value that its column cannot hold exactly is an error.
     pub fn push(&mut self, row: impl Serialize) -> Result<()> {
-        if self.pushed == 0 || !self.untried_decimals.is_empty() {
+        if self.pushed == 0 {
             self.send_small()?;
-            self.check_shape(&row)?;
         }
         if self.flat.as_mut().is_none_or(|flat| flat.push(&row).is_err()) {
             self.push_any(row)?;
@@ -145,8 +143,9 @@ impl Output {
         if self.flat.is_some() {
             let sent = self.send_pushed();
             self.flat = None;
-            sent.and_then(|()| self.check_shape(&row))?;
+            sent?;
         }
+        exact::check_row(&row, &self.row_type)?;
         let builder = match &mut self.builder {
             Some(builder) => builder,
             none => none.insert(ArrayBuilder::from_arrow(self.schema.fields())?),
@@ -174,35 +173,6 @@ impl Output {
         self.send_small()?;
         self.early.map(|early| early.finish()).transpose()?;
         Ok(self.counters)
-    }
-
-    /// The builder would drop a field that the schema lacks, or store 19.99 as 19.98, and say nothing.
-    #[inline(never)]
-    fn check_shape(&mut self, row: &impl Serialize) -> Result<()> {
-        let (columns, row) =
-            (self.schema.fields().len(), serde_json::to_value(row).unwrap_or_default());
-        for column in std::mem::take(&mut self.untried_decimals) {
-            let name = self.schema.field(column).name();
-            match row.get(column).or(row.get(name)) {
-                Some(Value::Number(_)) => {
-                    return Err(format!("column `{name}` is a decimal, which a float cannot give exactly; push it as text").into());
-                }
-                Some(Value::Null) => self.untried_decimals.push(column),
-                _ => {}
-            }
-        }
-        match row {
-            Value::Array(values) if values.len() != columns => {
-                Err(format!("a row has {} values for {columns} columns", values.len()).into())
-            }
-            Value::Object(fields) => {
-                let extra = fields.keys().find(|name| self.schema.index_of(name).is_err());
-                extra.map_or(Ok(()), |name| {
-                    Err(format!("a row has the field `{name}`, which its schema lacks").into())
-                })
-            }
-            _ => Ok(()),
-        }
     }
 
     fn send_pushed(&mut self) -> Result<()> {
@@ -264,7 +234,8 @@ fn bytes_in(array: &dyn Array) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use arrow_schema::DataType;
+    use arrow_schema::{Field, TimeUnit};
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -283,6 +254,37 @@ mod tests {
         out.last_sent -= LONGEST_HELD * 2;
         out.emit(row).unwrap();
         assert!(sent.try_recv().is_ok());
+    }
+
+    #[test]
+    fn a_value_that_would_change_is_refused_in_any_row_and_at_any_depth() {
+        use DataType::*;
+        let point = Struct(vec![Field::new("a", Int64, true)].into());
+        let cases: [(DataType, Value, Value); 10] = [
+            (Int64, json!(1), json!(1.9)),
+            (Int8, json!(127), json!(128)),
+            (Boolean, json!(1), json!(2)),
+            (Float64, json!(1_i64 << 53), json!((1_i64 << 53) + 1)),
+            (Float32, json!(0.1), json!(1e300)),
+            (Decimal128(9, 2), json!("19.990"), json!("19.999")),
+            (Decimal128(9, 2), json!("19.99"), json!(19.99)),
+            (
+                Timestamp(TimeUnit::Millisecond, None),
+                json!("2026-01-31T09:05:00.123000"),
+                json!("2026-01-31T09:05:00.1234"),
+            ),
+            (point.clone(), json!({"a": 1}), json!({"a": 1, "b": 2})),
+            (point, json!([1]), json!([1, 2])),
+        ];
+        for (flat, fitting, lossy) in cases {
+            let nested = (DataType::new_list(flat.clone(), true), json!([fitting]), json!([lossy]));
+            for (data_type, fitting, lossy) in [(flat, fitting, lossy), nested] {
+                let (mut out, _sent) = output(data_type);
+                out.push((&fitting,)).unwrap();
+                let error = out.push((&lossy,)).unwrap_err().to_string();
+                assert!(error.contains("`x`") || error.contains("$.x"), "{lossy}: {error}");
+            }
+        }
     }
 
     #[test]
