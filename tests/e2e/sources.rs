@@ -103,7 +103,7 @@ fn types_come_from_every_row_and_not_a_sample() {
 fn json_lines_keep_nested_values_and_large_ids() {
     let lines =
         "{\"id\":18446744073709551615,\"l\":[1,2],\"s\":{\"a\":true}}\r\n\r\n{\"id\":1}\r\n";
-    let expected = "{\"id\":\"18446744073709551615\",\"l\":[1,2],\"s\":{\"a\":true}}\n{\"id\":\"1\",\"l\":null,\"s\":null}\n";
+    let expected = "{\"id\":18446744073709551615,\"l\":[1,2],\"s\":{\"a\":true}}\n{\"id\":1,\"l\":null,\"s\":null}\n";
     assert_eq!(read("x.ndjson", format!("\u{feff}{lines}")).ok(), expected);
 }
 

@@ -102,14 +102,6 @@ fn text_at(texts: &dyn Array, row: usize) -> Outcome<&str> {
 }
 
 impl DeletionVector {
-    /// The file that holds it, unless the log does.
-    pub(crate) fn file(&self) -> Option<&Path> {
-        match &self.location {
-            Location::Inline(_) => None,
-            Location::File { path, .. } => Some(path),
-        }
-    }
-
     /// The rows to read of `data`, in the row groups that start in `bytes`.
     pub(crate) fn live_rows(
         &self,

@@ -36,6 +36,12 @@ const FIRST_AGREED_SECOND: i64 = -2_208_988_800;
 /// 1 March of the Julian year 0, in days since 1970.
 const JULIAN_ORIGIN_DAY: i64 = -719_470;
 
+/// The time zone database has revised their early history since Spark made its tables from it.
+const REVISED_ZONES: &str = "Africa/Blantyre Africa/Bujumbura Africa/Gaborone Africa/Harare \
+    Africa/Kigali Africa/Lubumbashi Africa/Lusaka Africa/Maputo America/Matamoros America/Nipigon \
+    America/Rainy_River America/Thunder_Bay America/Yellowknife Asia/Choibalsan Asia/Manila \
+    Europe/Uzhgorod Europe/Zaporozhye CET CST6CDT EET EST EST5EDT HST MET MST MST7MDT PST8PDT WET";
+
 /// How a column's early values were written, if not in the proleptic Gregorian calendar.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Calendar {
@@ -176,9 +182,12 @@ struct Zone {
 }
 
 impl Zone {
-    /// `None` if the name is unknown, or if the zone's standard offset has changed since 2015, so
-    /// that it depends on the age of the writer's Java.
+    /// `None` if the zone is unknown or revised, or if its standard offset has changed since 2015,
+    /// so that it depends on the age of the writer's Java.
     fn named(name: &str) -> Option<Self> {
+        if REVISED_ZONES.split(' ').any(|zone| zone == name) {
+            return None;
+        }
         let offset = ["GMT", "UTC"].iter().find_map(|prefix| name.strip_prefix(prefix));
         let offset = offset.filter(|rest| rest.starts_with(['+', '-']));
         let rules: Tz = if name == "Z" { UTC } else { offset.unwrap_or(name) }.parse().ok()?;

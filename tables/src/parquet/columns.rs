@@ -1,6 +1,6 @@
 //! The types of one file's columns.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
@@ -31,6 +31,8 @@ impl Columns {
         let schema = transform_schema_to_view(&decoded_schema(file)?);
         let (described, mut names) = (spark::columns(file), HashSet::new());
         let (mut fields, mut unreadable) = (Vec::new(), Vec::new());
+        let stored: HashMap<_, _> =
+            file.schema().get_fields().iter().map(|it| (it.name(), it)).collect();
         for field in schema.fields() {
             let name = field.name();
             if !names.insert(name) {
@@ -44,7 +46,10 @@ impl Columns {
             if let Some(column) = described.get(name) {
                 data_type = spark::with_intervals(&data_type, &column["type"]);
             }
-            if let Some(reason) = why_unreadable(file, name, described.get(name)) {
+            let stored = stored.get(name.as_str());
+            if let Some(reason) =
+                stored.and_then(|it| why_unreadable(file, it, described.get(name)))
+            {
                 if reason == VARIANT {
                     // Each file may shred it differently, which must not stop other columns.
                     let part = |name| Field::new(name, DataType::Binary, true);
@@ -61,10 +66,9 @@ impl Columns {
 
 fn why_unreadable(
     file: &FileMetaData,
-    name: &str,
+    stored: &Type,
     described: Option<&serde_json::Value>,
 ) -> Option<String> {
-    let stored = file.schema().get_fields().iter().find(|it| it.name() == name)?;
     let parts = nested_types(stored);
     let annotations = || parts.iter().map(|it| it.get_basic_info());
     let additions = described.map(spark::additions).unwrap_or_default();
@@ -198,9 +202,12 @@ pub(super) fn counterpart(name: &str, own: &Fields, others: &Fields) -> Outcome<
     if let Some((place, _)) = others.find(name) {
         return Ok(Some(place));
     }
-    let folded = fold_case(name);
+    let is_alike = |other: &str| match name.is_ascii() && other.is_ascii() {
+        true => name.eq_ignore_ascii_case(other),
+        false => fold_case(name) == fold_case(other),
+    };
     let unmatched = |among: &Fields, against: &Fields| -> Vec<usize> {
-        let is_free = |it: &str| fold_case(it) == folded && against.find(it).is_none();
+        let is_free = |it: &str| is_alike(it) && against.find(it).is_none();
         (0..among.len()).filter(|place| is_free(among[*place].name())).collect()
     };
     match unmatched(others, own)[..] {

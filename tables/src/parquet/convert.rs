@@ -65,7 +65,7 @@ fn convert_struct(values: &StructArray, fields: &Fields) -> Outcome<ArrayRef> {
     for field in fields {
         columns.push(match counterpart(field.name(), fields, values.fields())? {
             Some(place) => convert(values.column(place), field.data_type())
-                .map_err(|error| format!("in {}, {error}", field.name()))?,
+                .map_err(|error| format!("in field '{}', {error}", field.name()))?,
             None => new_null_array(field.data_type(), values.len()),
         });
     }

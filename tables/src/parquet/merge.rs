@@ -1,5 +1,6 @@
 //! The columns of a folder whose files differ.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
@@ -30,11 +31,14 @@ fn merge_fields(known: &Fields, new: &Fields) -> Outcome<Fields> {
     }
     let nullable = |field: &FieldRef| Arc::new(Field::clone(field).with_nullable(true));
     let mut merged: Vec<_> = known.iter().map(nullable).collect();
+    let places: HashMap<_, _> = known.iter().map(|field| field.name()).zip(0..).collect();
     for field in new {
-        match counterpart(field.name(), new, known)? {
+        let exact = places.get(field.name()).copied();
+        match exact.map_or_else(|| counterpart(field.name(), new, known), |_| Ok(exact))? {
             Some(place) => {
                 let both = merge_field(&known[place], field);
-                merged[place] = both.map_err(|error| format!("in {}, {error}", field.name()))?;
+                merged[place] =
+                    both.map_err(|error| format!("in field '{}', {error}", field.name()))?;
             }
             None => merged.push(nullable(field)),
         }

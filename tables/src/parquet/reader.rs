@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use batchctl_bus::Progress;
 use bytes::Bytes;
 use datafusion::common::internal_datafusion_err;
 use datafusion::datasource::listing::PartitionedFile;
@@ -70,11 +71,11 @@ struct CorrectingReader {
 
 impl AsyncFileReader for CorrectingReader {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
-        self.inner.get_bytes(range)
+        self.inner.get_bytes(range).inspect(|_| Progress::note()).boxed()
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
-        self.inner.get_byte_ranges(ranges)
+        self.inner.get_byte_ranges(ranges).inspect(|_| Progress::note()).boxed()
     }
 
     fn get_metadata<'a>(
@@ -83,6 +84,7 @@ impl AsyncFileReader for CorrectingReader {
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
         async move {
             let footer = self.inner.get_metadata(options).await?;
+            Progress::note();
             corrected(&footer, self.path.display().to_string()).map(Arc::new)
         }
         .boxed()

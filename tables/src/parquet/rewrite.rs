@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use batchctl_job::engine::fold_case;
 use parking_lot::Mutex;
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
@@ -146,7 +146,7 @@ fn check_annotations(file: &FileMetaData) -> Outcome<()> {
             return Err(format!("column {} would lose its {lost}", column.name()).into());
         }
     }
-    let schema: Schema = decoded_schema(file)?;
+    let schema = decoded_schema(file)?;
     for field in schema.flattened_fields() {
         if let Some((key, value)) = field.metadata().iter().next() {
             return Err(
@@ -231,9 +231,7 @@ pub(crate) fn check_no_nanoseconds(file: &PinnedFile, bytes: &Range<u64>) -> Out
     let footer = footers::read(file)?;
     let schema = decoded_schema(footer.file_metadata())?;
     let read_as: Vec<_> = schema.fields().iter().flat_map(|field| leaves(field)).collect();
-    let is_cut = |leaf: &DataType| {
-        !matches!(leaf, DataType::Timestamp(arrow::datatypes::TimeUnit::Nanosecond, _))
-    };
+    let is_cut = |leaf: &DataType| !matches!(leaf, DataType::Timestamp(TimeUnit::Nanosecond, _));
     for group in footer.row_groups().iter().filter(|it| footers::starts_in(it, bytes)) {
         for (chunk, (path, leaf)) in group.columns().iter().zip(&read_as) {
             if chunk.column_type() == Physical::INT96

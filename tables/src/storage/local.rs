@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 
 use async_trait::async_trait;
+use batchctl_bus::Progress;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use object_store::local::LocalFileSystem;
@@ -32,6 +33,7 @@ pub(super) fn read(file: &File, range: &Range<u64>) -> io::Result<Bytes> {
         if rustix::io::retry_on_intr(once)? == 0 {
             return Err(ErrorKind::UnexpectedEof.into());
         }
+        Progress::note();
     }
     bytes.truncate(length);
     Ok(bytes.into())

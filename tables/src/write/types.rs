@@ -9,6 +9,7 @@ use batchctl_job::engine::fold_case;
 use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use parquet::arrow::ArrowSchemaConverter;
 
+use crate::parquet::in_utc;
 use crate::{Format, Outcome};
 
 /// `data_type` with `change` made to each type that holds no other. Fields lose their metadata,
@@ -132,9 +133,11 @@ pub(super) fn cast_exactly(column: &ArrayRef, field: &Field) -> Outcome<ArrayRef
     };
     let (before, after) = (leaves(from), leaves(to));
     let is_safe = before == after || before.contains(&DataType::Null);
-    let cast = cast_with_options(column, to, &strictly).ok().filter(|cast| {
+    // A time without a zone is one in UTC, whatever zone the table's files are shown in.
+    let cast = cast_with_options(column, &in_utc(to), &strictly).ok().filter(|cast| {
         is_safe || cast_with_options(cast, from, &strictly).is_ok_and(|back| back == column.clone())
     });
+    let cast = cast.and_then(|cast| cast_with_options(&cast, to, &strictly).ok());
     let is_rounded = |types| {
         matches!(types, (&DataType::Timestamp(TimeUnit::Nanosecond, _), &DataType::Timestamp(..)))
     };

@@ -54,11 +54,9 @@ fn files_in_the_manner_of_spark_read_right() {
     let table = Table::new(&desk, "x", "parquet");
     peer(&desk, &["write_as_spark_does", "x"]);
     let (columns, row) =
-        ("\"at\", price, items[1]['k'], later, p", "9999-12-31T01:02:03.000004,1.50,1");
+        ("\"at\", price, items[1]['k'], later, p", "9999-12-31T01:02:03.000004Z,1.50,1");
     assert_eq!(table.rows(columns), format!("{row},,a {row},7,"));
     table.write("select * from x where p = 'a'", &by_p("overwrite-partitions")).ok();
-    // The new file says that its times are moments, which INT96 only implies.
-    let row = row.replace("004,", "004Z,");
     assert_eq!(table.rows(columns), format!("{row},,a {row},7,"));
     assert_eq!(desk.list("x/p=a").len(), 1);
 }
