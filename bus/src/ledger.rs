@@ -1,42 +1,27 @@
 //! What a cluster keeps in JetStream: the leader's lease, and one log of entries.
 //!
 //! Every write is conditional on what its writer last saw, so two leaders never both succeed.
+//!
+//! No write has a `Nats-Msg-Id`. A replicated stream notes that id before it has a quorum, and
+//! then answers each repeat as a duplicate, whether or not the first is ever stored.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use async_nats::jetstream::context::{PublishError, PublishErrorKind};
+use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::{self, DiscardPolicy, RawMessageErrorKind, Stream};
-use async_nats::jetstream::{self, Context};
+use async_nats::jetstream::publish::PublishAck;
+use async_nats::jetstream::stream::{self, DiscardPolicy};
 use bytes::Bytes;
+use serde::de::IgnoredAny;
 
-use crate::NatsTransport;
+use crate::jetstream::{JetStream, Payloads, timely};
+use crate::{BundleStore, NatsTransport, StoreError};
 
 /// `first`, `middle` or `last` on the messages of an entry that one cannot hold.
 const PART: &str = "Batchctl-Part";
-const HEADER_ROOM: usize = 512;
 
-const TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Why the ledger was not read or written.
-#[derive(Debug, thiserror::Error)]
-pub enum LedgerError {
-    /// Someone else wrote first, or the server lost what it had acknowledged.
-    #[error("the ledger has changed")]
-    Changed,
-    /// A write may or may not have happened.
-    #[error("JetStream: {0}")]
-    Unavailable(String),
-}
-
-fn unavailable(error: impl ToString) -> LedgerError {
-    LedgerError::Unavailable(error.to_string())
-}
-
-/// The client's own timeouts start only once a request has left its queue.
-async fn timely<T>(work: impl Future<Output = Result<T, LedgerError>>) -> Result<T, LedgerError> {
-    tokio::time::timeout(TIMEOUT, work).await.map_err(|_| unavailable("no answer"))?
-}
+/// Lets a writer recognise a message as its own.
+const WRITER: &str = "Batchctl-Writer";
 
 /// One whole entry of the log.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,11 +30,21 @@ pub struct Entry {
     pub content: Vec<u8>,
 }
 
+/// All that the log holds.
+#[derive(Debug, Default)]
+pub struct Log {
+    /// In order, each with where the log ended before it.
+    pub entries: Vec<(u64, Entry)>,
+    /// For each key, where the log ended before its oldest message. That may be one of an entry
+    /// whose writer died half-way, which is not among `entries`.
+    pub oldest: BTreeMap<String, u64>,
+    pub end: u64,
+}
+
 /// Reaches a cluster's streams.
 #[derive(Clone)]
 pub struct Ledger {
-    jetstream: Context,
-    part_bytes: usize,
+    jetstream: JetStream,
     replicas: usize,
     /// Of the lease.
     bucket: String,
@@ -60,15 +55,19 @@ pub struct Ledger {
 impl Ledger {
     /// `replicas` counts only for streams that it has to make.
     pub fn new(transport: &NatsTransport, replicas: usize) -> Self {
-        let (client, cluster) = (transport.client().clone(), &transport.cluster);
+        let cluster = &transport.cluster;
         Self {
-            part_bytes: client.max_payload() - HEADER_ROOM,
-            jetstream: jetstream::new(client),
+            jetstream: JetStream::new(transport),
             replicas,
             bucket: format!("batchctl-{cluster}"),
             log_stream: format!("batchctl-{cluster}-journal"),
             log_prefix: format!("batchctl.{cluster}.journal."),
         }
+    }
+
+    /// The same cluster's bundles.
+    pub fn bundles(&self) -> BundleStore {
+        BundleStore::new(self.jetstream.clone(), self.replicas)
     }
 
     fn lease_stream(&self) -> String {
@@ -81,7 +80,7 @@ impl Ledger {
 
     /// Makes the streams unless they exist. The bucket is made as the stream that it is, since
     /// the client's call for buckets fails on servers before 2.10.8.
-    pub async fn create(&self) -> Result<(), LedgerError> {
+    pub async fn create(&self) -> Result<(), StoreError> {
         let bucket = stream::Config {
             name: self.lease_stream(),
             subjects: vec![format!("$KV.{}.>", self.bucket)],
@@ -94,119 +93,150 @@ impl Ledger {
         let subjects = vec![format!("{}*", self.log_prefix)];
         let log = stream::Config { name: self.log_stream.clone(), subjects, ..Default::default() };
         for config in [bucket, log].map(|it| stream::Config { num_replicas: self.replicas, ..it }) {
-            timely(async {
-                self.jetstream.get_or_create_stream(config).await.map_err(unavailable)
-            })
-            .await?;
+            if self.jetstream.stream_info::<IgnoredAny>(&config.name, &()).await?.is_none() {
+                self.jetstream.order(format!("STREAM.CREATE.{}", config.name), &config).await?;
+            }
         }
         Ok(())
     }
 
-    async fn stream(&self, name: &str) -> Result<Stream<()>, LedgerError> {
-        self.jetstream.get_stream_no_info(name).await.map_err(unavailable)
+    /// Whether the server is one on which a write to a full disk can lock a stream for good.
+    pub fn can_deadlock(&self) -> bool {
+        self.jetstream.is_before_2_10()
     }
 
-    /// The lease's revision and value, from the stream's leader and never a stale follower.
-    pub async fn lease(&self) -> Result<Option<(u64, Bytes)>, LedgerError> {
-        timely(async {
-            let stream = self.stream(&self.lease_stream()).await?;
-            match stream.get_last_raw_message_by_subject(&self.lease_key()).await {
-                Ok(message) => Ok(Some((message.sequence, message.payload))),
-                Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
-                Err(error) => Err(unavailable(error)),
-            }
-        })
-        .await
+    /// Succeeds if the server answers for each of the cluster's streams.
+    pub async fn check_streams(&self) -> Result<(), StoreError> {
+        for stream in [self.lease_stream(), self.log_stream.clone(), self.bundles().stream()] {
+            self.jetstream.stream_info::<IgnoredAny>(&stream, &()).await?;
+        }
+        Ok(())
+    }
+
+    /// The lease's revision and value.
+    pub async fn lease(&self) -> Result<Option<(u64, Bytes)>, StoreError> {
+        let message = self.jetstream.last_message(&self.lease_stream(), &self.lease_key()).await?;
+        Ok(message.map(|message| (message.sequence, message.payload)))
     }
 
     /// Writes the lease if it is still at `revision`, which is 0 for none. Gives the new one.
-    pub async fn swap_lease(&self, revision: u64, value: Bytes) -> Result<u64, LedgerError> {
+    pub async fn swap_lease(&self, revision: u64, value: Bytes) -> Result<u64, StoreError> {
         let message =
             PublishMessage::build().payload(value).expected_last_subject_sequence(revision);
-        self.publish(self.lease_key(), message).await
+        let ack = self.publish(self.lease_key(), message).await?;
+        let is_stored = !ack.duplicate && ack.sequence > revision;
+        is_stored.then_some(ack.sequence).ok_or_else(|| unproven(&ack))
     }
 
-    /// Adds an entry if the log ends at `end`, and gives its new end. After `Unavailable` the
-    /// same call may be repeated: the server knows by `writer` and position what it already has.
+    /// Adds an entry if the log ends at `end`, and gives its new end. After any error but
+    /// `Changed` the same call may be repeated, and adds only what is still missing.
     pub async fn append(
         &self,
         writer: u64,
         mut end: u64,
         entry: &Entry,
-    ) -> Result<u64, LedgerError> {
-        let parts = entry.content.len().div_ceil(self.part_bytes);
-        for (index, part) in entry.content.chunks(self.part_bytes).enumerate() {
+    ) -> Result<u64, StoreError> {
+        let subject = format!("{}{}", self.log_prefix, entry.key);
+        let parts = entry.content.chunks(self.jetstream.part_bytes());
+        let count = parts.len();
+        for (index, part) in parts.enumerate() {
             let message = PublishMessage::build()
                 .payload(Bytes::copy_from_slice(part))
-                .message_id(format!("{writer}-{end}"))
+                .header(WRITER, writer.to_string())
                 .expected_last_sequence(end);
             let message = match index {
-                _ if parts == 1 => message,
+                _ if count == 1 => message,
                 0 => message.header(PART, "first"),
-                _ if index + 1 == parts => message.header(PART, "last"),
+                _ if index + 1 == count => message.header(PART, "last"),
                 _ => message.header(PART, "middle"),
             };
-            end = self.publish(format!("{}{}", self.log_prefix, entry.key), message).await?;
+            end += 1;
+            let doubt = match self.publish(subject.clone(), message).await {
+                Ok(ack) if !ack.duplicate && ack.sequence == end => continue,
+                Ok(ack) => unproven(&ack),
+                Err(StoreError::Changed) => StoreError::Changed,
+                Err(error) => return Err(error),
+            };
+            // An earlier try may have been stored after its answer was lost.
+            let stored = self.jetstream.message_at(&self.log_stream, end).await?;
+            let is_ours = stored.is_some_and(|it| {
+                it.headers.get(WRITER).is_some_and(|by| by.as_str() == writer.to_string())
+                    && (it.subject.as_str(), &it.payload[..]) == (&subject, part)
+            });
+            if !is_ours {
+                return Err(doubt);
+            }
         }
         Ok(end)
     }
 
-    async fn publish(&self, subject: String, message: PublishMessage) -> Result<u64, LedgerError> {
-        let refused = |error: PublishError| match error.kind() {
-            PublishErrorKind::WrongLastSequence => LedgerError::Changed,
-            _ => unavailable(error),
-        };
-        timely(async {
-            let sent = self.jetstream.send_publish(subject, message).await.map_err(refused)?;
-            Ok(sent.await.map_err(refused)?.sequence)
-        })
-        .await
-    }
-
-    /// Every whole entry in order, and where the log ends. An entry whose writer died
-    /// half-way is left out.
-    pub async fn read(&self) -> Result<(Vec<Entry>, u64), LedgerError> {
-        let log = timely(async {
-            self.jetstream.get_stream(&self.log_stream).await.map_err(unavailable)
-        });
-        let log = log.await?;
-        let (all, end) = (format!("{}*", self.log_prefix), log.cached_info().state.last_sequence);
-        let (mut entries, mut unfinished, mut next) = (Vec::new(), None, 1);
-        while next <= end {
-            let read = timely(async { Ok(log.get_first_raw_message_by_subject(&all, next).await) });
-            let message = match read.await? {
-                Ok(message) if message.sequence <= end => message,
-                Err(error) if error.kind() != RawMessageErrorKind::NoMessageFound => {
-                    return Err(unavailable(error));
-                }
-                _ => break,
-            };
-            next = message.sequence + 1;
-            let part = message.headers.get(PART).map(|part| part.as_str());
-            if matches!(part, None | Some("first")) {
-                let key = message.subject.trim_start_matches(&self.log_prefix).to_owned();
-                unfinished = Some(Entry { key, content: Vec::new() });
+    async fn publish(
+        &self,
+        subject: String,
+        message: PublishMessage,
+    ) -> Result<PublishAck, StoreError> {
+        let send = async { self.jetstream.context.send_publish(subject, message).await?.await };
+        match timely(async { send.await.map_err(StoreError::of) }).await {
+            Err(error) if error.has_code(ErrorCode::STREAM_WRONG_LAST_SEQUENCE) => {
+                Err(StoreError::Changed)
             }
-            unfinished.iter_mut().for_each(|entry| entry.content.extend(&message.payload));
-            entries.extend(unfinished.take_if(|_| matches!(part, None | Some("last"))));
+            outcome => outcome,
         }
-        Ok((entries, end))
     }
 
-    /// Removes the entries of `key` that were in the log when it ended at `end`.
-    pub async fn forget(&self, key: &str, end: u64) -> Result<(), LedgerError> {
-        // The server takes a limit of 1 to mean no limit.
-        if end == 0 {
-            return Ok(());
+    /// Reads the whole log, in batches. It fails if the log grows meanwhile.
+    pub async fn read(&self) -> Result<Log, StoreError> {
+        let mut log = Log { end: self.log_state().await?.last_sequence, ..Log::default() };
+        let (mut unfinished, mut previous, mut messages) = (None, 0, 0);
+        let (all, end) = (format!("{}*", self.log_prefix), log.end);
+        let add = |sequence: u64, message: async_nats::Message| {
+            let before = sequence - 1;
+            let key = &message.subject[self.log_prefix.len()..];
+            if !log.oldest.contains_key(key) {
+                log.oldest.insert(key.to_owned(), before);
+            }
+            let part = message.headers.as_ref().and_then(|it| it.get(PART)).map(|it| it.as_str());
+            if matches!(part, None | Some("first")) {
+                unfinished = Some((before, Entry { key: key.to_owned(), content: Vec::new() }));
+            } else if previous != before {
+                // The entry is being removed, and the part before this one has gone.
+                unfinished = None;
+            }
+            (previous, messages) = (sequence, messages + 1);
+            if let Some((_, entry)) = &mut unfinished {
+                entry.content.extend_from_slice(&message.payload);
+            }
+            log.entries.extend(unfinished.take_if(|_| matches!(part, None | Some("last"))));
+        };
+        if let Some(scan) = self.jetstream.scan(&self.log_stream, &all, end, Payloads::With).await?
+        {
+            scan.for_each(add).await?;
         }
-        timely(async {
-            let purge = self
-                .stream(&self.log_stream)
-                .await?
-                .purge()
-                .filter(format!("{}{key}", self.log_prefix));
-            purge.sequence(end + 1).await.map(drop).map_err(unavailable)
-        })
-        .await
+        match self.log_state().await? {
+            state if state.last_sequence != end => Err(StoreError::Changed),
+            state if state.messages > messages => Err(StoreError::Other(format!(
+                "only {messages} of the journal's {} messages could be read",
+                state.messages
+            ))),
+            _ => Ok(log),
+        }
     }
+
+    async fn log_state(&self) -> Result<stream::State, StoreError> {
+        let info = self.jetstream.stream_info::<stream::Info>(&self.log_stream, &()).await?;
+        let missing = || StoreError::Other(format!("there is no stream {}", self.log_stream));
+        Ok(info.ok_or_else(missing)?.state)
+    }
+
+    /// Removes the entries of `key` that were in the log when it ended at `end`, oldest first.
+    pub async fn forget(&self, key: &str, end: u64) -> Result<(), StoreError> {
+        self.jetstream.remove(&self.log_stream, &format!("{}{key}", self.log_prefix), end).await
+    }
+}
+
+fn unproven(PublishAck { sequence, duplicate, .. }: &PublishAck) -> StoreError {
+    let what = if *duplicate { "as a duplicate of" } else { "with" };
+    StoreError::Other(format!(
+        "a write was acknowledged {what} sequence {sequence}, which does not show that it is stored"
+    ))
 }

@@ -6,17 +6,21 @@
 //! - `access`: where a cluster is, and how to log in.
 //! - `subject`: every subject in use.
 //! - `envelope`: a versioned, validated rkyv message around an opaque body.
-//! - `fragment`: messages larger than the transport's limit.
+//! - `fragment`: the frames by which a large message travels in paced parts.
 //! - `transport`: the NATS and the in-process transport.
 //! - `client`: [`Bus`], which puts them together. `dropped`: what it could not read.
+//! - `jetstream`: requests to the store that the next three use.
 //! - `ledger`: the lease and the log that outlive a coordinator. `fence`: ignoring an old one.
 //! - `shelf`: bundles on their way to workers.
+//! - `bundle_store`: their limit, and removing them.
+//! - `progress`: how a task shows that it has not stalled.
 //! - `failure_point`: where chaos tests hold a process.
 //!
 //! Delivery is at most once. A caller that needs more repeats its request, so every
 //! handler must be idempotent.
 
 mod access;
+mod bundle_store;
 mod client;
 mod dropped;
 mod envelope;
@@ -25,12 +29,15 @@ mod failure_point;
 mod fence;
 mod fragment;
 mod ids;
+mod jetstream;
 mod ledger;
+mod progress;
 mod shelf;
 mod subject;
 mod transport;
 
 pub use access::Access;
+pub use bundle_store::{BundleLimit, BundleStore, Inventory, StoredBundle, Subjects};
 pub use client::{Bus, Received, Responder, Subscription};
 pub use dropped::dropped_messages;
 pub use envelope::{Envelope, Message, PROTOCOL_VERSION, Request};
@@ -39,7 +46,9 @@ pub use failure_point::FailurePoint;
 pub use fence::Fence;
 pub use fragment::MAX_MESSAGE_BYTES;
 pub use ids::{AttemptId, JobId, NodeId, NodeName, ShuffleId, StageId};
-pub use ledger::{Entry, Ledger, LedgerError};
+pub use jetstream::{MAX_CAPACITY, StoreError};
+pub use ledger::{Entry, Ledger, Log};
+pub use progress::{Progress, Waiting};
 pub use shelf::Shelf;
 pub use subject::Subject;
 pub use transport::{Delivery, MemoryTransport, NatsTransport, Transport};

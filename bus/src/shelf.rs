@@ -1,18 +1,17 @@
-//! Where bundles wait for workers: JetStream's object store, with each named by its hash.
+//! Uploading and fetching bundles. They wait in JetStream's object store, each named by its hash.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use async_nats::jetstream::object_store::{Config, ObjectStore};
+use async_nats::jetstream::object_store::{ObjectMetadata, ObjectStore};
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
+use crate::bundle_store::bucket;
+use crate::jetstream::JetStream;
 use crate::{Access, NatsTransport};
-
-/// A bundle is uploaded again after half of this, so that none expires under a job.
-const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// The client waits for ever for chunks that have been purged or lost.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,40 +32,22 @@ impl Shelf {
         Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
-    /// Makes the bucket with so many copies, unless it exists. Otherwise the first upload does.
-    pub async fn create(transport: &NatsTransport, replicas: usize) -> Result<(), Error> {
-        open(transport, replicas).await.map(drop)
-    }
-
-    /// Uploads whichever of `bundles` the cluster lacks. Gives how many that was.
-    pub async fn stock(access: &Access, bundles: &BTreeMap<String, Bytes>) -> Result<usize, Error> {
-        if bundles.is_empty() {
-            return Ok(0);
+    /// Uploads a bundle, for which the coordinator has reserved room.
+    pub async fn upload(access: &Access, hash: &str, content: &[u8]) -> Result<(), Error> {
+        if Self::hash(content) != hash {
+            return Err("the job lacks a bundle's bytes; build the job again".into());
         }
         let (transport, any) = (connect(access).await?, [String::new()]);
+        let put = async {
+            let chunk_size = Some(JetStream::new(&transport).part_bytes());
+            let object = ObjectMetadata { chunk_size, ..hash.into() };
+            open(&transport).await?.put(object, &mut &*content).await?;
+            Ok(())
+        };
         tokio::select! {
-            uploaded = Self::upload(&transport, bundles) => uploaded,
+            uploaded = put => uploaded,
             denial = transport.denial_with(&any) => Err(denial.into()),
         }
-    }
-
-    async fn upload(
-        transport: &NatsTransport,
-        bundles: &BTreeMap<String, Bytes>,
-    ) -> Result<usize, Error> {
-        let (store, mut uploaded) = (open(transport, 1).await?, 0);
-        for (hash, content) in bundles {
-            let stored = store.info(hash).await.ok().filter(|it| !it.deleted);
-            let age = stored.and_then(|it| it.modified).map(|at| SystemTime::from(at).elapsed());
-            if age.is_none_or(|age| age.unwrap_or_default() > KEPT_FOR / 2) {
-                if Self::hash(content) != *hash {
-                    return Err("the job lacks a bundle's bytes; build the job again".into());
-                }
-                store.put(hash.as_str(), &mut &content[..]).await?;
-                uploaded += 1;
-            }
-        }
-        Ok(uploaded)
     }
 
     /// The bytes with this hash, checked against it.
@@ -74,7 +55,7 @@ impl Shelf {
         let content = match self {
             Self::InProcess(bundles) => bundles.get(hash).ok_or("it was not submitted")?.clone(),
             Self::Nats(access) => {
-                let store = open(&connect(access).await?, 1).await?;
+                let store = open(&connect(access).await?).await?;
                 let (mut object, mut content) = (store.get(hash).await?, Vec::new());
                 while timeout(CHUNK_TIMEOUT, object.read_buf(&mut content)).await?? > 0 {}
                 content.into()
@@ -88,13 +69,6 @@ async fn connect(access: &Access) -> Result<NatsTransport, Error> {
     Ok(NatsTransport::connect(access, "batchctl bundles").await?)
 }
 
-async fn open(transport: &NatsTransport, num_replicas: usize) -> Result<ObjectStore, Error> {
-    let bucket = format!("batchctl-{}-bundles", transport.cluster);
-    let jetstream = async_nats::jetstream::new(transport.client().clone());
-    // Someone may have made the bucket with other limits, which then stand.
-    if let Ok(store) = jetstream.get_object_store(&bucket).await {
-        return Ok(store);
-    }
-    let config = Config { bucket, num_replicas, max_age: KEPT_FOR, ..Default::default() };
-    Ok(jetstream.create_object_store(config).await?)
+async fn open(transport: &NatsTransport) -> Result<ObjectStore, Error> {
+    Ok(JetStream::new(transport).context.get_object_store(bucket(&transport.cluster)).await?)
 }

@@ -90,6 +90,7 @@ async fn dispatch(command: Command) -> Result<(), Problem> {
         Command::Cluster(ClusterCommand::Up(args)) => cluster::up(args).await,
         Command::Cluster(ClusterCommand::Status(args)) => cluster::status(&args),
         Command::Cluster(ClusterCommand::Down(args)) => cluster::down(&args).await,
+        Command::Cluster(ClusterCommand::Watch(args)) => cluster::watch(&args).await,
         Command::Coordinator(args) => nodes::serve_coordinator(args).await,
         Command::Worker(args) => nodes::serve_worker(args).await,
         Command::Shuffle(args) => nodes::serve_shuffle(args).await,

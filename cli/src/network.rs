@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix::Arbiter;
-use batchctl_bus::{Access, Bus, BusError, Ledger, MemoryTransport, NatsTransport, Shelf};
+use batchctl_bus::{Access, Bus, BusError, Ledger, MemoryTransport, NatsTransport};
 use batchctl_runtime::{Client, ClientError, DataPlane};
 
 use crate::problem::Problem;
@@ -29,25 +29,13 @@ impl Network {
         connect.await.map_err(|error| self.unreachable(error))
     }
 
-    /// As [`Network::connect`], for a coordinator.
-    pub async fn connect_with_ledger(
-        access: Access,
-        replicas: usize,
-    ) -> Result<(Bus, Ledger), Problem> {
-        let unreachable = |error| Self::Nats(access.clone()).unreachable(error);
-        let transport =
-            NatsTransport::connect(&access, "batchctl coordinator").await.map_err(unreachable)?;
-        if replicas > 1 {
-            let made = Shelf::create(&transport, replicas).await;
-            made.map_err(|error| {
-                Problem::failed(format!("cannot keep {replicas} replicas: {error}"))
-            })?;
-        }
-        let (ledger, bus) =
-            (Ledger::new(&transport, replicas), Bus::new(Arc::new(transport)).await);
-        let bus = bus.map_err(unreachable)?;
-        bus.round_trip().await.map_err(unreachable)?;
-        Ok((bus, ledger))
+    /// As [`Network::connect`], for a coordinator. A request about a stream that is stuck can
+    /// block its connection, so the ledger has its own, and clients can still be told.
+    pub async fn connect_with_ledger(&self, replicas: usize) -> Result<(Bus, Ledger), Problem> {
+        let bus = self.connect("coordinator").await?;
+        bus.round_trip().await.map_err(|error| self.unreachable(error))?;
+        let transport = NatsTransport::connect(&self.access(), "batchctl journal").await;
+        Ok((bus, Ledger::new(&transport.map_err(|error| self.unreachable(error))?, replicas)))
     }
 
     pub fn access(&self) -> Access {
@@ -87,6 +75,7 @@ impl Network {
                     "no coordinator answers at {server}; check --cluster, or start one with `batchctl coordinator`"
                 )
             }
+            ClientError::Unavailable(reason) => format!("at {server}, {reason}"),
             other => format!("cannot talk to the coordinator at {server}: {other}"),
         })
     }

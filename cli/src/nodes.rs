@@ -12,7 +12,7 @@ use batchctl_runtime::{
     WorkerOptions, run_coordinator, run_shuffle_node, run_worker,
 };
 use batchctl_shuffle_service::{ServerOptions, ShuffleServer};
-use batchctl_sql::{Budget, Bundles, SqlPlanner, SqlRunner, fingerprint};
+use batchctl_sql::{Budget, Bundles, SqlPlanner, SqlRunner};
 use batchctl_tables::TableCommitter;
 use bytesize::ByteSize;
 use tempfile::TempDir;
@@ -71,6 +71,11 @@ pub fn identity(role: Role, name: Option<NodeName>) -> Identity {
 pub fn scratch() -> Result<TempDir, Problem> {
     let made = TempDir::with_prefix("batchctl-");
     made.map_err(|error| Problem::failed(format!("cannot make a temporary folder: {error}")))
+}
+
+/// Names this build: its sources, and how its hash function behaves on this platform.
+fn fingerprint() -> String {
+    format!("{} from source {}", batchctl_sql::fingerprint(), env!("BATCHCTL_SOURCE_HASH"))
 }
 
 pub fn coordinator_options(identity: Identity) -> CoordinatorOptions {
@@ -163,8 +168,7 @@ fn introduce(role: Role, node: &args::Node) -> Result<(Identity, Network), Probl
 pub async fn serve_coordinator(args: args::Coordinator) -> Result<(), Problem> {
     let (stop, mut interrupts) = (CancellationToken::new(), Interrupts::catch()?);
     let (identity, network) = introduce(Role::Coordinator, &args.node)?;
-    let (bus, ledger) =
-        Network::connect_with_ledger(network.access(), args.replicas.into()).await?;
+    let (bus, ledger) = network.connect_with_ledger(args.replicas.into()).await?;
     if args.ui_on_stdin {
         let socket = std::io::stdin().as_fd().try_clone_to_owned().map_err(Problem::failed)?;
         let prefix = std::env::var(ui::SECRET_VARIABLE).map(|secret| format!("/{secret}"));

@@ -55,7 +55,8 @@ pub async fn in_process(spec: &JobSpec, capacity: &Capacity) -> Result<Session, 
     let ended =
         start(network.clone(), scratch.path().to_owned(), capacity.of_each(1), offer).await?;
     let nodes = Some(LocalNodes { ended: Some(ended).into(), _scratch: scratch });
-    Ok(Session { link: Link { client: network.client().await?, network, nodes }, interrupts })
+    let link = Link { client: network.client().await?, network, nodes, bundles: Vec::new() };
+    Ok(Session { link, interrupts })
 }
 
 /// The nodes get a thread apart from the client's, which is busy while it formats a result.

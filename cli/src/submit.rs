@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use batchctl_bus::{BusError, JobId, Shelf};
+use batchctl_bus::{BusError, JobId};
 use batchctl_job::JobSpec;
-use batchctl_runtime::{Client, ClientError, Failure, JobRequest, JobResult, JobStatus, persist};
+use batchctl_runtime::{
+    Client, ClientError, Failure, JobRequest, JobResult, JobStatus, Reservation, Upload, persist,
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -53,21 +55,14 @@ impl Venue {
 }
 
 impl Server {
-    /// Reaches the cluster, and gives it the job's bundles.
+    /// Reaches the cluster, for any number of jobs that have the bundles of `spec`.
     pub async fn open(&self, spec: &JobSpec) -> Result<Session, Problem> {
         let network = self.network();
         let client = network.client().await?;
         // If this fails, it is certain that nothing was submitted.
         client.nodes().await.map_err(|error| network.unreachable(error))?;
-        match Shelf::stock(&self.access(), &spec.bundles()).await {
-            Ok(0) => {}
-            Ok(uploaded) => tell(format_args!("uploaded {}", count(uploaded as u64, "bundle"))),
-            Err(error) => {
-                return Err(Problem::unreachable(format!("cannot upload a bundle: {error}")));
-            }
-        }
         Ok(Session {
-            link: Link { network, client, nodes: None },
+            link: Link { network, client, nodes: None, bundles: spec.uploads() },
             interrupts: Interrupts::catch()?,
         })
     }
@@ -84,14 +79,31 @@ async fn ask<T>(
     })
 }
 
+fn not_submitted() -> Problem {
+    Problem::cancelled("the job was not submitted")
+}
+
 /// A way to a cluster.
 pub struct Link {
     pub network: Network,
     pub client: Client,
     pub nodes: Option<LocalNodes>,
+    /// What the cluster must have before each submit.
+    pub bundles: Vec<Upload>,
 }
 
 impl Link {
+    async fn upload_bundles(&self, job: JobId) -> Result<Reservation, Problem> {
+        let access = self.network.access();
+        let reservation = self.client.upload_bundles(&access, job, &self.bundles).await;
+        let reservation = reservation
+            .map_err(|error| Problem::unreachable(format!("cannot upload a bundle: {error}")))?;
+        if reservation.uploaded > 0 {
+            tell(format_args!("uploaded {}", count(reservation.uploaded as u64, "bundle")));
+        }
+        Ok(reservation)
+    }
+
     async fn submit(&self, request: &JobRequest) -> Result<JobStatus, Problem> {
         let submit = async || self.client.submit(request.clone()).await;
         self.while_alive(ask(request.id, request.node_wait, submit)).await
@@ -111,7 +123,10 @@ impl Link {
         request: JobRequest,
         cancel: &CancellationToken,
     ) -> Result<JobStatus, Problem> {
+        let reservation = cancel.run_until_cancelled(self.upload_bundles(request.id)).await;
+        let reservation = reservation.ok_or_else(not_submitted)??;
         let (job, patience) = (self.submit(&request).await?.id, request.node_wait);
+        drop(reservation);
         let (watch, mut progress) =
             (Watch { link: self, job, patience, format: Format::Table }, Progress::hidden(job));
         let ended = tokio::select! {
@@ -129,6 +144,11 @@ pub struct Session {
 
 impl Session {
     async fn send(&mut self, request: JobRequest) -> Result<JobStatus, Problem> {
+        let _until_submitted = tokio::select! {
+            biased;
+            reservation = self.link.upload_bundles(request.id) => reservation?,
+            () = self.interrupts.next() => return Err(not_submitted()),
+        };
         let interrupted = async {
             tokio::time::sleep(UNINTERRUPTED).await;
             self.interrupts.next().await;
@@ -192,6 +212,9 @@ impl Session {
             },
             None if prints => return Err(Problem::cancelled("the result was not printed")),
             None => {}
+        }
+        if status.key.is_some() && status.outputs.is_empty() {
+            tell("its outputs already have this --id, so nothing was written again");
         }
         tell(summary(&status));
         Ok(status)

@@ -1,10 +1,11 @@
 //! Submitting from Rust.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use batchctl_bus::{Access, Bus, BusError, JobId, NatsTransport, Shelf};
-use batchctl_runtime::{Client, ClientError, persist};
+use batchctl_bus::{Access, Bus, BusError, JobId, NatsTransport};
+use batchctl_runtime::{Client, ClientError, Upload, persist};
 
 use crate::{Error, JobSpec, JobStatus};
 
@@ -25,6 +26,17 @@ pub struct Submitted {
 
 fn unreachable(error: impl std::fmt::Display) -> Error {
     Error::Unreachable(format!("cannot reach the cluster: {error}"))
+}
+
+impl JobSpec {
+    /// Its bundles, each once.
+    #[doc(hidden)]
+    pub fn uploads(&self) -> Vec<Upload> {
+        let bundles = self.operators().filter_map(|step| step.bundle.as_ref());
+        let by_hash: BTreeMap<_, _> = bundles.map(|bundle| (&bundle.hash, bundle)).collect();
+        let bundles = by_hash.into_values().cloned();
+        bundles.map(|it| Upload { name: it.name, hash: it.hash, content: it.content }).collect()
+    }
 }
 
 impl Cluster {
@@ -54,7 +66,10 @@ impl Cluster {
     async fn send(&self, job: &JobSpec, key: Option<String>) -> Result<Submitted, Error> {
         let request = job.request(key)?;
         self.client.nodes().await.map_err(unreachable)?;
-        Shelf::stock(&self.access, &job.bundles()).await.map_err(unreachable)?;
+        let bundles = job.uploads();
+        let reservation = self.client.upload_bundles(&self.access, request.id, &bundles).await;
+        let _until_submitted = reservation
+            .map_err(|error| Error::Unreachable(format!("cannot upload a bundle: {error}")))?;
         let job =
             Submitted { client: self.client.clone(), id: request.id, patience: request.node_wait };
         let status = job.ask(|| self.client.submit(request.clone())).await?;

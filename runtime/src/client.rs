@@ -21,6 +21,9 @@ pub enum ClientError {
     Refused(String),
     #[error("no coordinator answers")]
     Silent,
+    /// A coordinator answers, but cannot use JetStream.
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 /// Keeps asking through a failover. `patience` is how long there may be no coordinator.
@@ -37,6 +40,7 @@ where
                     false => return Err(ClientError::Silent),
                 }
             }
+            Err(ClientError::Unavailable(_)) if start.elapsed() < patience => {}
             answer => return answer,
         }
     }
@@ -145,12 +149,22 @@ impl Client {
         }
     }
 
-    async fn ask(&self, request: FromClient) -> Result<ToClient, ClientError> {
-        Ok(self.0.insist(&Subject::clients(), &request, PATIENCE).await?)
+    /// A coordinator that is unavailable may recover or be replaced, so it is asked again.
+    pub(crate) async fn ask(&self, request: FromClient) -> Result<ToClient, ClientError> {
+        let start = Instant::now();
+        loop {
+            match self.0.insist(&Subject::clients(), &request, PATIENCE).await? {
+                ToClient::Unavailable(reason) if start.elapsed() >= PATIENCE => {
+                    return Err(ClientError::Unavailable(reason));
+                }
+                ToClient::Unavailable(_) => tokio::time::sleep(RETRY_PAUSE).await,
+                reply => return Ok(reply),
+            }
+        }
     }
 }
 
-fn unexpected(reply: ToClient) -> ClientError {
+pub(crate) fn unexpected(reply: ToClient) -> ClientError {
     match reply {
         ToClient::UnknownJob => ClientError::UnknownJob,
         ToClient::Refused(reason) => ClientError::Refused(reason),

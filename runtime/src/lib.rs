@@ -12,8 +12,9 @@
 //! - `shuffle_node`, `heartbeat`: joining a cluster, staying in it and leaving it.
 //! - `data_plane`: the connections that carry shuffle data.
 //! - `threads`: the runtimes that compute.
-//! - `client`: submitting and watching jobs.
+//! - `client`: submitting and watching jobs. `bundles`: uploading their bundles first.
 
+mod bundles;
 mod client;
 mod coordinator;
 mod data_plane;
@@ -31,6 +32,7 @@ mod status;
 mod threads;
 mod worker;
 
+pub use bundles::{Reservation, Upload};
 pub use client::{Client, ClientError, persist};
 pub use coordinator::{CoordinatorOptions, run_coordinator, start_coordinator};
 pub use data_plane::DataPlane;

@@ -8,6 +8,7 @@ use batchctl_shuffle_service::protocol::{Accepted, Home, Location};
 use bytes::Bytes;
 use rkyv::{Archive, Deserialize, Serialize};
 
+use crate::bundles::{BundleAnswer, BundleRequest};
 use crate::{
     Abilities, Failure, Identity, JobDetail, JobLog, JobStatus, Leanness, NodeStatus, Priority,
     StageOutput, TaskOutput,
@@ -172,7 +173,7 @@ pub struct JobRequest {
     /// Submitting the same key again attaches to the job, unless it failed or was cancelled.
     pub key: Option<String>,
     pub name: String,
-    /// Only the planner reads this.
+    /// Only the planner understands this. It holds the hash of each bundle that the job needs.
     pub spec: String,
     /// Where the job publishes. With none, a client must stay to read the result.
     pub destinations: Vec<String>,
@@ -232,6 +233,7 @@ pub(crate) enum FromClient {
     /// Whether the client could read the whole result.
     Delivered(JobId, Result<(), Failure>),
     Cancel(JobId),
+    ReserveBundles(BundleRequest),
 
     Jobs,
     /// The jobs without their stages.
@@ -249,5 +251,8 @@ pub(crate) enum ToClient {
     Refused(String),
     Jobs(Vec<JobStatus>),
     Nodes(Vec<NodeStatus>),
+    Bundles(BundleAnswer),
+    /// Why this coordinator cannot answer for now. Another may, or this one later.
+    Unavailable(String),
 }
 message!(24: ToClient);

@@ -19,6 +19,9 @@ pub enum ClusterCommand {
     Status(Cluster),
     /// Stop the cluster's processes
     Down(Cluster),
+    /// For `cluster up`: restart the cluster's nats-server if a full disk locks it
+    #[command(hide = true)]
+    Watch(Cluster),
 }
 
 #[derive(Args)]

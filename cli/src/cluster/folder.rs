@@ -8,17 +8,18 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::POLL_INTERVAL;
+use super::{POLL_INTERVAL, nats};
 use crate::problem::Problem;
 
 const STATE_VERSION: u32 = 1;
 const STATE_FILE: &str = "cluster.json";
+const WATCHDOG: &str = "watchdog";
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +36,9 @@ struct State {
     #[serde(default)]
     ui: String,
     nodes: Vec<Process>,
+    /// It is no node, so it is not listed.
+    #[serde(default)]
+    watchdog: Option<Process>,
 }
 
 pub struct Folder {
@@ -48,6 +52,10 @@ fn unusable(dir: &Path) -> impl Fn(io::Error) -> Problem {
     move |error| Problem::usage(format!("cannot use {}: {error}", dir.display()))
 }
 
+fn cannot_start(id: &str) -> impl Fn(io::Error) -> Problem {
+    move |error| Problem::failed(format!("cannot start {id}: {error}"))
+}
+
 impl Folder {
     pub fn read(dir: &Path) -> Result<Self, Problem> {
         let path = std::path::absolute(dir).map_err(unusable(dir))?;
@@ -57,6 +65,7 @@ impl Folder {
                 server: String::new(),
                 ui: String::new(),
                 nodes: Vec::new(),
+                watchdog: None,
             }),
             json => serde_json::from_slice(&json.map_err(unusable(dir))?).ok(),
         };
@@ -129,17 +138,50 @@ impl Folder {
     }
 
     /// The process outlives this one, and the terminal's Ctrl-C.
-    pub fn start(&mut self, id: &str, role: &str, mut command: Command) -> Result<(), Problem> {
-        let mut start = || {
-            fs::create_dir_all(self.logs())?;
-            let log = File::options().append(true).create(true).open(self.log(id))?;
-            log.try_lock()?;
-            command.stdout(log.try_clone()?).stderr(log);
-            let pid = command.current_dir(&self.path).process_group(0).spawn()?.id();
-            self.state.nodes.push(Process { id: id.into(), role: role.into(), pid });
-            self.save()
+    pub fn start(&mut self, id: &str, role: &str, command: Command) -> Result<(), Problem> {
+        let pid = self.spawn(id, command).map_err(cannot_start(id))?.id();
+        self.state.nodes.push(Process { id: id.into(), role: role.into(), pid });
+        self.save().map_err(cannot_start(id))
+    }
+
+    pub fn start_watchdog(&mut self, command: Command) -> Result<(), Problem> {
+        let pid = self.spawn(WATCHDOG, command).map_err(cannot_start(WATCHDOG))?.id();
+        self.state.watchdog = Some(Process { id: WATCHDOG.into(), role: WATCHDOG.into(), pid });
+        self.save().map_err(cannot_start(WATCHDOG))
+    }
+
+    /// Kills the process with this id, and runs `command` in its place.
+    pub async fn restart(&mut self, id: &str, command: Command) -> Result<(), Problem> {
+        let Some(place) = self.state.nodes.iter().position(|process| process.id == id) else {
+            return Ok(());
         };
-        start().map_err(|error| Problem::failed(format!("cannot start {id}: {error}")))
+        self.signal(&[Signal::KILL], |process| process.id == id).await;
+        let mut child = self.spawn(id, command).map_err(cannot_start(id))?;
+        self.state.nodes[place].pid = child.id();
+        // This process lives on, so it must collect its child.
+        std::thread::spawn(move || child.wait());
+        self.save().map_err(cannot_start(id))
+    }
+
+    fn spawn(&self, id: &str, mut command: Command) -> io::Result<Child> {
+        fs::create_dir_all(self.logs())?;
+        let log = File::options().append(true).create(true).open(self.log(id))?;
+        log.try_lock()?;
+        command.stdout(log.try_clone()?).stderr(log);
+        command.current_dir(&self.path).process_group(0).spawn()
+    }
+
+    /// Also waits a while for the `chosen` processes to end.
+    async fn signal(&self, signals: &[Signal], chosen: impl Fn(&Process) -> bool) {
+        let all = || self.state.nodes.iter().chain(&self.state.watchdog);
+        let left = || all().filter(|process| chosen(process) && self.is_running(process));
+        for pid in left().filter_map(|it| Pid::from_raw(it.pid.min(i32::MAX as u32) as i32)) {
+            signals.iter().for_each(|signal| kill_process(pid, *signal).unwrap_or(()));
+        }
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        while left().next().is_some() && Instant::now() < deadline {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
     }
 
     fn save(&self) -> io::Result<()> {
@@ -155,24 +197,17 @@ impl Folder {
     /// Asks first, and then kills. The server goes last, so that the leader can release its
     /// lease. Leaves the logs and the journal.
     pub async fn stop_all(&mut self) -> Result<(), Problem> {
+        self.signal(&[Signal::KILL], |process| process.role == WATCHDOG).await;
         for is_server in [false, true] {
-            let left = || self.running().into_iter().filter(|it| (it.role == "nats") == is_server);
             // SIGTERM would have the nodes drain into each other.
             for signals in [&[Signal::INT, Signal::CONT][..], &[Signal::KILL]] {
-                for pid in left().filter_map(|it| Pid::from_raw(it.pid.min(i32::MAX as u32) as i32))
-                {
-                    signals.iter().for_each(|signal| kill_process(pid, *signal).unwrap_or(()));
-                }
-                let deadline = Instant::now() + STOP_TIMEOUT;
-                while left().next().is_some() && Instant::now() < deadline {
-                    tokio::time::sleep(POLL_INTERVAL).await;
-                }
+                self.signal(signals, |process| (process.role == nats::ID) == is_server).await;
             }
         }
         if let Some(Process { id, pid, .. }) = self.running().first() {
             return Err(Problem::failed(format!("cannot stop {id}, process {pid}")));
         }
-        self.state.nodes.clear();
+        (self.state.nodes, self.state.watchdog) = (Vec::new(), None);
         fs::remove_dir_all(self.scratch()).ok();
         fs::remove_file(self.path.join(STATE_FILE)).ok();
         Ok(())

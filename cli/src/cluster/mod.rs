@@ -1,10 +1,11 @@
 //! A cluster of real processes on this machine, kept in one folder.
 //!
 //! - `folder`: its state file, and starting and stopping its processes.
-//! - `nats`: its nats-server.
+//! - `nats`: its nats-server. `watchdog`: restarting that.
 
 mod folder;
 mod nats;
+mod watchdog;
 
 use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
@@ -15,6 +16,7 @@ use batchctl_runtime::Role;
 use rand::distr::{Alphanumeric, SampleString};
 
 use self::folder::{Folder, Process};
+pub use self::watchdog::watch;
 use crate::args::{Cluster, ClusterUp, Server};
 use crate::network::Network;
 use crate::nodes::{PYTHON_VARIABLE, python, shuffle_memory};
@@ -129,6 +131,7 @@ async fn start(
             )],
         )?;
     }
+    watchdog::start(folder, nats).await?;
     wait_for(folder, joined).await
 }
 

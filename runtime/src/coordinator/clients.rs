@@ -9,6 +9,7 @@ use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::Coordinator;
+use crate::bundles::{BundleAnswer, BundleRequest};
 use crate::protocol::{FromClient, JobRequest, JobResult, ToClient};
 use crate::scheduler::Event;
 use crate::{JobState, NodeState, NodeStatus, Role};
@@ -19,7 +20,16 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 impl StreamHandler<Received<FromClient>> for Coordinator {
     fn handle(&mut self, received: Received<FromClient>, context: &mut Context<Self>) {
         let reply = match received.message {
-            _ if !self.may_answer() => return,
+            FromClient::ReserveBundles(request) => {
+                return self.reserve(request, received.responder);
+            }
+            _ if !self.may_answer() => return self.term.health.explain(received.responder),
+            // A client asks for the nodes before it submits, so it learns this with nothing submitted.
+            FromClient::Nodes | FromClient::Submit(_)
+                if self.term.health.journal.cause().is_some() =>
+            {
+                return self.term.health.explain(received.responder);
+            }
             FromClient::Watch(job) => return self.watch(job, received.responder, context),
             FromClient::Submit(request) => {
                 return self.submit(request, received.responder, context);
@@ -56,10 +66,31 @@ impl Coordinator {
             Err(reason) => return responder.reply(&ToClient::Refused(reason)),
             Ok(earlier) => earlier.unwrap_or(request.id),
         };
+        self.reservations.end(request.id);
         self.apply(Event::Submitted(request), context);
         match self.scheduler.is_admitted(job) {
             true => responder.reply(&self.news(job)),
             false => self.watchers.entry(job).or_default().push(responder),
+        }
+    }
+
+    /// The reservation holds from now on, even if the answer has to wait.
+    fn reserve(&mut self, request: BundleRequest, responder: Responder) {
+        if !self.scheduler.knows(request.job) {
+            self.reservations.note(&request);
+        }
+        match request.is_renewal {
+            _ if !self.may_answer() => self.term.health.explain(responder),
+            true => responder.reply(&ToClient::Bundles(BundleAnswer::Busy)),
+            false => drop(self.bundle_requests.send((request, responder))),
+        }
+    }
+
+    /// Clients that wait for their job to be stored are told why it is not.
+    pub(super) fn explain_to_submitters(&mut self) {
+        if self.term.health.journal.cause().is_some() {
+            let waiting = self.watchers.extract_if(|job, _| !self.scheduler.is_admitted(*job));
+            waiting.flat_map(|(_, all)| all).for_each(|it| self.term.health.explain(it));
         }
     }
 
@@ -121,9 +152,11 @@ impl Coordinator {
     }
 
     fn news(&self, job: JobId) -> ToClient {
-        match self.scheduler.status(job) {
-            Some(status) => ToClient::Job(Box::new(status), self.scheduler.result(job)),
-            None => ToClient::UnknownJob,
+        let Some(mut status) = self.scheduler.status(job) else { return ToClient::UnknownJob };
+        if let Some(cause) = self.term.health.journal.cause().filter(|_| !status.state.has_ended())
+        {
+            status.waiting_for = Some(format!("JetStream to store the journal ({cause})"));
         }
+        ToClient::Job(Box::new(status), self.scheduler.result(job))
     }
 }

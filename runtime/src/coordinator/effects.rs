@@ -14,7 +14,7 @@ use crate::scheduler::{Effect, Event};
 use crate::{ErrorClass, metrics};
 
 const PATIENCE: Duration = Duration::from_secs(20);
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(600);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 impl Coordinator {
     pub(super) fn perform(&mut self, effect: Effect, context: &mut Context<Self>) {
@@ -39,6 +39,7 @@ impl Coordinator {
             ),
             Effect::HandOver { from, order } => self.hand_over(from, order, context),
             Effect::Record(job, record) => self.write(Write::Record(job, record), context),
+            Effect::Rewrite(job, record) => self.write(Write::Rewrite(job, record), context),
             Effect::Forget(job) => self.write(Write::Forget(job), context),
             Effect::Commit { job, staged } => self.commit(job, staged, context),
             Effect::CleanUp { job, destinations } => {
@@ -60,12 +61,12 @@ impl Coordinator {
         }
     }
 
-    /// Asked only once, as it may take long. If the order is lost, the node leaves at its
-    /// deadline and its outputs are recomputed.
+    /// It may take as long as the node has to drain. The order is repeated only if it or its
+    /// answer was lost.
     fn hand_over(&mut self, from: NodeId, order: HandOver, context: &mut Context<Self>) {
         let (bus, coordinator) = (self.bus.clone(), context.address());
         actix::spawn(async move {
-            let reply = bus.request(&Subject::worker(&from), &order, HANDOVER_TIMEOUT).await;
+            let reply = bus.insist(&Subject::worker(&from), &order, HANDOVER_TIMEOUT).await;
             let moved = reply.map_or(Vec::new(), |HandedOver(moved)| moved);
             coordinator.send(Event::HandedOver { from, order, moved }).await.ok();
         });

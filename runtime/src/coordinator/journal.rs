@@ -1,53 +1,126 @@
 //! The journal in JetStream: one log for all jobs, with a subject for each.
 //!
 //! Each write names where the log ended, so a new leader's first write shuts out the old one.
+//! A job's pages are removed only after a page that replaces them is stored.
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 use std::time::Duration;
 
-use batchctl_bus::{Entry, JobId, Ledger, LedgerError};
-use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc::UnboundedReceiver;
+use batchctl_bus::{Entry, JobId, Ledger, Log, StoreError};
+use bytesize::ByteSize;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::scheduler::Record;
+use super::backlog::Backlog;
+use super::health::Fault;
+use super::page::Page;
+use crate::ErrorClass;
+use crate::scheduler::{Event, Record};
 
-const JOURNAL_VERSION: u32 = 1;
 const LEADER_KEY: &str = "leader";
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const REMOVAL_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// How long a finished task's record waits for others to share its write.
 const LINGER: Duration = Duration::from_millis(200);
 
-/// One entry of the log. A stored format.
-#[derive(Serialize, Deserialize)]
-struct Page {
-    version: u32,
-    epoch: u64,
-    records: Vec<Record>,
-}
+/// A new leader reads this much of a job in a moment, so less is not worth compacting.
+const COMPACT_AFTER_BYTES: u64 = 512 << 10;
 
 /// What the coordinator asks of its journal.
-#[expect(clippy::large_enum_variant, reason = "nearly every one is a record")]
 pub(super) enum Write {
     Record(JobId, Record),
+    /// A shorter record of a job that has ended. The scheduler does not wait for it.
+    Rewrite(JobId, Record),
     /// The job has dropped out of the history.
     Forget(JobId),
 }
 
 pub(super) enum OpenError {
     /// Worth trying again.
-    Busy(String),
+    Busy,
     /// A later leader has written it.
     Replaced,
     /// Leading would lose what users have stored.
     Unreadable(String),
 }
 
+/// The log, decoded.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// In the order written.
+    pub records: Vec<(JobId, Record)>,
+    unfinished: HashMap<JobId, Backlog>,
+    /// For each key whose earlier pages a leader did not get to remove, where they end.
+    superseded: BTreeMap<String, u64>,
+    latest_epoch: u64,
+    end: u64,
+}
+
+impl Contents {
+    pub(super) async fn read(ledger: &Ledger, fault: &Fault) -> Result<Self, OpenError> {
+        let log = ledger.read().await;
+        if log.is_err() {
+            fault.note(&log);
+        }
+        let log = log.map_err(|_| OpenError::Busy)?;
+        off_thread(|| Self::decode(log)).await.map_err(OpenError::Unreadable)
+    }
+
+    fn decode(Log { entries, oldest, end }: Log) -> Result<Self, String> {
+        let mut contents = Self { end, ..Self::default() };
+        // For each job, where the log ended before the first page that a replay needs.
+        let mut starts = HashMap::new();
+        for (before, Entry { key, content }) in entries {
+            let page = Page::decode(&content)
+                .map_err(|cause| format!("cannot read the journal of job {key}: {cause}"))?;
+            contents.latest_epoch = contents.latest_epoch.max(page.epoch);
+            let Ok(job) = key.parse::<JobId>() else { continue };
+            if page.has(|record| matches!(record, Record::Ended { .. })) {
+                starts.insert(job, before);
+                contents.unfinished.remove(&job);
+            } else {
+                if page.has(|record| matches!(record, Record::Submitted { .. })) {
+                    starts.insert(job, before);
+                    contents.unfinished.insert(job, Backlog::default());
+                }
+                if let Some(backlog) = contents.unfinished.get_mut(&job) {
+                    backlog.add(&page, content);
+                }
+            }
+            contents.records.extend(page.records.into_iter().map(|record| (job, record)));
+        }
+        for (key, oldest) in oldest {
+            let start = key.parse().ok().and_then(|job: JobId| starts.get(&job).copied());
+            let start = start.unwrap_or(end);
+            contents.superseded.extend((oldest < start).then_some((key, start)));
+        }
+        Ok(contents)
+    }
+
+    pub(super) fn unfinished_specs(&self) -> impl Iterator<Item = &str> {
+        self.records.iter().filter_map(|(job, record)| match record {
+            Record::Submitted { spec, .. } if self.unfinished.contains_key(job) => Some(&**spec),
+            _ => None,
+        })
+    }
+}
+
 pub(super) struct Journal {
     ledger: Ledger,
     epoch: u64,
     end: u64,
+    fault: Fault,
+    /// The bytes of JetStream's store that are the journal's. A quarter is for the history.
+    room: Rc<Cell<u64>>,
+    unfinished: HashMap<JobId, Backlog>,
+    /// Each key's pages up to that end of the log are removed in the background.
+    removals: UnboundedSender<(String, u64)>,
+    _remover: AbortOnDropHandle<()>,
 }
 
 impl Journal {
@@ -55,140 +128,194 @@ impl Journal {
     pub(super) async fn open(
         ledger: &Ledger,
         epoch: u64,
+        fault: &Fault,
+        room: &Rc<Cell<u64>>,
     ) -> Result<(Self, Vec<(JobId, Record)>), OpenError> {
-        let busy = |error: LedgerError| OpenError::Busy(error.to_string());
-        let (entries, end) = ledger.read().await.map_err(busy)?;
-        let mut records = Vec::new();
-        for Entry { key, content } in entries {
-            let page = decode(&content).map_err(|cause| {
-                OpenError::Unreadable(format!("cannot read the journal of job {key}: {cause}"))
-            })?;
-            if page.epoch > epoch {
-                return Err(OpenError::Replaced);
-            }
-            if let Ok(job) = key.parse::<JobId>() {
-                records.extend(page.records.into_iter().map(|record| (job, record)));
-            }
+        let Contents { records, unfinished, superseded, latest_epoch, end } =
+            Contents::read(ledger, fault).await?;
+        if latest_epoch > epoch {
+            return Err(OpenError::Replaced);
         }
-        let mut journal = Self { ledger: ledger.clone(), epoch, end };
-        journal.append(LEADER_KEY.into(), Vec::new(), true).await.map_err(busy)?;
+        let (removals, queue) = unbounded_channel();
+        // These are of no use to any leader, and may be what fills the store.
+        superseded.into_iter().for_each(|removal| drop(removals.send(removal)));
+        let _remover = AbortOnDropHandle::new(actix::spawn(remove(ledger.clone(), queue)));
+        let (ledger, fault, room) = (ledger.clone(), fault.clone(), room.clone());
+        let mut journal = Self { ledger, epoch, end, fault, room, unfinished, removals, _remover };
+        let content = Page::new(epoch, Vec::new()).encode();
+        let first = Entry { key: LEADER_KEY.into(), content };
+        journal.append(&first).await.map_err(|_| OpenError::Busy)?;
         Ok((journal, records))
     }
 
-    /// Writes what comes, and says how many records are stored so far. Ends when another
-    /// leader has written, or when `writes` is closed and empty.
+    /// Writes what comes, and `tell`s the scheduler what is stored. Ends when another leader
+    /// has written, or when `writes` is closed and empty.
     pub(super) async fn write(
         mut self,
         mut writes: UnboundedReceiver<Write>,
-        stored: impl Fn(u64),
-    ) {
+        tell: impl Fn(Event),
+    ) -> Result<(), StoreError> {
         let mut count = 0;
-        while let Some(first) = writes.recv().await {
-            let (mut batch, deadline) = (vec![first], Instant::now() + LINGER);
-            while matches!(
-                batch.last(),
-                Some(Write::Record(
-                    _,
-                    Record::Ran(_) | Record::Accepted { .. } | Record::Logged(_)
-                ))
-            ) && let Ok(Some(next)) = timeout_at(deadline, writes.recv()).await
-            {
-                batch.push(next);
-            }
-            batch.extend(std::iter::from_fn(|| writes.try_recv().ok()));
-            let (mut by_job, mut forgotten) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-            for write in batch {
+        while let Some(batch) = next_batch(&mut writes).await {
+            let (mut by_job, mut forgotten) = (HashMap::<_, (_, Vec<_>)>::new(), Vec::new());
+            for (place, write) in batch.into_iter().enumerate() {
+                count += u64::from(matches!(write, Write::Record(..)));
                 match write {
-                    Write::Record(job, record) => by_job.entry(job).or_default().push(record),
+                    Write::Record(job, record) | Write::Rewrite(job, record) => {
+                        let (last, records) = by_job.entry(job).or_default();
+                        *last = place;
+                        records.push(record);
+                    }
                     Write::Forget(job) => forgotten.push(job),
                 }
             }
-            for (job, records) in by_job {
-                count += records.len() as u64;
-                let is_last = matches!(records.last(), Some(Record::Ended { .. }));
-                if self.append(job.to_string(), records, is_last).await.is_err() {
-                    return;
+            // The history is in the order that jobs' ends were stored.
+            let mut by_job = Vec::from_iter(by_job);
+            by_job.sort_unstable_by_key(|(_, (last, _))| *last);
+            let jobs: Vec<_> = by_job.iter().map(|(job, _)| *job).collect();
+            for (job, (_, records)) in by_job {
+                self.store(job, records, &tell).await?;
+            }
+            tell(Event::Recorded(count));
+            for job in forgotten {
+                self.removals.send((job.to_string(), self.end)).ok();
+            }
+            let least_growth = COMPACT_AFTER_BYTES.min(self.room.get() / 16);
+            for job in jobs {
+                if self.unfinished.get(&job).is_some_and(|it| it.has_doubled(least_growth)) {
+                    self.compact(job).await?;
                 }
             }
-            stored(count);
-            forgotten.into_iter().for_each(|job| self.forget(job.to_string(), self.end));
-        }
-    }
-
-    /// Waits out any outage. With `replaces`, the key's earlier entries are no longer needed.
-    async fn append(
-        &mut self,
-        key: String,
-        records: Vec<Record>,
-        replaces: bool,
-    ) -> Result<(), LedgerError> {
-        let page = Page { version: JOURNAL_VERSION, epoch: self.epoch, records };
-        let content = serde_json::to_vec(&page).map_err(|_| LedgerError::Changed)?;
-        let (entry, before) = (Entry { key, content }, self.end);
-        self.end = loop {
-            match self.ledger.append(self.epoch, before, &entry).await {
-                Err(error @ LedgerError::Unavailable(_)) => {
-                    tracing::warn!(%error, "cannot write the journal; still trying");
-                    sleep(RETRY_PAUSE).await;
-                }
-                outcome => break outcome?,
-            }
-        };
-        if replaces {
-            self.forget(entry.key, before);
         }
         Ok(())
     }
 
-    /// If this fails, the entries only take up room.
-    fn forget(&self, key: String, end: u64) {
-        let ledger = self.ledger.clone();
-        actix::spawn(async move { ledger.forget(&key, end).await });
+    /// Stores a job's records, or fails the job if they are more than its share of the store.
+    async fn store(
+        &mut self,
+        job: JobId,
+        mut records: Vec<Record>,
+        tell: impl Fn(Event),
+    ) -> Result<(), StoreError> {
+        if let Some(ended) = records.pop_if(|last| matches!(last, Record::Ended { .. })) {
+            records = vec![ended];
+        }
+        let (mut page, mut content) = encode(Page::new(self.epoch, records)).await;
+        if !page.replaces_earlier() && !self.fits(job, content.len() as u64).await? {
+            let share = ByteSize(self.share(job));
+            let backlog = self.unfinished.entry(job).or_default();
+            if !std::mem::replace(&mut backlog.has_overflowed, true) {
+                let failure = ErrorClass::OverLimit.because(format!(
+                    "the job needs more than the {share} that it may have of the journal; submit less text, read or write fewer files, or raise the NATS server's max_file_store"
+                ));
+                tell(Event::Overflowed { job, failure });
+            }
+            page.records.retain(|record| matches!(record, Record::Settled { .. }));
+            if page.records.is_empty() {
+                return Ok(());
+            }
+            content = page.encode();
+        }
+        self.store_page(job, &page, content).await
+    }
+
+    /// Half of what the others leave. The rest is for its compacted copy, and for later jobs.
+    fn share(&self, job: JobId) -> u64 {
+        let others = self.unfinished.iter().filter(|(other, _)| **other != job);
+        let others: u64 = others.map(|(_, backlog)| backlog.bytes).sum();
+        (self.room.get() / 4 * 3).saturating_sub(others) / 2
+    }
+
+    async fn fits(&mut self, job: JobId, more: u64) -> Result<bool, StoreError> {
+        let share = self.share(job);
+        let backlog = self.unfinished.entry(job).or_default();
+        if backlog.bytes + more > share && backlog.may_shrink() {
+            self.compact(job).await?;
+        }
+        let backlog = self.unfinished.entry(job).or_default();
+        Ok(backlog.is_committing || (!backlog.has_overflowed && backlog.bytes + more <= share))
+    }
+
+    async fn compact(&mut self, job: JobId) -> Result<(), StoreError> {
+        let (mut backlog, epoch) = (self.unfinished.remove(&job).unwrap_or_default(), self.epoch);
+        match off_thread(move || backlog.compacted(job, epoch).ok_or(backlog)).await {
+            Ok((page, content)) => self.store_page(job, &page, content).await?,
+            Err(unchanged) => drop(self.unfinished.insert(job, unchanged)),
+        }
+        Ok(())
+    }
+
+    async fn store_page(
+        &mut self,
+        job: JobId,
+        page: &Page,
+        content: Vec<u8>,
+    ) -> Result<(), StoreError> {
+        let (entry, before) = (Entry { key: job.to_string(), content }, self.end);
+        self.append(&entry).await?;
+        if page.replaces_earlier() {
+            self.unfinished.remove(&job);
+            self.removals.send((entry.key, before)).ok();
+        }
+        if !page.has(|record| matches!(record, Record::Ended { .. })) {
+            self.unfinished.entry(job).or_default().add(page, entry.content);
+        }
+        Ok(())
+    }
+
+    /// Waits out any outage, and fails only if the log has changed.
+    async fn append(&mut self, entry: &Entry) -> Result<(), StoreError> {
+        loop {
+            let outcome = self.ledger.append(self.epoch, self.end, entry).await;
+            self.fault.note(&outcome);
+            match outcome {
+                Ok(_) | Err(StoreError::Changed) => return outcome.map(|end| self.end = end),
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
+        }
     }
 }
 
-fn decode(json: &[u8]) -> Result<Page, String> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
+async fn next_batch(writes: &mut UnboundedReceiver<Write>) -> Option<Vec<Write>> {
+    let (mut batch, deadline) = (vec![writes.recv().await?], Instant::now() + LINGER);
+    while matches!(
+        batch.last(),
+        Some(Write::Record(_, Record::Ran(_) | Record::Accepted { .. } | Record::Logged(_)))
+    ) && let Ok(Some(next)) = timeout_at(deadline, writes.recv()).await
+    {
+        batch.push(next);
     }
-    match serde_json::from_slice(json).map_err(|error| error.to_string())? {
-        Versioned { version: JOURNAL_VERSION } => {
-            serde_json::from_slice(json).map_err(|error| error.to_string())
+    batch.extend(std::iter::from_fn(|| writes.try_recv().ok()));
+    Some(batch)
+}
+
+/// What this leaves undone, the next leader finds.
+async fn remove(ledger: Ledger, mut queue: UnboundedReceiver<(String, u64)>) {
+    while let Some((key, end)) = queue.recv().await {
+        while let Err(error) = ledger.forget(&key, end).await {
+            if let StoreError::Refused(_) = error {
+                tracing::warn!(%error, key, "cannot remove old entries of the journal");
+                break;
+            }
+            sleep(REMOVAL_RETRY_PAUSE).await;
         }
-        Versioned { version } => Err(format!("it has version {version}; use a newer batchctl")),
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+async fn encode(page: Page) -> (Page, Vec<u8>) {
+    off_thread(|| {
+        let content = page.encode();
+        (page, content)
+    })
+    .await
+}
 
-    /// Every kind of record as first released, and those added since. They must always open.
-    #[test]
-    fn a_page_of_version_1_opens_whole() {
-        for stored in [include_str!("journal-v1.json"), include_str!("journal-v1-more.json")] {
-            let page = serde_json::to_value(decode(stored.as_bytes()).unwrap()).unwrap();
-            assert_keeps(&page, &stored.parse().unwrap());
-        }
-    }
-
-    /// `opened` may have more fields.
-    fn assert_keeps(opened: &serde_json::Value, stored: &serde_json::Value) {
-        use serde_json::Value::{Array, Object};
-        match (opened, stored) {
-            (Object(opened), Object(stored)) => {
-                stored.iter().for_each(|(key, it)| assert_keeps(&opened[key], it))
-            }
-            (Array(opened), Array(stored)) if opened.len() == stored.len() => {
-                opened.iter().zip(stored).for_each(|(opened, stored)| assert_keeps(opened, stored));
-            }
-            _ => assert_eq!(opened, stored),
-        }
-    }
-
-    #[test]
-    fn a_later_version_is_refused_by_number() {
-        assert!(decode(br#"{"version": 2}"#).err().unwrap().contains("version 2"));
+/// A page may be hundreds of megabytes, and this thread has a lease to renew.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(done) => done,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down.
+        Err(Err(_)) => std::future::pending().await,
     }
 }

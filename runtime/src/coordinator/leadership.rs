@@ -1,22 +1,26 @@
 //! A coordinator's life: standing by, leading for a term, and standing by again.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use actix::Arbiter;
-use batchctl_bus::{Bus, Ledger, Subject};
+use batchctl_bus::{Bus, JobId, Ledger, StoreError, Subject};
 use futures::StreamExt;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::journal::{Journal, OpenError};
+use super::bundles::{self, MAX_SHARE, UPKEEP_INTERVAL};
+use super::health::{Fault, Health};
+use super::journal::{Contents, Journal, OpenError};
 use super::lease::Lease;
 use super::{Coordinator, CoordinatorOptions, Term, unix_time};
 use crate::heartbeat::HEARTBEAT_INTERVAL;
 use crate::metrics;
 use crate::protocol::{FromClient, FromNode};
-use crate::scheduler::Event;
+use crate::scheduler::Record;
 use crate::threads::compute_arbiter;
 
 /// For the journal's last records and the lease's release, when the server may be gone.
@@ -35,12 +39,7 @@ pub async fn start_coordinator(
     bus: Bus,
     options: CoordinatorOptions,
 ) -> Result<impl Future<Output = ()>, String> {
-    let term = Term {
-        epoch: unix_time().as_micros() as u64,
-        records: Vec::new(),
-        journal: None,
-        valid_until: None,
-    };
+    let term = Term { epoch: unix_time().as_micros() as u64, ..Term::default() };
     let mut running = Coordinator::begin(bus, options, planning_arbiter()?.handle(), term).await?;
     Ok(async move { running.stopped().await })
 }
@@ -54,13 +53,9 @@ pub async fn run_coordinator(
 ) -> Result<(), String> {
     metrics::start_counting();
     metrics::set_load(None);
-    let hint = |error| format!("{error}; a coordinator needs nats-server to run with --jetstream");
-    // Two coordinators that start together may trip over each other's request.
-    if ledger.create().await.is_err() {
-        sleep(HEARTBEAT_INTERVAL).await;
-        ledger.create().await.map_err(hint)?;
-    }
-    let candidate = Candidate { bus, ledger, options, planning: planning_arbiter()?, stop };
+    create_streams(&ledger).await?;
+    let (planning, health) = (planning_arbiter()?, Health::default());
+    let candidate = Candidate { bus, ledger, options, planning, stop, health };
     while !candidate.stop.is_cancelled() {
         candidate.serve_one_term().await?;
         // Gives a standby its chance, in case this one cannot lead.
@@ -69,42 +64,67 @@ pub async fn run_coordinator(
     Ok(())
 }
 
+/// Fails only if waiting cannot help. The streams are made later if the store is full or silent.
+async fn create_streams(ledger: &Ledger) -> Result<(), String> {
+    // Two coordinators that start together may trip over each other's request.
+    if ledger.create().await.is_ok() {
+        return Ok(());
+    }
+    sleep(HEARTBEAT_INTERVAL).await;
+    match ledger.create().await {
+        Ok(()) | Err(StoreError::Full(_) | StoreError::NoAnswer) => Ok(()),
+        Err(error) => Err(format!(
+            "{error}; a coordinator needs nats-server to run with --jetstream, on as many servers as its --replicas"
+        )),
+    }
+}
+
 struct Candidate {
     bus: Bus,
     ledger: Ledger,
     options: CoordinatorOptions,
     planning: Arbiter,
     stop: CancellationToken,
+    health: Health,
 }
 
 impl Candidate {
     async fn serve_one_term(&self) -> Result<(), String> {
-        let (node, mut standing_by) = (&self.options.identity.node, None);
+        let (node, fault) = (&self.options.identity.node, &self.health.lease);
+        let mut standing_by = None;
         let acquire = async {
-            if let Some(lease) = Lease::acquire(&self.ledger, node, false).await {
+            if let Some(lease) = Lease::acquire(&self.ledger, node, false, fault).await {
                 return Some(lease);
             }
             standing_by = Some(self.stand_by());
-            Lease::acquire(&self.ledger, node, true).await
+            Lease::acquire(&self.ledger, node, true, fault).await
         };
         let Some(mut lease) = self.stop.run_until_cancelled(acquire).await.flatten() else {
             return Ok(());
         };
         let (epoch, valid_until) = (lease.epoch(), Some(lease.valid_until.clone()));
         let lead = async {
-            let (journal, records) = loop {
-                match self.stop.run_until_cancelled(Journal::open(&self.ledger, epoch)).await {
-                    Some(Ok(opened)) => break opened,
-                    Some(Err(OpenError::Unreadable(cause))) => return Err(cause),
-                    Some(Err(OpenError::Busy(cause))) => {
-                        tracing::warn!(cause, "cannot open the journal yet")
-                    }
-                    Some(Err(OpenError::Replaced)) | None => return Ok(()),
-                }
+            let journal_room = Rc::new(Cell::new(MAX_SHARE));
+            let slow_start = async {
                 sleep(HEARTBEAT_INTERVAL).await;
+                standing_by.get_or_insert_with(|| self.stand_by());
+                self.stop.cancelled().await;
             };
+            let opened = tokio::select! {
+                opened = self.open_journal(epoch, &journal_room) => opened?,
+                () = slow_start => None,
+            };
+            let Some((journal, records)) = opened else { return Ok(()) };
             let (writes, written) = unbounded_channel();
-            let term = Term { epoch, records, journal: Some(writes), valid_until };
+            let term = Term {
+                epoch,
+                records,
+                journal: Some(writes),
+                journal_room,
+                valid_until,
+                bundles: Some(self.ledger.bundles()),
+                health: self.health.clone(),
+            };
             let (bus, options) = (self.bus.clone(), self.options.clone());
             let begun = Coordinator::begin(bus, options, self.planning.handle(), term).await;
             let Ok(mut running) = begun.inspect_err(|cause| tracing::warn!(cause, "cannot lead"))
@@ -114,46 +134,86 @@ impl Candidate {
             drop(standing_by.take());
             tracing::info!(epoch, "leading");
             let address = running.address.clone();
-            let mut writing = std::pin::pin!(
-                journal.write(written, |count| address.do_send(Event::Recorded(count)))
-            );
+            let mut writing =
+                std::pin::pin!(journal.write(written, |event| address.do_send(event)));
             tokio::select! {
                 biased;
                 () = running.stopped() => return Err("the coordinator has stopped".to_owned()),
-                () = &mut writing => return Ok(()),
+                _ = &mut writing => return Ok(()),
                 () = self.stop.cancelled() => drop(running),
             }
             timeout(FAREWELL_TIMEOUT, writing).await.ok();
             Ok(())
         };
-        let ended = tokio::select! { ended = lead => ended, () = lease.keep() => Ok(()) };
+        let ended =
+            tokio::select! { ended = lead => ended, () = lease.keep(&self.bus, fault) => Ok(()) };
+        self.health.journal.forget();
         tracing::info!(epoch, "no longer leading");
         timeout(FAREWELL_TIMEOUT, lease.release()).await.ok();
         ended
     }
 
-    /// Tells the leader of this standby. Also listens where clients ask, without answering:
-    /// with no listener at all, they would give up before the takeover.
+    /// `None` if a later leader has it.
+    async fn open_journal(
+        &self,
+        epoch: u64,
+        room: &Rc<Cell<u64>>,
+    ) -> Result<Option<(Journal, Vec<(JobId, Record)>)>, String> {
+        loop {
+            match Journal::open(&self.ledger, epoch, &self.health.journal, room).await {
+                Ok(opened) => return Ok(Some(opened)),
+                Err(OpenError::Unreadable(cause)) => return Err(cause),
+                Err(OpenError::Replaced) => return Ok(None),
+                Err(OpenError::Busy) => sleep(HEARTBEAT_INTERVAL).await,
+            }
+        }
+    }
+
+    /// What a coordinator does while it does not lead.
     fn stand_by(&self) -> AbortOnDropHandle<()> {
         tracing::info!("standing by");
         let (bus, identity) = (self.bus.clone(), self.options.identity.clone());
+        let (ledger, health) = (self.ledger.clone(), self.health.clone());
         AbortOnDropHandle::new(actix::spawn(async move {
-            let mut beats = tokio::time::interval(HEARTBEAT_INTERVAL);
-            let mut questions = loop {
-                match bus.subscribe::<FromClient>(&Subject::clients()).await {
-                    Ok(questions) => break questions,
-                    Err(_) => beats.tick().await,
-                };
-            };
-            loop {
-                tokio::select! {
-                    Some(_) = questions.next() => {}
-                    _ = beats.tick() => {
-                        bus.publish(&Subject::nodes(), &FromNode::StandingBy(identity.clone())).await.ok();
-                        metrics::set_ready(timeout(ECHO_TIMEOUT, bus.round_trip()).await.is_ok_and(|it| it.is_ok()));
-                    }
+            let announce = async {
+                let mut beats = tokio::time::interval(HEARTBEAT_INTERVAL);
+                loop {
+                    beats.tick().await;
+                    let standing_by = FromNode::StandingBy(identity.clone());
+                    bus.publish(&Subject::nodes(), &standing_by).await.ok();
+                    let echo = timeout(ECHO_TIMEOUT, bus.round_trip()).await;
+                    let is_heard = echo.is_ok_and(|echo| echo.is_ok());
+                    metrics::set_ready(is_heard && health.explanation().is_none());
                 }
-            }
+            };
+            tokio::join!(announce, listen(&bus, &health), free_a_full_store(&ledger, &health));
         }))
+    }
+}
+
+/// Listens where clients ask, and answers only if JetStream is at fault. With no listener at
+/// all, they would give up before a takeover.
+async fn listen(bus: &Bus, health: &Health) {
+    loop {
+        if let Ok(mut questions) = bus.subscribe::<FromClient>(&Subject::clients()).await {
+            while let Some(question) = questions.next().await {
+                health.explain(question.responder);
+            }
+        }
+        sleep(HEARTBEAT_INTERVAL).await;
+    }
+}
+
+/// Nobody can lead until a full store has room, so this cannot be left to a leader.
+async fn free_a_full_store(ledger: &Ledger, health: &Health) {
+    let fault = Fault::new("remove unused bundles");
+    loop {
+        if health.is_full()
+            && let Ok(journal) = Contents::read(ledger, &fault).await
+        {
+            let specs: Vec<_> = journal.unfinished_specs().collect();
+            fault.note(&bundles::remove_unneeded(&ledger.bundles(), &specs).await);
+        }
+        sleep(UPKEEP_INTERVAL).await;
     }
 }

@@ -7,10 +7,11 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use batchctl_bus::{Ledger, LedgerError, NodeId};
+use batchctl_bus::{Bus, Ledger, NodeId, StoreError};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::health::Fault;
 use super::unix_time;
 
 const LEASE_VERSION: u32 = 1;
@@ -45,14 +46,19 @@ pub(super) struct Lease {
     pub valid_until: Rc<Cell<Instant>>,
 }
 
-async fn read(ledger: &Ledger) -> Result<(u64, Option<Claim>), LedgerError> {
+async fn read(ledger: &Ledger) -> Result<(u64, Option<Claim>), StoreError> {
     let lease = ledger.lease().await?;
     Ok(lease.map_or((0, None), |(revision, json)| (revision, serde_json::from_slice(&json).ok())))
 }
 
 impl Lease {
     /// Takes the lease if it is free. With `wait`, waits until it is, or has lapsed.
-    pub(super) async fn acquire(ledger: &Ledger, holder: &NodeId, wait: bool) -> Option<Self> {
+    pub(super) async fn acquire(
+        ledger: &Ledger,
+        holder: &NodeId,
+        wait: bool,
+        fault: &Fault,
+    ) -> Option<Self> {
         let mut unchanged: Option<(u64, Instant)> = None;
         loop {
             match read(ledger).await {
@@ -64,16 +70,20 @@ impl Lease {
                         |claim: &Claim| claim.holder.name == holder.name && claim.holder <= *holder;
                     let is_free = revision == 0
                         || claim.as_ref().is_some_and(|it| it.released || is_ours(it));
-                    if (is_free || since.elapsed() >= TAKEOVER_AFTER)
-                        && let Some(lease) = Self::take(ledger, holder, revision, claim).await
-                    {
+                    let taken = match is_free || since.elapsed() >= TAKEOVER_AFTER {
+                        true => Self::take(ledger, holder, revision, claim).await,
+                        false => Err(StoreError::Changed),
+                    };
+                    fault.note(&taken);
+                    if let Ok(lease) = taken {
                         return Some(lease);
                     }
                 }
                 // The leader could not renew either, and gets its full time again.
-                Err(_) => {
+                Err(error) => {
                     unchanged = None;
-                    ledger.create().await.ok();
+                    // If the streams are gone, what keeps them from being made is the real fault.
+                    fault.note::<()>(&ledger.create().await.and(Err(error)));
                 }
             }
             if !wait {
@@ -88,14 +98,14 @@ impl Lease {
         holder: &NodeId,
         revision: u64,
         last: Option<Claim>,
-    ) -> Option<Self> {
+    ) -> Result<Self, StoreError> {
         // Revisions start again if the server loses its store. The time keeps epochs rising.
         let epoch = (unix_time().as_micros() as u64).max(last.map_or(0, |last| last.epoch + 1));
         let claim =
             Claim { version: LEASE_VERSION, holder: holder.clone(), epoch, released: false };
         let valid_until = Rc::new(Cell::new(Instant::now() + VALID_FOR));
-        let revision = ledger.swap_lease(revision, claim.encode()).await.ok()?;
-        Some(Self { ledger: ledger.clone(), claim, revision, valid_until })
+        let revision = ledger.swap_lease(revision, claim.encode()).await?;
+        Ok(Self { ledger: ledger.clone(), claim, revision, valid_until })
     }
 
     pub(super) fn epoch(&self) -> u64 {
@@ -104,25 +114,28 @@ impl Lease {
 
     /// Renews the lease until it is known to be another's. An outage of the server alone
     /// does not end it.
-    pub(super) async fn keep(&mut self) {
+    pub(super) async fn keep(&mut self, bus: &Bus, fault: &Fault) {
         loop {
             sleep(RENEW_INTERVAL).await;
+            // The lease has its own connection. A leader that nodes cannot reach must let it lapse.
+            if !timeout(VALID_FOR, bus.round_trip()).await.is_ok_and(|echo| echo.is_ok()) {
+                continue;
+            }
             let sent = Instant::now();
-            match self.ledger.swap_lease(self.revision, self.claim.encode()).await {
+            let renewed = self.ledger.swap_lease(self.revision, self.claim.encode()).await;
+            fault.note(&renewed);
+            match renewed {
                 Ok(revision) => {
                     self.revision = revision;
                     self.valid_until.set(sent + VALID_FOR);
                 }
                 // A renewal that timed out may have been written all the same.
-                Err(LedgerError::Changed) => match read(&self.ledger).await {
+                Err(StoreError::Changed) => match read(&self.ledger).await {
                     Ok((revision, Some(claim))) if claim == self.claim => self.revision = revision,
                     Ok(_) => return,
                     Err(_) => {}
                 },
-                Err(error) => {
-                    tracing::warn!(%error, "cannot renew the lease");
-                    self.ledger.create().await.ok();
-                }
+                Err(_) => drop(self.ledger.create().await),
             }
         }
     }

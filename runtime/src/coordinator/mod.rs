@@ -1,14 +1,22 @@
 //! The actor that turns messages and time into the scheduler's events, for one term as leader.
 //!
 //! - `leadership`, `lease`, `journal`: becoming the leader, and what outlives one.
+//! - `page`, `backlog`: the journal's entries, and compacting those of one job.
+//! - `bundles`, `reservations`: keeping bundles within their part of JetStream's store.
+//! - `health`: what is wrong with that store.
 //! - `clients`: answering them. `effects`, `planning`: doing what the scheduler decides.
 
+mod backlog;
+mod bundles;
 mod clients;
 mod effects;
+mod health;
 mod journal;
 mod leadership;
 mod lease;
+mod page;
 mod planning;
+mod reservations;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,15 +26,22 @@ use std::time::{Duration, SystemTime};
 
 use actix::{
     Actor, ActorContext, Addr, ArbiterHandle, AsyncContext, Context, Handler, StreamHandler,
+    WrapFuture,
 };
-use batchctl_bus::{Bus, JobId, NodeId, NodeName, Received, Responder, ShuffleId, Subject};
-use tokio::sync::mpsc::UnboundedSender;
+use batchctl_bus::{
+    BundleStore, Bus, JobId, NodeId, NodeName, Received, Responder, ShuffleId, Subject,
+};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use self::bundles::BundleKeeper;
+use self::health::Health;
 use self::journal::Write;
 pub use self::leadership::{run_coordinator, start_coordinator};
 use self::planning::Planning;
+use self::reservations::Reservations;
+use crate::bundles::BundleRequest;
 use crate::heartbeat::HEARTBEAT_INTERVAL;
 use crate::protocol::{FromClient, FromNode, ToNode};
 use crate::scheduler::{Event, Record, Scheduler};
@@ -36,19 +51,24 @@ use crate::{Committer, Identity, Planner, Retention, metrics};
 #[derive(Clone)]
 pub struct CoordinatorOptions {
     pub identity: Identity,
-    /// Workers with another fingerprint are refused.
+    /// Names this build. Workers of another are refused, and jobs that another started fail.
     pub fingerprint: String,
     pub planner: Arc<dyn Planner>,
     pub committer: Arc<dyn Committer>,
     pub retention: Retention,
 }
 
-/// What a leader starts from. Inside one process it has neither journal nor lease.
+/// What a leader starts from. Inside one process it has no journal, lease or bundle store.
+#[derive(Default)]
 struct Term {
     epoch: u64,
     records: Vec<(JobId, Record)>,
     journal: Option<UnboundedSender<Write>>,
+    /// The bytes of JetStream's store that are the journal's.
+    journal_room: Rc<Cell<u64>>,
     valid_until: Option<Rc<Cell<Instant>>>,
+    bundles: Option<BundleStore>,
+    health: Health,
 }
 
 struct Coordinator {
@@ -67,6 +87,8 @@ struct Coordinator {
     /// Clients waiting for news of a job.
     watchers: HashMap<JobId, Vec<Responder>>,
     standbys: BTreeMap<NodeName, (Identity, Instant)>,
+    reservations: Reservations,
+    bundle_requests: UnboundedSender<(BundleRequest, Responder)>,
     _alive: oneshot::Sender<()>,
 }
 
@@ -115,7 +137,7 @@ impl Coordinator {
             let records = std::mem::take(&mut term.records);
             let mut scheduler = Scheduler::new(term.epoch, options.fingerprint.clone());
             scheduler.retention = options.retention;
-            let (planning, opened, watchers, standbys) = Default::default();
+            let (bundle_requests, requests) = unbounded_channel();
             let mut coordinator = Self {
                 bus,
                 options,
@@ -124,13 +146,19 @@ impl Coordinator {
                 scheduler,
                 started: (unix_time(), Instant::now()),
                 planning_arbiter,
-                planning,
-                opened,
-                watchers,
-                standbys,
+                planning: HashMap::new(),
+                opened: HashSet::new(),
+                watchers: HashMap::new(),
+                standbys: BTreeMap::new(),
+                reservations: Reservations::default(),
+                bundle_requests,
                 _alive,
             };
             coordinator.apply(Event::Elected(records), context);
+            if let Some(store) = coordinator.term.bundles.take() {
+                let keeper = BundleKeeper::new(store, &coordinator, context.address());
+                context.spawn(keeper.run(requests).into_actor(&coordinator));
+            }
             coordinator
         });
         Ok(Running { address, alive })
@@ -145,8 +173,11 @@ impl Coordinator {
     fn tick(&mut self, context: &mut Context<Self>) {
         self.publish(Subject::nodes(), FromNode::Echo(self.term.epoch));
         self.standbys.retain(|_, (_, heard)| heard.elapsed() < HEARTBEAT_INTERVAL * 4);
+        self.scheduler.journal_room =
+            self.term.journal.as_ref().map(|_| self.term.journal_room.get());
         self.apply(Event::Tick, context);
-        metrics::set_ready(self.may_answer());
+        self.explain_to_submitters();
+        metrics::set_ready(self.may_answer() && self.term.health.journal.cause().is_none());
         metrics::set_load(self.may_answer().then(|| self.scheduler.load()));
     }
 
@@ -166,7 +197,10 @@ impl StreamHandler<Received<FromNode>> for Coordinator {
                 metrics::count_lost_nodes((before - self.scheduler.node_count()) as u64);
             }
             FromNode::Echo(_) => {}
-            FromNode::Report(report) => self.apply(Event::Reported(report), context),
+            FromNode::Report(report) => {
+                received.responder.reply(&ToNode::Noted);
+                self.apply(Event::Reported(report), context);
+            }
             FromNode::Left(node) => self.apply(Event::Left(node), context),
             FromNode::StandingBy(identity) if identity == self.options.identity => {}
             FromNode::StandingBy(identity) => {
@@ -176,8 +210,8 @@ impl StreamHandler<Received<FromNode>> for Coordinator {
                 self.apply(Event::Drain(node), context);
                 received.responder.reply(&ToNode::Draining);
             }
-            FromNode::Describe(stage) => {
-                received.responder.reply(&ToNode::Stage(self.scheduler.describe(&stage)))
+            FromNode::Describe(wanted) => {
+                received.responder.reply(&self.scheduler.look_up(&wanted))
             }
             FromNode::Heartbeat(heartbeat) => {
                 received.responder.reply(&self.scheduler.answer(&heartbeat));

@@ -12,6 +12,12 @@ pub(crate) enum Event {
     Elected(Vec<(JobId, Record)>),
     /// So many of this leader's records are stored.
     Recorded(u64),
+    /// The journal has no room for the job, and stores nothing more of it but its end.
+    /// This comes before the `Recorded` that counts the first record that was dropped.
+    Overflowed {
+        job: JobId,
+        failure: Failure,
+    },
     Submitted(JobRequest),
     Pinned {
         job: JobId,
@@ -106,6 +112,8 @@ pub(crate) enum Effect {
     },
     /// Records are stored in order. Answered by `Recorded`.
     Record(JobId, Record),
+    /// Replaces the record of a job that has ended. Not answered.
+    Rewrite(JobId, Record),
     /// The job's records are no longer wanted.
     Forget(JobId),
     /// Answered by `Committed`.

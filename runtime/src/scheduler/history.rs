@@ -1,10 +1,14 @@
 //! The jobs that have ended, and for how long they are kept.
+//!
+//! A new leader reads them all, and they share JetStream's store with the jobs under way. So
+//! beyond a number of bytes the oldest are abridged to their status, and beyond another forgotten.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use batchctl_bus::JobId;
 
-use super::{Effect, Scheduler};
+use super::{Effect, Record, Scheduler};
 use crate::{JobDetail, JobLog, JobStatus};
 
 /// Which ended jobs a coordinator keeps. A job's key is forgotten with it.
@@ -24,8 +28,8 @@ impl Default for Retention {
 /// Whatever the retention, its client is to hear how a job ended.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// In all timelines, at 32 bytes each. Older jobs keep their figures.
-const MAX_ATTEMPTS: usize = 2_000_000;
+/// Of all texts, plans, timelines and logs.
+const MAX_DETAIL_BYTES: u64 = 128 << 20;
 
 #[derive(Clone)]
 pub(super) struct Past {
@@ -34,15 +38,64 @@ pub(super) struct Past {
     pub spec_hash: String,
     pub log: JobLog,
     pub detail: JobDetail,
+    /// The abridged jobs are always the oldest.
+    is_abridged: bool,
+    /// These two are estimates of their size in the journal.
+    status_bytes: u64,
+    detail_bytes: u64,
 }
 
 impl Past {
+    pub(super) fn new(
+        status: JobStatus,
+        spec_hash: String,
+        log: JobLog,
+        detail: JobDetail,
+        is_abridged: bool,
+    ) -> Self {
+        let (status_bytes, detail_bytes) = (status_bytes(&status), detail_bytes(&log, &detail));
+        Self { status, spec_hash, log, detail, is_abridged, status_bytes, detail_bytes }
+    }
+
+    pub(super) fn record(&self) -> Record {
+        let Self { status, spec_hash, log, detail, is_abridged, .. } = self.clone();
+        Record::Ended { spec_hash, status: status.into(), log, detail, abridged: is_abridged }
+    }
+
     /// Since the Unix epoch, and at most a second late.
     fn ended(&self) -> Duration {
         let submitted = humantime::parse_rfc3339(&self.status.submitted_at).ok();
         let submitted = submitted.and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
         submitted.unwrap_or_default() + Duration::from_millis(self.status.elapsed_ms + 1000)
     }
+
+    fn abridge(&mut self) {
+        let (log, timeline) =
+            (std::mem::take(&mut self.log), std::mem::take(&mut self.detail).timeline);
+        self.log.dropped = log.dropped + log.lines.len() as u64;
+        self.detail.timeline.omitted = timeline.omitted + timeline.attempts.len() as u64;
+        (self.is_abridged, self.detail_bytes) = (true, 0);
+    }
+}
+
+fn status_bytes(status: &JobStatus) -> u64 {
+    let stages = status.stages.iter().map(|stage| {
+        600 + stage.label.len() + 150 * (stage.operators.len() + stage.adaptations.len())
+    });
+    let incidents = status.incidents.iter().map(|incident| &incident.message);
+    let texts = incidents
+        .chain(status.findings.iter().map(|finding| &finding.message))
+        .chain(status.error.iter().map(|error| &error.message))
+        .chain(status.outputs.iter().map(|output| &output.path))
+        .chain(status.counters.keys())
+        .chain(&status.key);
+    stages.chain(texts.map(|text| 50 + text.len())).sum::<usize>() as u64 + 1000
+}
+
+fn detail_bytes(log: &JobLog, JobDetail { text, plans, timeline }: &JobDetail) -> u64 {
+    let texts = log.lines.iter().map(|line| &line.text).chain(plans.values()).chain([text]);
+    let texts: usize = texts.map(|text| 70 + text.len()).sum();
+    (texts + 32 * timeline.attempts.len() + 100 * timeline.losses.len()) as u64
 }
 
 impl Scheduler {
@@ -50,22 +103,38 @@ impl Scheduler {
         self.past.iter().rfind(|past| past.status.id == id)
     }
 
+    /// An abridged job is recorded again, after younger ones, and its first record may remain.
+    pub(super) fn sort_replayed_history(&mut self) {
+        let (abridged, whole): (VecDeque<_>, VecDeque<_>) =
+            std::mem::take(&mut self.past).into_iter().partition(|past| past.is_abridged);
+        let mut seen = BTreeSet::new();
+        self.past =
+            abridged.into_iter().chain(whole).filter(|it| seen.insert(it.status.id)).collect();
+    }
+
     pub(super) fn trim_history(&mut self) {
-        let mut attempts = 0;
-        for timeline in self.past.iter_mut().rev().map(|past| &mut past.detail.timeline) {
-            attempts += timeline.attempts.len();
-            if attempts > MAX_ATTEMPTS {
-                timeline.omitted += std::mem::take(&mut timeline.attempts).len() as u64;
-            }
-        }
+        // Statuses may have so much of the journal, and details as much again.
+        let most_bytes = self.journal_room.map_or(u64::MAX, |room| room / 8);
+        let mut bytes: u64 = self.past.iter().map(|past| past.status_bytes).sum();
         while let Some(oldest) = self.past.front() {
             let age = self.now.saturating_sub(oldest.ended());
             let is_over = self.past.len() > self.retention.jobs
-                || self.retention.age.is_some_and(|most| age > most);
+                || self.retention.age.is_some_and(|most| age > most)
+                || bytes > most_bytes;
             if !is_over || age < GRACE {
-                return;
+                break;
             }
+            bytes -= oldest.status_bytes;
             self.effects.extend(self.past.pop_front().map(|past| Effect::Forget(past.status.id)));
+        }
+        let mut bytes: u64 = self.past.iter().map(|past| past.detail_bytes).sum();
+        for past in self.past.iter_mut().filter(|past| !past.is_abridged) {
+            if bytes <= most_bytes.min(MAX_DETAIL_BYTES) {
+                break;
+            }
+            bytes -= past.detail_bytes;
+            past.abridge();
+            self.effects.push(Effect::Rewrite(past.status.id, past.record()));
         }
     }
 }

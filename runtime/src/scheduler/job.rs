@@ -18,6 +18,8 @@ pub(super) struct Job {
     /// The cluster's slots when it started.
     pub slots: Option<u32>,
     pub task_memory: u64,
+    /// The build that an earlier leader started it with.
+    pub build: String,
     pub pins: BTreeMap<String, String>,
     pub stages: Vec<Stage>,
     /// This leader's planner has asked for every stage.
@@ -78,6 +80,7 @@ impl Job {
             phase: Phase::Queued,
             slots: None,
             task_memory: 0,
+            build: String::new(),
             pins,
             stages,
             is_planned: false,

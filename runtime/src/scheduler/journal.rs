@@ -13,6 +13,7 @@ use batchctl_bus::{AttemptId, JobId, StageId};
 use batchctl_shuffle_service::protocol::{Home, Size};
 use serde::{Deserialize, Serialize};
 
+use super::compaction::Progress;
 use super::history::Past;
 use super::job::{Job, Phase};
 use super::stage::Stage;
@@ -51,6 +52,9 @@ pub(crate) enum Record {
         /// 0 if it is not known.
         #[serde(default)]
         task_memory: u64,
+        /// The coordinator's fingerprint. The first release did not record it.
+        #[serde(default)]
+        build: String,
     },
     Pinned {
         name: String,
@@ -91,6 +95,8 @@ pub(crate) enum Record {
     Noted(Incident),
     /// Another leader took the job up.
     Resumed,
+    /// Stands for what the job's attempts recorded before it was compacted.
+    Progress(Box<Progress>),
     Committing {
         staged: Vec<Staged>,
     },
@@ -105,6 +111,9 @@ pub(crate) enum Record {
         log: JobLog,
         #[serde(default)]
         detail: JobDetail,
+        /// It replaces an earlier record of the job, and lacks the log and the detail.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        abridged: bool,
     },
 }
 
@@ -130,6 +139,13 @@ impl Scheduler {
         }
     }
 
+    /// A commit that waits for its record must never begin, since that record was dropped.
+    pub(super) fn on_overflowed(&mut self, id: JobId, failure: Failure) {
+        self.held
+            .retain(|(.., effect)| !matches!(effect, Effect::Commit { job, .. } if *job == id));
+        self.end(id, Err(failure));
+    }
+
     /// Tells the job's users what happened to it, once.
     pub(super) fn note(&mut self, job: JobId, message: String) {
         let Some(state) = self.jobs.get_mut(&job) else { return };
@@ -144,13 +160,14 @@ impl Scheduler {
 
     pub(super) fn on_elected(&mut self, records: Vec<(JobId, Record)>) {
         records.into_iter().for_each(|(job, record)| self.replay(job, record));
+        self.sort_replayed_history();
         self.trim_history();
         for job in self.jobs.keys().copied().collect::<Vec<_>>() {
             self.resume(job);
         }
     }
 
-    fn replay(&mut self, id: JobId, record: Record) {
+    pub(super) fn replay(&mut self, id: JobId, record: Record) {
         let now = self.now;
         match (record, self.jobs.get_mut(&id)) {
             (
@@ -181,11 +198,11 @@ impl Scheduler {
                 };
                 self.jobs.insert(id, Job::new(request, Duration::from_micros(at_micros), now));
             }
-            (Record::Ended { spec_hash, mut status, log, detail }, _) => {
+            (Record::Ended { spec_hash, mut status, log, detail, abridged }, _) => {
                 // The first journals have it only by stage.
                 status.scan_bytes = status.stages.iter().map(|stage| stage.scan_bytes).sum();
                 self.jobs.remove(&id);
-                self.past.push_back(Past { status: *status, spec_hash, log, detail });
+                self.past.push_back(Past::new(*status, spec_hash, log, detail, abridged));
             }
             (record, Some(job)) => job.replay(record, now),
             (_, None) => {}
@@ -207,6 +224,12 @@ impl Scheduler {
                 let staged = job.committed.clone();
                 self.note(id, "the coordinator was lost during the commit; another completed it".into());
                 self.once_stored(Effect::Commit { job: id, staged });
+            }
+            // Another build may plan, hash or write otherwise, so its work cannot be mixed with ours.
+            _ if job.slots.is_some() && job.build != self.fingerprint => {
+                let earlier = if job.build.is_empty() { "an earlier release" } else { &job.build };
+                let message = format!("the job was started by another build, {earlier}, and the coordinator is now {}; it has published nothing, so submit it again", self.fingerprint);
+                self.end(id, Err(ErrorClass::LostNode.because(message)));
             }
             _ if leaders >= MAX_FRUITLESS_LEADERS => {
                 let message = format!("{leaders} coordinators in a row were lost while the job made no progress; it may be the cause, so see their logs");
@@ -234,14 +257,21 @@ impl Job {
         }
     }
 
+    fn mark_damaged(&mut self) {
+        let damaged = ErrorClass::LostNode.because("part of the job's journal is missing");
+        self.phase = Phase::CleaningUp(Err(damaged));
+    }
+
     fn replay(&mut self, record: Record, now: Duration) {
         match record {
-            _ if !self.can_follow(&record) => {
-                let damaged = ErrorClass::LostNode.because("part of the job's journal is missing");
-                self.phase = Phase::CleaningUp(Err(damaged));
+            _ if !self.can_follow(&record) => self.mark_damaged(),
+            Record::Progress(progress) => {
+                if progress.restore(self, now).is_none() {
+                    self.mark_damaged();
+                }
             }
-            Record::Started { slots, task_memory } => {
-                (self.slots, self.task_memory) = (Some(slots), task_memory)
+            Record::Started { slots, task_memory, build } => {
+                (self.slots, self.task_memory, self.build) = (Some(slots), task_memory, build)
             }
             Record::Pinned { name, value } => drop(self.pins.insert(name, value)),
             Record::Planned { hash, label, tasks, inputs, output } => {

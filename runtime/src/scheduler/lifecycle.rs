@@ -117,7 +117,7 @@ impl Scheduler {
                     let destinations = job.request.destinations.clone();
                     steps.push((
                         id,
-                        Record::Started { slots, task_memory },
+                        Record::Started { slots, task_memory, build: self.fingerprint.clone() },
                         Effect::Plan { job: id, destinations, request },
                     ));
                 }
@@ -243,10 +243,9 @@ impl Scheduler {
         };
         let (status, spec_hash) = (self.final_status(state, outcome), state.request.spec_hash());
         let (log, detail) = (state.log.clone(), state.detail.clone());
-        let past = Past { status, spec_hash, log, detail };
+        let past = Past::new(status, spec_hash, log, detail, false);
         self.jobs.remove(&job);
-        let Past { status, spec_hash, log, detail } = past.clone();
-        self.record(job, Record::Ended { spec_hash, status: status.into(), log, detail });
+        self.record(job, past.record());
         self.past.push_back(past);
         self.effects.push(Effect::Notify(job));
     }

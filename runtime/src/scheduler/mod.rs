@@ -14,12 +14,13 @@
 //! - `barrier`: sealing a stage.
 //! - `lineage`: recomputing what was lost, and rolling back what it changed.
 //! - `speculation`, `set_aside`, `drain`: slow, failing and leaving nodes.
-//! - `journal`: what outlives a leader.
+//! - `journal`: what outlives a leader. `compaction`: the same in fewer records.
 //! - `queries`, `lookups`: read-only answers.
 
 mod accounts;
 mod attempts;
 mod barrier;
+mod compaction;
 mod drain;
 mod event;
 mod findings;
@@ -45,6 +46,7 @@ use std::time::Duration;
 use batchctl_bus::{AttemptId, JobId};
 
 use self::attempts::Running;
+pub(crate) use self::compaction::compact;
 pub(crate) use self::event::{Effect, Event};
 use self::history::Past;
 pub use self::history::Retention;
@@ -61,6 +63,8 @@ pub(crate) struct Scheduler {
     now: Duration,
     last_tick: Option<Duration>,
     pub(crate) retention: Retention,
+    /// The bytes that the journal may have, if it is stored anywhere.
+    pub(crate) journal_room: Option<u64>,
     nodes: Nodes,
     jobs: BTreeMap<JobId, Job>,
     /// Oldest first.
@@ -87,6 +91,7 @@ impl Scheduler {
         match event {
             Event::Elected(records) => self.on_elected(records),
             Event::Recorded(count) => self.on_recorded(count),
+            Event::Overflowed { job, failure } => self.on_overflowed(job, failure),
             Event::Submitted(request) => self.on_submitted(request),
             Event::Pinned { job, name, value } => self.on_pinned(job, name, value),
             Event::StagePlanned { job, spec, hash } => self.on_stage_planned(job, spec, hash),

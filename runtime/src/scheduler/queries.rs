@@ -20,7 +20,7 @@ use crate::{
 
 const SLOW_JOURNAL: Duration = Duration::from_secs(2);
 
-/// Of ended jobs. The list must fit in one message.
+/// Of ended jobs, to keep the list small.
 const MAX_LISTED_WITH_STAGES: usize = 1000;
 
 /// How busy the cluster is.
@@ -69,6 +69,11 @@ impl Scheduler {
 
     pub(crate) fn is_running(&self, attempt: AttemptId) -> bool {
         self.running.contains_key(&attempt)
+    }
+
+    /// Whether an unfinished job names the bundle with this hash.
+    pub(crate) fn needs_bundle(&self, hash: &str) -> bool {
+        self.jobs.values().any(|job| job.request.spec.contains(hash))
     }
 
     /// Whether the journal has the job.
@@ -130,7 +135,7 @@ impl Scheduler {
         }
     }
 
-    fn knows(&self, id: JobId) -> bool {
+    pub(crate) fn knows(&self, id: JobId) -> bool {
         self.jobs.contains_key(&id) || self.past(id).is_some()
     }
 

@@ -20,7 +20,7 @@ pub(super) struct Tally {
     pub scan_bytes: u64,
     pub shuffle_read_bytes: u64,
     pub counters: BTreeMap<String, u64>,
-    adapted: BTreeMap<Adaptation, u64>,
+    pub adapted: BTreeMap<Adaptation, u64>,
     pub plans: Vec<Vec<OperatorStatus>>,
 }
 

@@ -20,9 +20,10 @@ use super::peer::Peer;
 const FILES_KEPT: usize = 16;
 
 /// Every worker has the Python package, so its machine needs only pyarrow.
-const PYTHON_PACKAGE: [(&str, &str); 4] = [
+const PYTHON_PACKAGE: [(&str, &str); 5] = [
     ("__init__.py", include_str!("../../../python/batchctl/__init__.py")),
     ("__main__.py", include_str!("../../../python/batchctl/__main__.py")),
+    ("_convert.py", include_str!("../../../python/batchctl/_convert.py")),
     ("_host.py", include_str!("../../../python/batchctl/_host.py")),
     ("_protocol.py", include_str!("../../../python/batchctl/_protocol.py")),
 ];

@@ -27,6 +27,7 @@ impl World {
         let scheduler = Scheduler::new(leader as u64 + 1, String::new());
         let (is_failing, unstored, stored, planners) = Default::default();
         self.leaders.push(Leader { process, scheduler, is_failing, unstored, stored, planners });
+        self.compact_journal();
         let stored = serde_json::to_string(&self.journal).unwrap();
         self.apply(leader, Event::Elected(serde_json::from_str(&stored).unwrap()));
         self.tick(leader);
@@ -39,7 +40,9 @@ impl World {
         (process.is_dead, process.frozen_until, *is_failing) =
             (thaw.is_none(), thaw.unwrap_or_default(), true);
         if thaw.is_none() && self.random.random_bool(0.3) {
-            let is_first = |(_, record): &(_, Record)| matches!(record, Record::Submitted { .. });
+            let is_first = |(_, record): &(_, Record)| {
+                matches!(record, Record::Submitted { .. } | Record::Progress(_))
+            };
             let kept = self.journal.iter().rposition(is_first).map_or(0, |last| last + 1);
             let kept = self.random.random_range(kept..=self.journal.len());
             for (job, _) in self.journal.split_off(kept) {
@@ -93,7 +96,7 @@ impl World {
                 world.job(job).staged.clear();
                 world.apply(leader, Event::CleanedUp(job));
             }),
-            Effect::Notify(_) | Effect::Forget(_) => {}
+            Effect::Notify(_) | Effect::Rewrite(..) | Effect::Forget(_) => {}
             for_a_node => self.order(leader, for_a_node),
         }
     }

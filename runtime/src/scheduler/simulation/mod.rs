@@ -5,11 +5,13 @@
 //!
 //! - `world`: time, the network and the faults.
 //! - `leaders`, `nodes`: what stands in for the coordinator's effects, and for its nodes.
+//! - `compaction`: that a compacted journal replays to the same jobs.
 //! - `workload`: the jobs, and what makes their results right.
 //! - `invariants`: what must always hold of the scheduler's own state.
 //! - `cases`, `sharing`, `stalls`: rules that chance would seldom reach. `scale`: a benchmark.
 
 mod cases;
+mod compaction;
 mod invariants;
 mod leaders;
 mod nodes;

@@ -1,0 +1,94 @@
+//! Restarts a local cluster's nats-server when a full disk has locked one of its streams.
+//!
+//! In nats-server 2.9, a write that fills the disk half-way through a message deadlocks its stream.
+//! The server goes on passing messages, but answers nothing about that stream, and ignores SIGTERM.
+//! Once killed and started again, it has all that it acknowledged.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use batchctl_bus::{Access, Bus, Ledger, NatsTransport, StoreError};
+use tokio::time::sleep;
+
+use super::folder::Folder;
+use super::nats;
+use crate::args::Cluster;
+use crate::problem::Problem;
+use crate::terminal::tell;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// With less free than this, a disk counts as full.
+const LEAST_FREE_BYTES: u64 = 1 << 20;
+
+/// A stream may be silent for this long because its disk is slow. If the disk was seen to be
+/// full, there is no need to wait.
+const LONGEST_SILENCE: Duration = Duration::from_secs(15);
+
+/// Starts the watchdog, if the cluster's server needs one.
+pub async fn start(folder: &mut Folder, program: &Path) -> Result<(), Problem> {
+    if !connect(folder.server()).await.is_some_and(|ledger| ledger.can_deadlock()) {
+        return Ok(());
+    }
+    let mut command = Command::new(std::env::current_exe().map_err(Problem::failed)?);
+    command.args(["cluster", "watch", "--dir"]).arg(&folder.path).stdin(Stdio::null());
+    command.env(nats::PROGRAM_VARIABLE, std::path::absolute(program).map_err(Problem::failed)?);
+    folder.start_watchdog(command)
+}
+
+/// Runs until the server has ended by other means.
+pub async fn watch(args: &Cluster) -> Result<(), Problem> {
+    let (mut ledger, mut silent_since, mut was_full) = (None, None, false);
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        let folder = Folder::read(&args.dir)?;
+        if !folder.running().iter().any(|process| process.id == nats::ID) {
+            return Ok(());
+        }
+        let has_room =
+            || nats::disk_space(&nats::store(&folder)).is_ok_and(|it| it.0 >= LEAST_FREE_BYTES);
+        was_full |= !has_room();
+        if ledger.is_none() {
+            ledger = connect(folder.server()).await;
+        }
+        let Some(checked) = &ledger else {
+            // The whole server is stopped or busy, which is no deadlock.
+            silent_since = None;
+            continue;
+        };
+        if !matches!(checked.check_streams().await, Err(StoreError::NoAnswer)) {
+            (silent_since, was_full) = (None, !has_room());
+            continue;
+        }
+        // A question about a locked stream blocks its connection too.
+        ledger = None;
+        let Some(since) = silent_since else {
+            silent_since = Some(Instant::now());
+            continue;
+        };
+        if has_room() && (was_full || since.elapsed() > LONGEST_SILENCE) {
+            tell("restarting nats-server, since one of its streams no longer answers");
+            if let Err(problem) = restart(&args.dir).await {
+                tell(problem.message);
+            }
+            (silent_since, was_full) = (None, false);
+        }
+    }
+}
+
+/// `None` unless the server passes messages.
+async fn connect(server: &str) -> Option<Ledger> {
+    let transport = NatsTransport::connect(&Access::new(server), "batchctl watchdog").await.ok()?;
+    let ledger = Ledger::new(&transport, 1);
+    Bus::new(Arc::new(transport)).await.ok()?.round_trip().await.ok()?;
+    Some(ledger)
+}
+
+async fn restart(dir: &Path) -> Result<(), Problem> {
+    let (program, mut folder) = (nats::find()?, Folder::claim(dir)?);
+    let port = folder.server().rsplit(':').next().unwrap_or_default();
+    let command = nats::command(&folder, &program, port);
+    folder.restart(nats::ID, command).await
+}
