@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
+use batchctl_job::engine::Mark;
 use batchctl_job::{JobSpec, Mode};
 use batchctl_runtime::JobStatus;
 use chrono::{Days, NaiveDate, Utc};
@@ -36,11 +37,11 @@ pub async fn backfill(mut args: args::Backfill) -> Result<(), Problem> {
     let param = take_day_param(&mut args)?;
     let spec = args.job()?.spec()?;
     check_sinks(&spec, &args)?;
-    let committed = committed(&spec, &param).await?;
+    let (committed, first_day) = committed_days(&spec, &param).await?;
     // A lookback comes first. Once the watermark has moved, a day of it that failed is not found again.
     let mut runs = [Vec::new(), Vec::new()];
     let mut days = BTreeMap::new();
-    for (day, again) in days_to_consider(&args, &committed)? {
+    for (day, again) in days_to_consider(&args, &committed, first_day)? {
         let run = spec.for_day(&param, day)?;
         let checksum = run.mark.as_ref().map(|mark| mark.job_checksum);
         // An incremental run goes forward, even if the job has changed.
@@ -73,6 +74,12 @@ pub async fn backfill(mut args: args::Backfill) -> Result<(), Problem> {
         }
         false => run_all(args.venue.open(&spec).await?, runs, args.parallel, &mut days).await,
     };
+    if outcome.is_ok() && !args.dry_run && !due.is_empty() {
+        let (committed, _) = committed_days(&spec, &param).await?;
+        for day in due.iter().filter(|day| !committed.iter().all(|sink| sink.contains_key(day))) {
+            tell(format_args!("{day} had no input, so the next backfill runs it again"));
+        }
+    }
     if args.json {
         print_json(&serde_json::json!({ "days": days.values().collect::<Vec<_>>() }))?;
     }
@@ -107,24 +114,30 @@ fn check_sinks(spec: &JobSpec, args: &args::Backfill) -> Result<(), Problem> {
     })
 }
 
-async fn committed(spec: &JobSpec, param: &str) -> Result<Committed, Problem> {
+/// Also the first day that was ever run, even if it had no input.
+async fn committed_days(
+    spec: &JobSpec,
+    param: &str,
+) -> Result<(Committed, Option<NaiveDate>), Problem> {
     let series = spec.for_day(param, NaiveDate::default())?.mark.map(|mark| mark.series);
-    let mut committed = Vec::new();
+    let is_own = |mark: &&Mark| Some(&mark.series) == series.as_ref();
+    let (mut committed, mut tried) = (Vec::new(), Vec::new());
     for (_, sink) in spec.sinks() {
-        let marks = blocking(move || batchctl_tables::marks(&sink.path)).await?.into_iter().rev();
-        let own = marks.filter(|mark| Some(&mark.series) == series.as_ref());
-        committed.push(own.map(|mark| (mark.day, mark.job_checksum)).collect());
+        let days = blocking(move || batchctl_tables::backfill_days(&sink.path)).await?;
+        tried.extend(days.done.iter().chain(&days.empty).filter(is_own).map(|mark| mark.day));
+        let done = days.done.iter().rev().filter(is_own);
+        committed.push(done.map(|mark| (mark.day, mark.job_checksum)).collect());
     }
-    Ok(committed)
+    Ok((committed, tried.into_iter().min()))
 }
 
 /// Each with whether it is to run even if the sinks have it.
 fn days_to_consider(
     args: &args::Backfill,
     committed: &Committed,
+    first_day: Option<NaiveDate>,
 ) -> Result<Vec<(NaiveDate, bool)>, Problem> {
-    let known = || committed.iter().flat_map(|sink| sink.keys().copied());
-    let from = args.from.or(known().min()).ok_or_else(|| {
+    let from = args.from.or(first_day).ok_or_else(|| {
         Problem::usage(
             "the sinks have no watermark of this job yet; give its first day with --from",
         )
@@ -133,7 +146,8 @@ fn days_to_consider(
     if args.from.is_some() && to < from || (to - from).num_days() >= MAX_DAYS {
         return Err(Problem::usage(format!("from {from} to {to} is not 1 to {MAX_DAYS} days")));
     }
-    let watermark = known().max().filter(|_| args.incremental);
+    let watermark = committed.iter().flat_map(|sink| sink.keys().copied()).max();
+    let watermark = watermark.filter(|_| args.incremental);
     watermark.iter().for_each(|day| tell(format_args!("the watermark is {day}")));
     let is_recent = |day: NaiveDate| {
         watermark.is_some_and(|it| (0..args.lookback.into()).contains(&(it - day).num_days()))

@@ -94,8 +94,10 @@ pub async fn vacuum(args: args::Vacuum) -> Result<(), Problem> {
             "files under an hour old may belong to a running job or reader; if there is none, add --force",
         ));
     }
-    let report =
-        blocking(move || batchctl_tables::vacuum(&destination(&args.path)?, age, dry_run)).await?;
+    let report = blocking(move || {
+        batchctl_tables::vacuum(&destination(&args.path)?, age, args.force, dry_run)
+    })
+    .await?;
     if args.json {
         return print_json(&report);
     }

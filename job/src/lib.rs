@@ -57,7 +57,7 @@ pub mod engine {
     pub use crate::paths::{absolute, bucket_and_key, destination};
     pub use crate::rules::Rule;
     pub use crate::settings::Settings;
-    pub use crate::sink::Mark;
+    pub use crate::sink::{JobKey, Mark};
     pub use crate::spec::{Work, fold_case};
     pub use crate::step::{Keeping, LoopStep, OperatorStep, Respread, StepSpec};
 }

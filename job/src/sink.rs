@@ -87,6 +87,14 @@ pub struct Mark {
     pub job_checksum: u32,
 }
 
+/// Says, in the commit of a job that was submitted with `--id`, what that key was.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobKey {
+    pub key: String,
+    /// Tells a repeat from another job with the same key.
+    pub job_checksum: u32,
+}
+
 fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
     Ok(Option::<ByteSize>::deserialize(from)?.map(|size| size.as_u64()))
 }

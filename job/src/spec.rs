@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use batchctl_bus::JobId;
-use batchctl_runtime::{Allowance, Failure, JobRequest};
+use batchctl_runtime::{Failure, JobRequest};
 use bytes::Bytes;
 use chrono::NaiveDate;
 use indexmap::IndexMap;
@@ -14,7 +14,7 @@ use crate::error::{invalid, unknown};
 use crate::params::Param;
 use crate::paths::{absolute, destination};
 use crate::settings::{ALLOWANCE_KEYS, Settings};
-use crate::sink::Mark;
+use crate::sink::{JobKey, Mark};
 use crate::step::{Keeping, OperatorStep, Respread, StepSpec};
 use crate::{Sink, Source, file};
 
@@ -57,6 +57,10 @@ pub struct JobSpec {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_rehearsal: bool,
+    /// It travels beside the job, and the planner puts it here.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub key: Option<JobKey>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -97,28 +101,38 @@ impl JobSpec {
     }
 
     pub(crate) fn new(name: &str, work: Work) -> Self {
-        let (sources, params, keeping, settings, mark, preview, is_rehearsal) = Default::default();
-        let name = name.to_owned();
         Self {
             version: SPEC_VERSION,
-            name,
-            sources,
-            params,
+            name: name.to_owned(),
+            sources: BTreeMap::new(),
+            params: BTreeMap::new(),
             work,
-            keeping,
-            settings,
-            mark,
-            preview,
-            is_rehearsal,
+            keeping: BTreeMap::new(),
+            settings: BTreeMap::new(),
+            mark: None,
+            preview: None,
+            is_rehearsal: false,
+            key: None,
         }
+    }
+
+    /// Changes when the job's rows could. Tables store it.
+    fn checksum(&self) -> Result<u32, Failure> {
+        let essence = serde_json::to_vec(&(&self.sources, &self.params, &self.work));
+        Ok(crc32fast::hash(&essence.map_err(invalid)?))
+    }
+
+    /// Has the job's commits record the `--id` that it was submitted with.
+    pub fn set_key(&mut self, key: &str) -> Result<(), Failure> {
+        self.key = Some(JobKey { key: key.into(), job_checksum: self.checksum()? });
+        Ok(())
     }
 
     /// A backfill's run for one day, which is the value of `param`.
     pub fn for_day(&self, param: &str, day: NaiveDate) -> Result<Self, Failure> {
         let mut spec = self.clone();
         spec.set_param(param, "")?;
-        let essence = serde_json::to_vec(&(&spec.sources, &spec.params, &spec.work));
-        let job_checksum = crc32fast::hash(&essence.map_err(invalid)?);
+        let job_checksum = spec.checksum()?;
         spec.set_param(param, &day.to_string())?;
         spec.mark = Some(Mark { series: self.name.clone(), day, job_checksum });
         spec.name = format!("{} {day}", self.name);
@@ -243,14 +257,8 @@ impl JobSpec {
     pub fn request(&self, key: Option<String>) -> Result<JobRequest, Failure> {
         let (settings, mut spec) = (self.settings()?, self.clone());
         spec.settings.retain(|key, _| !ALLOWANCE_KEYS.contains(&key.as_str()));
-        let [timeout_ms, budget_ms] = [settings.timeout, settings.budget]
-            .map(|most| most.and_then(|it| it.as_millis().try_into().ok()));
         Ok(JobRequest {
-            allowance: Allowance {
-                priority: settings.priority.unwrap_or_default(),
-                timeout_ms,
-                budget_ms,
-            },
+            allowance: settings.allowance(),
             text: self.text(),
             id: JobId::generate(),
             key,

@@ -20,7 +20,8 @@ pub struct SqlPlanner;
 #[async_trait]
 impl Planner for SqlPlanner {
     async fn plan(&self, request: PlanRequest, stages: Arc<dyn Stages>) -> Result<Ending, Failure> {
-        let spec = JobSpec::decode(&request.spec)?;
+        let mut spec = JobSpec::decode(&request.spec)?;
+        request.key.iter().try_for_each(|key| spec.set_key(key))?;
         let (mut pins, cluster): (Pins, _) = (request.pins.clone(), OnCluster(stages.clone()));
         let queries = plan_queries(&spec, request.submitted_micros, &mut pins, &cluster).await?;
         for (name, listing) in pins.into_iter().filter(|(name, _)| !request.pins.contains_key(name))

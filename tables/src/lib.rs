@@ -25,7 +25,7 @@ mod upkeep;
 mod write;
 
 use batchctl_job::{Format, Source, TextOptions};
-pub use commit::{TableCommitter, marks};
+pub use commit::{BackfillDays, TableCommitter, backfill_days, has_commit};
 pub use hive::{Values, partition_texts};
 pub use listing::{Listing, tables_in};
 pub use scan::{Scan, Split};
@@ -33,8 +33,12 @@ pub use selection::Selection;
 pub use storage::PinnedFile;
 pub use table::{Recipe, Table};
 pub use upkeep::{Compaction, Inspection, Replaced, Vacuumed, inspect, replaced_by, vacuum};
-pub use write::{Buckets, Circumstances, Layout, StagedWriter, Target, bucket_numbers};
+pub use write::{
+    Buckets, Circumstances, Layout, StagedWriter, Target, bucket_numbers, csv_header, csv_lines,
+    json_lines,
+};
 
+use self::commit::marks;
 use self::parquet::footers;
 pub use self::parquet::spare_odd_floats;
 

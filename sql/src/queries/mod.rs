@@ -10,6 +10,7 @@ mod sink;
 mod sources;
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -93,7 +94,11 @@ pub(crate) async fn plan_queries(
     launcher: &dyn Launcher,
 ) -> Result<Vec<Query>, Failure> {
     validate(spec)?;
-    let mut memory = Memory::default();
+    let mut memory = Memory { published: sink::published(spec).await?, ..Memory::default() };
+    if !memory.published.is_empty() && memory.published.len() == spec.destinations().len() {
+        // A repeat needs none of its sources, which may be gone by now.
+        return Ok(Vec::new());
+    }
     // Each pass but the last opens more files.
     loop {
         let planned =
@@ -112,6 +117,8 @@ pub(crate) async fn plan_queries(
 #[derive(Default)]
 struct Memory {
     tables: Tables,
+    /// The destinations that an earlier job with this one's key has committed to.
+    published: Vec<PathBuf>,
     /// Whether a failure may come from a column that only other files have.
     may_lack_column: bool,
     /// What each operator step said of itself, given these inputs.
@@ -240,6 +247,11 @@ impl<'a> Planning<'a> {
             let query = match &spec.preview {
                 Some(previewed) if *previewed != name => continue,
                 Some(_) => self.preview(rows, &sink).await,
+                None if self.memory.published.contains(&sink.path) => {
+                    // Its scans still say which files have bad rows to quarantine.
+                    self.query(rows).await?;
+                    continue;
+                }
                 None => {
                     let job = batchctl_tables::Circumstances {
                         mark: spec.mark.clone(),
@@ -260,6 +272,7 @@ impl<'a> Planning<'a> {
         }
         self.plan_shared_steps().await?;
         if spec.preview.is_none() {
+            queries = self.with_reads(queries).await?;
             queries.extend(self.quarantines().await?);
         }
         Ok(queries)

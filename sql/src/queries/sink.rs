@@ -1,15 +1,17 @@
 //! Planning what a job publishes: its sinks, its quarantines, or a compaction.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use batchctl_job::engine::fold_case;
-use batchctl_job::{Format, Mode, Sink, Source};
+use batchctl_job::{Format, JobSpec, Mode, Sink, Source};
 use batchctl_operators::engine::sort_column;
 use batchctl_runtime::Failure;
 use batchctl_tables::{Circumstances, Compaction, Table, Target};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::physical_plan::empty::EmptyExec;
 
 use super::sources::blocking;
 use super::{Planning, Purpose, Query, rejected};
@@ -23,6 +25,20 @@ pub(crate) struct Write {
     pub target: Target,
     /// The columns whose equal values belong in one file, unless the plan sorts by them already.
     pub together: Vec<usize>,
+}
+
+/// The job's destinations whose commits already have its key.
+pub(super) async fn published(spec: &JobSpec) -> Result<Vec<PathBuf>, Failure> {
+    let Some(key) = spec.key.clone() else { return Ok(Vec::new()) };
+    let destinations = spec.destinations();
+    blocking(move || {
+        let mut published = Vec::new();
+        for path in destinations.into_iter().map(PathBuf::from) {
+            published.extend(batchctl_tables::has_commit(&path, &key)?.then_some(path));
+        }
+        Ok(published)
+    })
+    .await
 }
 
 fn columns(plan: &LogicalPlan) -> Vec<Expr> {
@@ -46,8 +62,9 @@ impl Planning<'_> {
         job: Circumstances,
     ) -> Result<(Query, Target), Failure> {
         let query = self.query(rows.clone()).await?;
+        self.settled_tables()?;
         let job = Circumstances {
-            sources: self.settled_tables()?,
+            key: self.spec.key.clone(),
             nanoseconds: self.settings.write_nanoseconds,
             ..job
         };
@@ -105,6 +122,36 @@ impl Planning<'_> {
         Ok(Query { purpose: Purpose::Write(Box::new(write)), ..query })
     }
 
+    /// Tells each sink's commit what the job reads. Call it once all scans are planned.
+    pub(super) async fn with_reads(&mut self, queries: Vec<Query>) -> Result<Vec<Query>, Failure> {
+        let (sources, mut told) = (self.settled_tables()?, Vec::new());
+        let appends = |path: &str| {
+            let mut sinks = self.spec.sinks().into_iter();
+            sinks.any(|(_, sink)| sink.mode == Mode::Append && sink.path == Path::new(path))
+        };
+        let is_empty_day = self.spec.mark.is_some() && Table::are_scans_empty(&sources);
+        for mut query in queries {
+            if let Purpose::Write(mut write) = query.purpose {
+                if is_empty_day && appends(&write.destination) {
+                    // A row made of no input, such as a count of 0, could never be replaced.
+                    query.plan = Arc::new(EmptyExec::new(query.plan.schema()));
+                }
+                // No table's name has a capital.
+                let name = format!("Sink {}", write.destination);
+                let (sources, mut pin) = (sources.clone(), self.pins.get(&name).cloned());
+                let (write, pin) = blocking(move || {
+                    write.target.add_reads(Path::new(&write.destination), &sources, &mut pin)?;
+                    Ok((write, pin))
+                })
+                .await?;
+                self.pins.extend(pin.map(|pin| (name, pin)));
+                query.purpose = Purpose::Write(write);
+            }
+            told.push(query);
+        }
+        Ok(told)
+    }
+
     /// One row for each partition that the sink would write to, with its values as text.
     pub(super) async fn preview(&self, rows: LogicalPlan, sink: &Sink) -> Result<Query, Failure> {
         let (_, target) = self.target(&rows, sink, Circumstances::default()).await?;
@@ -120,7 +167,8 @@ impl Planning<'_> {
     pub(super) async fn quarantines(&self) -> Result<Vec<Query>, Failure> {
         let mut queries = Vec::new();
         for table in self.settled_tables()? {
-            let folder = &table.recipe().source.options.quarantine;
+            let folder = table.recipe().source.options.quarantine.as_ref();
+            let folder = folder.filter(|it| !self.memory.published.contains(it));
             if let (Some(folder), Some(rows)) = (folder, table.quarantined().map_err(invalid)?) {
                 let mut sink = Sink::new("", folder);
                 (sink.format, sink.mode) = (Some(Format::Json), Mode::Append);
@@ -172,6 +220,7 @@ impl Planning<'_> {
                 column.name()
             )));
         }
+        let filter = dialect::decimals_to_doubles(filter, &whole).map_err(rejected)?;
         let keys = DFSchema::try_from(keys).map_err(rejected)?;
         self.state.create_physical_expr(cast(filter, DataType::Boolean), &keys).map_err(rejected)
     }

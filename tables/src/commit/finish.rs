@@ -66,7 +66,7 @@ fn finish(staging: &Staging, number: u64, manifest: &Manifest) -> io::Result<()>
     staging.remove()?;
     FailurePoint::pass("commit-step", "unstaged").block();
     storage::touch(&table.join(SUCCESS))?;
-    storage::touch(&History::path(table, number, "done"))
+    manifest.markers().try_for_each(|marker| storage::touch(&History::path(table, number, &marker)))
 }
 
 fn carry_out(staging: &Staging, folder: &Path, unit: &Unit, index: usize) -> io::Result<()> {
@@ -82,7 +82,7 @@ fn carry_out(staging: &Staging, folder: &Path, unit: &Unit, index: usize) -> io:
     }
     let add = |add: &&Add| {
         let to = table.join(&add.path);
-        storage::link(&staging.attempts().join(&add.staged), &to)?;
+        storage::link(&staging.attempts().join(&add.staged), &to, add.bytes)?;
         FailurePoint::pass("commit-step", "file").block();
         storage::sync(storage::parent(&to))
     };

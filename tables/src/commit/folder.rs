@@ -65,7 +65,9 @@ fn draft(job: &Publication, present: &Listing, doomed: Vec<String>) -> Manifest 
         replaces_all,
         columns: job.terms.columns.clone(),
         buckets: job.terms.buckets.clone(),
-        mark: job.terms.mark.clone(),
+        mark: job.terms.mark.clone().filter(|_| job.completes_day),
+        empty_day: job.terms.mark.clone().filter(|_| !job.completes_day),
+        key: job.terms.key.clone(),
     }
 }
 
@@ -105,7 +107,9 @@ fn create(job: &Publication, manifest: &Manifest, json: &[u8]) -> io::Result<boo
     fs::create_dir(folder.join(MANIFESTS))?;
     fs::write(History::path(&folder, 0, EXTENSION), json)?;
     storage::sync(&History::path(&folder, 0, EXTENSION))?;
-    File::create(History::path(&folder, 0, "done"))?;
+    for marker in manifest.markers() {
+        File::create(History::path(&folder, 0, &marker))?;
+    }
     File::create(folder.join(SUCCESS))?;
     let below = manifest.adds.iter().flat_map(|add| Path::new(&add.path).ancestors().skip(1));
     for below in below.chain([Path::new(MANIFESTS)]).collect::<BTreeSet<_>>() {

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use batchctl_bus::JobId;
-use batchctl_job::engine::Mark;
+use batchctl_job::engine::{JobKey, Mark};
 use serde::{Deserialize, Serialize};
 
+use crate::storage::Tree;
 use crate::{Buckets, Outcome, PinnedFile, storage};
 
-pub(super) const MANIFESTS: &str = "_batchctl";
+pub(crate) const MANIFESTS: &str = "_batchctl";
 /// Not `json`, which a reader's `*/*.json` would take for data.
 pub(super) const EXTENSION: &str = "manifest";
 pub(super) const VERSION: u32 = 1;
@@ -34,6 +35,11 @@ pub(crate) struct Manifest {
     pub buckets: Option<Buckets>,
     #[serde(default)]
     pub mark: Option<Mark>,
+    /// In place of `mark`, for a day that had no input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub empty_day: Option<Mark>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<JobKey>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,7 +59,17 @@ pub(super) struct Unit<'a> {
     pub deletes: BTreeSet<&'a Path>,
 }
 
+/// The extension of an empty file beside each manifest that has this key. It saves reading the others.
+fn key_marker(key: &str) -> String {
+    format!("key-{:08x}", crc32fast::hash(key.as_bytes()))
+}
+
 impl Manifest {
+    /// The extensions of the empty files that are made, in this order, once it is carried out.
+    pub(super) fn markers(&self) -> impl Iterator<Item = String> {
+        self.key.iter().map(|it| key_marker(&it.key)).chain(["done".into()])
+    }
+
     /// By folder within the table. S3 can swap no folder, so there all is one unit.
     pub(super) fn units(&self, table: &Path) -> BTreeMap<&Path, Unit<'_>> {
         let mut paths = self.adds.iter().map(|add| &add.path).chain(&self.deletes);
@@ -100,6 +116,8 @@ pub(super) enum End {
 pub(crate) struct History {
     table: PathBuf,
     pub(super) ends: BTreeMap<u64, Option<End>>,
+    /// The names of the manifests and their markers.
+    entries: BTreeSet<String>,
 }
 
 impl History {
@@ -117,7 +135,7 @@ impl History {
             let end = [(End::Done, "done"), (End::Void, "void")].into_iter().find_map(has);
             ends.extend(number.parse::<u64>().ok().map(|number| (number, end)));
         }
-        Ok(Self { table: table.into(), ends })
+        Ok(Self { table: table.into(), ends, entries })
     }
 
     pub(super) fn path(table: &Path, number: u64, extension: &str) -> PathBuf {
@@ -130,7 +148,7 @@ impl History {
 
     fn read(&self, number: u64) -> Outcome<Manifest> {
         let path = Self::path(&self.table, number, EXTENSION);
-        let json = storage::read(&path, 0..storage::stat(&path)?.size)?;
+        let json = storage::read_all(&path)?;
         let unreadable =
             |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
         let manifest: Manifest = serde_json::from_slice(&json).map_err(|it| unreadable(&it))?;
@@ -164,14 +182,25 @@ impl History {
         storage::for_each(&self.table, &numbers, |number| self.read(*number))
     }
 
-    pub(super) fn has_commit_of(&self, job: JobId, first: u64) -> Outcome<bool> {
-        Ok(self.since(first)?.iter().any(|manifest| manifest.job == job))
+    /// Those since the table was last replaced whole. The latest comes first.
+    pub(super) fn standing(&self) -> Outcome<Vec<Manifest>> {
+        let mut manifests = self.since(0)?;
+        if let Some(place) = manifests.iter().position(|manifest| manifest.replaces_all) {
+            manifests.truncate(place + 1);
+        }
+        Ok(manifests)
     }
 
-    pub(super) fn marks(&self) -> Outcome<Vec<Mark>> {
-        let manifests = self.since(0)?;
-        let standing = manifests.split_inclusive(|manifest| manifest.replaces_all).next();
-        Ok(standing.into_iter().flatten().filter_map(|manifest| manifest.mark.clone()).collect())
+    /// The checksum of the job whose finished commit has this key.
+    pub(super) fn checksum_under(&self, key: &str) -> Outcome<Option<u32>> {
+        let marker = format!(".{}", key_marker(key));
+        let numbers = self.entries.iter().filter_map(|it| it.strip_suffix(&marker)?.parse().ok());
+        for number in numbers {
+            if let Some(found) = self.read(number)?.key.filter(|it| it.key == key) {
+                return Ok(Some(found.job_checksum));
+            }
+        }
+        Ok(None)
     }
 
     fn buckets(&self) -> Outcome<Option<Buckets>> {
@@ -181,22 +210,25 @@ impl History {
 }
 
 /// A folder's files with no commit half seen, and its buckets.
-pub(crate) fn settled_files(table: &Path) -> Outcome<(Vec<PinnedFile>, Option<Buckets>)> {
+pub(crate) fn settled_files(table: &Path) -> Outcome<(Tree, Option<Buckets>)> {
     let mut before = History::of(table)?;
     for _ in 0..LISTINGS {
-        let (files, after) = (storage::files(table, false), History::of(table)?);
+        let (tree, after) = (Tree::below(table, false), History::of(table)?);
         if before == after {
             let Some((_, manifest)) = after.unfinished()? else {
-                return Ok((files?, after.buckets()?));
+                return Ok((tree?, after.buckets()?));
             };
-            if let Some(files) = files.ok().and_then(|files| manifest.either_side(table, files)) {
+            if let Ok(mut tree) = tree
+                && let Some(files) = manifest.either_side(table, std::mem::take(&mut tree.files))
+            {
                 let old = after.buckets()?;
                 let is_new = |file: &PinnedFile| {
                     manifest.adds.iter().any(|it| file.path.ends_with(&it.path))
                 };
                 let buckets =
                     if files.first().is_some_and(is_new) { manifest.buckets } else { old };
-                return Ok((files, buckets));
+                tree.files = files;
+                return Ok((tree, buckets));
             }
             std::thread::sleep(PAUSE);
         }
@@ -212,14 +244,16 @@ pub(crate) fn settled_files(table: &Path) -> Outcome<(Vec<PinnedFile>, Option<Bu
 /// Some of a folder's files. `list` finds them quickly, which will do unless a commit is under way.
 pub(crate) fn settled_part(
     table: &Path,
-    list: impl FnOnce() -> Outcome<Vec<PinnedFile>>,
+    list: impl FnOnce() -> Outcome<Tree>,
     is_chosen: impl Fn(&Path) -> bool,
-) -> Outcome<Vec<PinnedFile>> {
-    let (before, files, after) = (History::of(table)?, list(), History::of(table)?);
+) -> Outcome<Tree> {
+    let (before, tree, after) = (History::of(table)?, list(), History::of(table)?);
     if before == after && after.unfinished()?.is_none() {
-        return files;
+        return tree;
     }
-    Ok(settled_files(table)?.0.into_iter().filter(|file| is_chosen(&file.path)).collect())
+    let (mut tree, _) = settled_files(table)?;
+    tree.files.retain(|file| is_chosen(&file.path));
+    Ok(tree)
 }
 
 #[cfg(test)]

@@ -5,13 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use batchctl_job::engine::{Mark, fold_case};
+use batchctl_job::engine::{JobKey, Mark, fold_case};
 use delta_kernel::schema::StructType;
 use serde::{Deserialize, Serialize};
 
-use super::{NewFile, settled_files};
+use super::{NewFile, ReadSet, conflicts, settled_files};
 use crate::delta::{self, Log};
-use crate::listing::{Entry, refuse_other_logs, refuse_part_of_delta};
+use crate::listing::Entry;
+use crate::listing::layouts::{self, Access};
 use crate::{Buckets, Format, Listing, Outcome, Values, hive, storage};
 
 const VERSION: u32 = 1;
@@ -44,16 +45,19 @@ pub(crate) struct Terms {
     pub delta_schema: Option<StructType>,
     pub allow_empty: bool,
     pub max_folders: usize,
-    /// If the job reads this table too: the [`checksum`] of each file that it saw.
+    /// What the job's sources read of this table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reads: Vec<ReadSet>,
+    /// If it has read the table and replaces files: the checksum of each name that the table had.
     pub seen: Option<BTreeSet<u32>>,
     /// How many manifests the folder had when the job was planned.
     pub manifests: u64,
     pub mark: Option<Mark>,
-}
-
-/// Stands for a file's path within its table.
-pub(crate) fn checksum(name: &Path) -> u32 {
-    crc32fast::hash(name.as_os_str().as_encoded_bytes())
+    /// The partitions that a backfill's day asked for had no files.
+    #[serde(default)]
+    pub lacks_input: bool,
+    #[serde(default)]
+    pub key: Option<JobKey>,
 }
 
 /// What is at a sink's path.
@@ -62,10 +66,9 @@ pub(crate) fn contents(table: &Path, format: Format) -> Outcome<Listing> {
     if table.is_file() {
         return Err(format!("{shown} already exists, and is a file").into());
     } else if format != Format::Delta {
-        refuse_part_of_delta(table)?;
-        refuse_other_logs(table)?;
-        let (files, buckets) = settled_files(table)?;
-        return Ok(Listing::new(table, files, buckets));
+        let (tree, buckets) = settled_files(table)?;
+        layouts::check(table, &tree, Access::Write)?;
+        return Ok(Listing::new(table, tree.files, buckets));
     } else if let Some(log) = Log::latest(table)? {
         return log.listing();
     }
@@ -89,19 +92,34 @@ impl Terms {
             delta_schema: None,
             allow_empty: false,
             max_folders: usize::MAX,
+            reads: Vec::new(),
             seen: None,
             manifests: 0,
             mark: None,
+            lacks_input: false,
+            key: None,
         }
     }
 
     /// With no terms, the files make a new Parquet folder.
-    pub(super) fn decode(json: &str) -> Outcome<Self> {
+    pub(crate) fn decode(json: &str) -> Outcome<Self> {
         if json.is_empty() {
             return Ok(Self::new(Format::Parquet, Action::Create));
         }
         let terms = serde_json::from_str::<Self>(json).ok().filter(|it| it.version == VERSION);
         Ok(terms.ok_or("a later batchctl planned this commit")?)
+    }
+
+    /// As much of [`contents`] as matters. No file of a Delta table does to a blind append.
+    pub(crate) fn contents(&self, table: &Path) -> Outcome<Listing> {
+        if (self.format, &self.action) == (Format::Delta, &Action::Append)
+            && self.reads.is_empty()
+            && !table.is_file()
+            && let Some(log) = Log::latest(table)?
+        {
+            return Ok(log.listing_of(Vec::new()));
+        }
+        contents(table, self.format)
     }
 
     /// Fails unless the job may write to a table that holds `present`.
@@ -164,30 +182,35 @@ impl Terms {
         present.entries.iter().filter(is_replaced).collect()
     }
 
-    /// The names of the files that `new` replace, unless a rule forbids it.
-    pub(super) fn doomed(&self, present: &Listing, new: &[NewFile]) -> Outcome<Vec<String>> {
+    /// The files that `new` replace, unless a rule forbids it.
+    pub(super) fn doomed<'a>(
+        &self,
+        present: &'a Listing,
+        new: &[NewFile],
+    ) -> Outcome<Vec<&'a Entry>> {
         self.check(present)?;
         let with_rows = new.iter().filter(|file| file.rows > 0);
         let partitions: BTreeSet<_> = with_rows.map(|file| &file.detail.values).collect();
-        let doomed: Vec<_> =
-            self.replaced(present, &partitions).iter().map(|it| present.name(it)).collect();
+        let doomed = self.replaced(present, &partitions);
+        conflicts::check(self, present, &doomed)?;
         let (shown, rows) = (present.root.display(), new.iter().map(|file| file.rows).sum::<u64>());
-        let is_unseen = |it: &String| {
-            self.seen.as_ref().is_some_and(|seen| !seen.contains(&checksum(it.as_ref())))
+        // We write the empty string as NULL, so new rows for such a folder would land beside it.
+        let is_twin = |entry: &&Entry| {
+            let values = || entry.folders.iter().map(|it| it.1.clone().filter(|it| !it.is_empty()));
+            entry.folders.iter().any(|it| it.1.as_deref() == Some(""))
+                && partitions.contains(&values().collect::<Values>())
         };
-        Err(match &self.action {
+        Err(match (&self.action, present.entries.iter().find(is_twin)) {
             _ if partitions.len() > self.max_folders => crate::write::too_many_folders(self.max_folders),
-            Action::Overwrite if rows == 0 && !doomed.is_empty() && !self.allow_empty => {
+            (Action::Overwrite, _) if rows == 0 && !doomed.is_empty() && !self.allow_empty => {
                 format!("there are no rows to overwrite {shown} with; to empty it, set the sink's allow_empty = true")
             }
-            Action::Rewrite { files, .. } if files.len() != doomed.len() => {
-                format!("another job has replaced files of {shown} that were being compacted; nothing was changed")
-            }
-            Action::Rewrite { rows: read, .. } if *read != rows => {
+            (Action::OverwritePartitions, Some(twin)) => format!(
+                "{shown} has the folder {}, and new rows for NULL or for '' could be meant to replace it; overwrite the whole table once",
+                hive::label(&twin.folders)
+            ),
+            (Action::Rewrite { rows: read, .. }, _) if *read != rows => {
                 format!("the files of {shown} hold {read} rows, but {rows} were written; nothing was changed")
-            }
-            _ if doomed.iter().any(is_unseen) => {
-                format!("another job has written to {shown} since this one read it, and its rows would be lost; run this job again")
             }
             _ => return Ok(doomed),
         }

@@ -1,24 +1,32 @@
 //! Delta Lake tables. The kernel reads and writes the log, and we read and write the data files.
 //!
-//! - `transaction`: committing to a table.
+//! - `properties`: a table's settings. `requirements`: what it asks of us, and whether we do it.
+//! - `deletions`: its deleted rows. `tombstones`: its removed files.
+//! - `transaction`: committing to it. `transaction_ids`: what it remembers of our jobs.
 
 pub(crate) mod deletions;
+mod properties;
+mod requirements;
+mod tombstones;
 mod transaction;
+mod transaction_ids;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use batchctl_job::engine::bucket_and_key;
+use delta_kernel::actions::Metadata;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::scan::ScanMetadata;
 use delta_kernel::scan::state::ScanFile;
 use delta_kernel::schema::{DataType as DeltaType, StructField, StructType};
+use delta_kernel::table_configuration::TableConfiguration;
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{Engine, Snapshot, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
@@ -27,7 +35,11 @@ use object_store::ObjectStore;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-pub(crate) use self::transaction::{check_new, has_commit_of, marks, publish};
+use self::properties::{MAPPING_MODE, Properties};
+pub(crate) use self::requirements::{check_may_be_left_out, max_characters};
+pub(crate) use self::tombstones::{DEFAULT_RETENTION, Tombstones};
+pub(crate) use self::transaction::{place, publish, stats_columns};
+pub(crate) use self::transaction_ids::TransactionIds;
 use crate::listing::Entry;
 use crate::scan::{Column, Origin};
 use crate::write::map_leaves;
@@ -37,6 +49,9 @@ pub(crate) const LOG: &str = "_delta_log";
 
 /// Stands for an empty log on S3, which has no empty folders.
 const CLAIM: &str = "_batchctl/delta";
+
+/// The kernel opens this many files of a log at once, and each takes some megabytes.
+const FILES_AT_ONCE: NonZero<usize> = NonZero::new(16).unwrap();
 
 /// Also while its first commit is under way.
 pub(crate) fn is_table(path: &Path) -> Outcome<bool> {
@@ -65,7 +80,28 @@ fn engine(root: &Path) -> Outcome<(Arc<dyn Engine>, Url)> {
 
 fn engine_over(store: Arc<dyn ObjectStore>) -> Arc<dyn Engine> {
     let executor = Arc::new(TokioMultiThreadExecutor::new(storage::RUNTIME.handle().clone()));
-    Arc::new(DefaultEngineBuilder::new(store).with_task_executor(executor).build())
+    let builder = DefaultEngineBuilder::new(store).with_buffer_size(FILES_AT_ONCE);
+    Arc::new(builder.with_task_executor(executor).build())
+}
+
+/// The same version, with its properties given these values. Nothing stores them.
+fn with_properties(snapshot: &Snapshot, properties: Properties) -> Outcome<SnapshotRef> {
+    let table = snapshot.table_configuration();
+    let stored = table.metadata();
+    let metadata = Metadata::from_parts(
+        stored.id().into(),
+        stored.name().map(Into::into),
+        stored.description().map(Into::into),
+        stored.format_provider().into(),
+        stored.format_options().clone(),
+        stored.schema_string().clone(),
+        stored.partition_columns().to_vec(),
+        stored.created_time(),
+        properties.values,
+    );
+    let (protocol, root) = (table.protocol().clone(), table.table_root().clone());
+    let table = TableConfiguration::try_new(metadata, protocol, root, table.version())?;
+    Ok(Arc::new(Snapshot::new(snapshot.log_segment().clone(), table)?))
 }
 
 /// One version of a table.
@@ -74,6 +110,8 @@ pub(crate) struct Log {
     root: PathBuf,
     engine: Arc<dyn Engine>,
     snapshot: SnapshotRef,
+    /// The properties that keep us from changing the table, with their values.
+    refused_properties: BTreeMap<String, String>,
 }
 
 impl fmt::Debug for Log {
@@ -84,29 +122,41 @@ impl fmt::Debug for Log {
 
 impl Log {
     pub(crate) fn open(path: &Path, version: Option<u64>) -> Outcome<Self> {
+        Self::try_open(path, version)
+            .map_err(|it| format!("cannot read the Delta table {}: {it}", path.display()).into())
+    }
+
+    fn try_open(path: &Path, version: Option<u64>) -> Outcome<Self> {
         let root = storage::resolved(path);
         let (engine, url) = engine(&root)?;
         let builder =
             version.into_iter().fold(Snapshot::builder_for(url), |it, v| it.at_version(v));
-        let snapshot = builder.build(engine.as_ref());
-        let unreadable = |error| format!("cannot read the Delta table {}: {error}", path.display());
-        Ok(Self { snapshot: snapshot.map_err(unreadable)?, root, engine })
+        let mut snapshot = builder.build(engine.as_ref())?;
+        let metadata = snapshot.table_configuration().metadata();
+        let properties = Properties::read(metadata.configuration());
+        let refused_properties = properties.refused.clone();
+        // The protocol's features say all else that a reader must know.
+        if let Some(mode) = refused_properties.get(MAPPING_MODE) {
+            return Err(format!("batchctl does not know its {MAPPING_MODE}, '{mode}'").into());
+        } else if !metadata.format_provider().eq_ignore_ascii_case("parquet") {
+            return Err(format!("its files have the format {}", metadata.format_provider()).into());
+        } else if properties.values != *metadata.configuration() {
+            snapshot = with_properties(&snapshot, properties)?;
+        }
+        Ok(Self { root, engine, snapshot, refused_properties })
     }
 
     /// `None` until the table has a commit.
     pub(crate) fn latest(path: &Path) -> Outcome<Option<Self>> {
         let entries = storage::found(storage::entries(&path.join(LOG)))?.unwrap_or_default();
-        let has_commit = entries.iter().any(|(name, _)| name.ends_with(".json"));
+        // Once its commits have expired, a log may have only a checkpoint.
+        let has_commit =
+            entries.iter().any(|(name, _)| name.ends_with(".json") || name.ends_with(".parquet"));
         has_commit.then(|| Self::open(path, None)).transpose()
     }
 
     pub(crate) fn version(&self) -> u64 {
         self.snapshot.version()
-    }
-
-    /// How long the table wants removed files kept, if it says.
-    pub(crate) fn retention(&self) -> Option<Duration> {
-        self.snapshot.table_properties().deleted_file_retention_duration
     }
 
     pub(crate) fn partition_columns(&self) -> Vec<String> {
@@ -132,21 +182,17 @@ impl Log {
                 other => map_leaves(other, &Clone::clone),
             };
             let name = field.physical_name(mapping).to_owned();
-            let column = match mapping {
-                ColumnMappingMode::Id => Err("batchctl cannot read Delta's column mapping by id"),
-                ColumnMappingMode::Name if has_struct(field.data_type()) => {
-                    Err("batchctl cannot read a struct under Delta's column mapping")
-                }
-                _ => Ok(Column { name, origin: level.map_or(Origin::File(None), Origin::Folder) }),
-            };
-            (Field::new(field.name(), data_type, true), column.map_err(String::from))
+            let column = Column { name, origin: level.map_or(Origin::File(None), Origin::Folder) };
+            let column = requirements::unreadable(field, mapping).map_or(Ok(column), Err);
+            (Field::new(field.name(), data_type, true), column)
         };
         Ok(schema.fields().zip(stored.fields()).map(column).collect())
     }
 
-    fn scan(&self) -> Outcome<Vec<ScanMetadata>> {
+    /// The live files, a batch at a time.
+    fn scan(&self) -> Outcome<impl Iterator<Item = Outcome<ScanMetadata>>> {
         let scan = self.snapshot.clone().scan_builder().build()?;
-        Ok(scan.scan_metadata(self.engine.as_ref())?.collect::<Result<_, _>>()?)
+        Ok(scan.scan_metadata(self.engine.as_ref())?.map(|batch| Ok(batch?)))
     }
 
     /// `text` is a path as the log writes it.
@@ -166,6 +212,7 @@ impl Log {
         let keys = keys.iter().map(|key| schema.field(key).ok_or("a partition column is missing"));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
         for batch in self.scan()? {
+            let batch = batch?;
             let mut vectors = self.deletion_vectors(&batch)?;
             for file in batch.visit_scan_files(Vec::new(), Vec::<ScanFile>::push)? {
                 let folder = |key: &&StructField| {
@@ -180,22 +227,21 @@ impl Log {
             }
         }
         entries.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+        Ok(self.listing_of(entries))
+    }
+
+    /// The table, as if it had only these files.
+    pub(crate) fn listing_of(self, entries: Vec<Entry>) -> Listing {
         let empty = Listing::new(&self.root, Vec::new(), None);
-        Ok(Listing { entries, log: Some(Arc::new(self)), ..empty })
+        Listing { entries, log: Some(Arc::new(self)), ..empty }
     }
 
-    /// When each file that the log remembers was removed, in milliseconds since the epoch.
-    pub(crate) fn removals(&self) -> Outcome<BTreeMap<PathBuf, i64>> {
-        let removals = self.actions("remove", "path", "deletionTimestamp")?.into_iter();
-        removals.map(|(path, time)| Ok((self.path_of(&path)?, time))).collect()
-    }
-
-    /// For each `key` of one kind of action, the `number` in the latest.
-    fn actions(&self, kind: &str, key: &str, number: &str) -> Outcome<BTreeMap<String, i64>> {
+    /// The `key` and the `number` of each action of one kind. The latest commit comes first.
+    fn actions(&self, kind: &str, key: &str, number: &str) -> Outcome<Vec<(String, i64)>> {
         let fields = [(key, DeltaType::STRING), (number, DeltaType::LONG)];
         let action = StructType::try_new(fields.map(|(name, of)| StructField::nullable(name, of)))?;
         let schema = Arc::new(StructType::try_new([StructField::nullable(kind, action)])?);
-        let mut latest = BTreeMap::new();
+        let mut found = Vec::new();
         for batch in self.snapshot.log_segment().read_actions(self.engine.as_ref(), schema)? {
             let batch = ArrowEngineData::try_from_engine_data(batch?.actions)?;
             let actions = batch.record_batch().column(0).as_struct();
@@ -203,19 +249,11 @@ impl Log {
             let numbers = actions.column(1).as_primitive::<Int64Type>();
             for (row, pair) in keys.iter().zip(numbers).enumerate() {
                 if let (Some(key), Some(number), true) = (pair.0, pair.1, actions.is_valid(row)) {
-                    latest.entry(key.to_owned()).or_insert(number);
+                    found.push((key.to_owned(), number));
                 }
             }
         }
-        Ok(latest)
-    }
-}
-
-fn has_struct(data_type: &DeltaType) -> bool {
-    match data_type {
-        DeltaType::Array(array) => has_struct(array.element_type()),
-        DeltaType::Map(map) => has_struct(map.key_type()) || has_struct(map.value_type()),
-        other => !matches!(other, DeltaType::Primitive(_)),
+        Ok(found)
     }
 }
 

@@ -1,14 +1,14 @@
 //! Files by path, on a file system or on S3. Every error names its path.
 //!
 //! - `local`: reading a file. `s3`: the connection.
-//! - `pinned`: noticing a change. `upload`: writing a large file.
+//! - `tree`: listing a folder. `pinned`: noticing a change. `upload`: writing a large file.
 
 mod local;
 mod pinned;
 mod s3;
+mod tree;
 mod upload;
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -24,16 +24,10 @@ use url::Url;
 pub use self::pinned::PinnedFile;
 pub(crate) use self::s3::RUNTIME;
 use self::s3::{Download, Object};
+pub(crate) use self::tree::Tree;
 pub(crate) use self::upload::Upload;
-use crate::hive::is_hidden;
-
-/// Deeper than any real layout. A loop of symbolic links ends here.
-const MAX_DEPTH: usize = 32;
 
 const REQUESTS_AT_ONCE: usize = 16;
-
-/// Its folder also holds deleted and replaced rows, which only its log tells apart.
-const DELTA_TABLE: &str = "a Delta table, which must be named by itself, with format delta";
 
 pub(crate) fn is_remote(path: &Path) -> bool {
     bucket_and_key(path).is_some()
@@ -84,68 +78,7 @@ pub(crate) fn stat(path: &Path) -> io::Result<PinnedFile> {
 /// The files below `folder` in order of path, with or without the hidden ones.
 /// A folder that is not there has none.
 pub(crate) fn files(folder: &Path, with_hidden: bool) -> io::Result<Vec<PinnedFile>> {
-    files_where(folder, with_hidden, |_| true)
-}
-
-/// Those of [`files`] that are chosen.
-pub(crate) fn files_where(
-    folder: &Path,
-    with_hidden: bool,
-    is_chosen: impl Fn(&Path) -> bool,
-) -> io::Result<Vec<PinnedFile>> {
-    let mut files = Vec::new();
-    if let Some(object) = Object::at(folder)? {
-        let list = object.request(|store, key| async move {
-            store.list(Some(&key)).try_collect::<Vec<_>>().await
-        });
-        files.extend(list.map_err(cannot("list", folder))?.into_iter().map(|it| object.pin(it)));
-        let folders = files.iter().map(|file: &PinnedFile| parent(&file.path));
-        let logs = folders.filter(|it| !with_hidden && it.ends_with(crate::delta::LOG));
-        let delta_tables: HashSet<_> = logs.map(|log| parent(log).to_owned()).collect();
-        files.retain(|file| {
-            let mut below = file.path.strip_prefix(folder).into_iter().flatten();
-            // Consoles and Hadoop mark a folder with an empty object.
-            let is_mark = file.size == 0 && crate::Format::of(&file.path).is_none();
-            with_hidden || !is_mark && !below.any(is_hidden)
-        });
-        let mut above =
-            files.iter().filter(|it| is_chosen(&it.path)).flat_map(|it| it.path.ancestors());
-        if let Some(table) = above.find(|it| delta_tables.contains(*it)) {
-            return Err(io::Error::other(format!("{} is {DELTA_TABLE}", table.display())));
-        }
-    } else if folder.symlink_metadata().is_ok() {
-        walk(folder, with_hidden, 0, &mut files)?;
-    }
-    files.retain(|file| is_chosen(&file.path));
-    files.sort_by(|a, b| a.path.cmp(&b.path));
-    Ok(files)
-}
-
-fn walk(
-    path: &Path,
-    with_hidden: bool,
-    depth: usize,
-    files: &mut Vec<PinnedFile>,
-) -> io::Result<()> {
-    let metadata = fs::metadata(path).map_err(cannot("read", path))?;
-    let refuse = |why: String| Err(io::Error::other(format!("{} is {why}", path.display())));
-    if metadata.is_file() {
-        files.push(PinnedFile::local(path.to_owned(), &metadata));
-        return Ok(());
-    } else if !metadata.is_dir() {
-        return refuse("neither a file nor a folder".into());
-    } else if depth > MAX_DEPTH {
-        return refuse(format!("more than {MAX_DEPTH} folders deep"));
-    } else if !with_hidden && path.join(crate::delta::LOG).exists() {
-        return refuse(DELTA_TABLE.into());
-    }
-    for entry in fs::read_dir(path).map_err(cannot("read", path))? {
-        let entry = entry.map_err(cannot("read", path))?;
-        if with_hidden || !is_hidden(&entry.file_name()) {
-            walk(&entry.path(), with_hidden, depth + 1, files)?;
-        }
-    }
-    Ok(())
+    Ok(Tree::below(folder, with_hidden)?.files)
 }
 
 /// The names in `folder` in order, each with whether it is a folder.
@@ -155,7 +88,9 @@ pub(crate) fn entries(folder: &Path) -> io::Result<Vec<(String, bool)>> {
             let list = object
                 .request(|store, key| async move { store.list_with_delimiter(Some(&key)).await });
             list.map(|list| {
-                let files = list.objects.into_iter().map(|it| (it.location, false));
+                // The folder's own marker is listed under the folder's name.
+                let files = list.objects.into_iter().filter(|it| it.location != object.key);
+                let files = files.map(|it| (it.location, false));
                 let all = files.chain(list.common_prefixes.into_iter().map(|it| (it, true)));
                 all.filter_map(|(key, is_folder)| Some((key.filename()?.into(), is_folder)))
                     .collect()
@@ -178,6 +113,16 @@ pub(crate) fn read(path: &Path, range: Range<u64>) -> io::Result<bytes::Bytes> {
             object.request(|store, key| async move { store.get_range(&key, range).await })
         }
         None => File::open(path).and_then(|file| local::read(&file, &range)),
+    }
+    .map_err(cannot("read", path))
+}
+
+pub(crate) fn read_all(path: &Path) -> io::Result<bytes::Bytes> {
+    match Object::at(path)? {
+        Some(object) => {
+            object.request(|store, key| async move { store.get(&key).await?.bytes().await })
+        }
+        None => fs::read(path).map(Into::into),
     }
     .map_err(cannot("read", path))
 }
@@ -226,12 +171,12 @@ pub(crate) fn touch(path: &Path) -> io::Result<()> {
     .map_err(cannot("write", path))
 }
 
-/// Gives a file a second name. If that is taken, it is by the same bytes.
-pub(crate) fn link(from: &Path, to: &Path) -> io::Result<()> {
+/// Gives a file of `size` bytes a second name. If that is taken, it is by the same bytes.
+pub(crate) fn link(from: &Path, to: &Path, size: u64) -> io::Result<()> {
     match (Object::at(from)?, Object::at(to)?) {
-        (Some(from), Some(Object { key: to, .. })) => {
-            from.request(|store, from| async move { store.copy(&from, &to).await })
-        }
+        // Each new try of a commit goes on from where the last one stopped.
+        (Some(_), Some(_)) if found(stat(to))?.is_some_and(|it| it.size == size) => Ok(()),
+        (Some(from), Some(to)) => from.copy(to, size),
         _ => fs::create_dir_all(parent(to)).and_then(|()| match fs::hard_link(from, to) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
             linked => linked,

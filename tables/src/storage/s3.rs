@@ -8,12 +8,13 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use batchctl_bus::Progress;
 use batchctl_job::engine::bucket_and_key;
 use bytes::{Buf, Bytes};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::client::SpawnedReqwestConnector;
 use object_store::path::Path as Key;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ClientConfigKey, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
@@ -23,6 +24,11 @@ const INSTANCE_CREDENTIALS: &str = "BATCHCTL_INSTANCE_CREDENTIALS";
 const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 const DOWNLOAD_BYTES: u64 = 8 << 20;
 
+/// S3 answers a copy only once it is done. It gets this long, and a second more for each
+/// `SLOWEST_COPY` bytes.
+const COPY_TIMEOUT: Duration = Duration::from_secs(300);
+const SLOWEST_COPY: u64 = 2 << 20;
+
 /// Requests run here, so that a task that is busy computing holds up no shared connection.
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let built = Builder::new_multi_thread().thread_name("storage").enable_all().build();
@@ -31,16 +37,31 @@ pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 
 type Store = Arc<dyn ObjectStore>;
 
+/// The client has one time limit for all of its requests, so copies need a client of their own.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Client {
+    Usual,
+    ForCopies,
+}
+
 pub(super) fn store(bucket: &str) -> io::Result<Store> {
-    static STORES: LazyLock<Mutex<HashMap<String, Store>>> = LazyLock::new(Mutex::default);
-    let mut stores = STORES.lock();
-    if let Some(store) = stores.get(bucket) {
+    connect(bucket, Client::Usual)
+}
+
+fn connect(bucket: &str, client: Client) -> io::Result<Store> {
+    static STORES: LazyLock<Mutex<HashMap<(String, Client), Store>>> =
+        LazyLock::new(Mutex::default);
+    let (mut stores, name) = (STORES.lock(), (bucket.to_owned(), client));
+    if let Some(store) = stores.get(&name) {
         return Ok(store.clone());
     }
-    let builder = AmazonS3Builder::from_env()
+    let mut builder = AmazonS3Builder::from_env()
         .with_bucket_name(bucket)
         .with_retry(RetryConfig { retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() })
         .with_http_connector(SpawnedReqwestConnector::new(RUNTIME.handle().clone()));
+    if client == Client::ForCopies {
+        builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "1day");
+    }
     let setting = |key| builder.get_config_value(&key);
     // With no keys, the client would go and ask the machine's metadata service.
     if setting(AmazonS3ConfigKey::AccessKeyId).is_none()
@@ -54,7 +75,7 @@ pub(super) fn store(bucket: &str) -> io::Result<Store> {
     let endpoint = setting(AmazonS3ConfigKey::Endpoint);
     let is_plain = endpoint.is_some_and(|it| it.starts_with("http://"));
     let builder = if is_plain { builder.with_allow_http(true) } else { builder };
-    Ok(stores.entry(bucket.into()).or_insert(Arc::new(builder.build()?)).clone())
+    Ok(stores.entry(name).or_insert(Arc::new(builder.build()?)).clone())
 }
 
 /// Blocks until `work` is done.
@@ -98,6 +119,25 @@ impl Object {
         })
     }
 
+    /// Copies its `size` bytes to an object of the same bucket.
+    pub(super) fn copy(self, to: Self, size: u64) -> io::Result<()> {
+        let limit = COPY_TIMEOUT + Duration::from_secs(size / SLOWEST_COPY);
+        let from = Self { store: connect(&self.bucket, Client::ForCopies)?, ..self };
+        let copied = from.request(|store, from| async move {
+            tokio::time::timeout(limit, store.copy(&from, &to.key)).await.ok().transpose()
+        });
+        let late = || io::Error::other(format!("S3 did not copy it in {} s", limit.as_secs()));
+        copied?.ok_or_else(late)
+    }
+
+    /// Whether our keys are denied a look at it. The client does not say so of a listing.
+    pub(super) fn is_forbidden(&self) -> bool {
+        let denied = self.request(|store, key| async move {
+            Ok(matches!(store.head(&key).await, Err(object_store::Error::PermissionDenied { .. })))
+        });
+        denied.unwrap_or(false)
+    }
+
     /// An object of the same bucket.
     pub(super) fn pin(&self, meta: ObjectMeta) -> PinnedFile {
         PinnedFile::remote(format!("s3://{}/{}", self.bucket, meta.location).into(), meta)
@@ -125,6 +165,7 @@ impl Read for Download {
             self.piece = self
                 .object
                 .request(|store, key| async move { store.get_range(&key, next).await })?;
+            Progress::note();
         }
         (&mut self.piece).reader().read(buffer)
     }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use batchctl_bus::Progress;
 use object_store::buffered;
 use tokio::io::AsyncWriteExt;
 
@@ -63,6 +64,7 @@ impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (before, taken) = (self.written, self.sink.write(bytes)?);
         self.written += taken as u64;
+        Progress::note();
         if let Sink::Local(file) = self.sink.get_ref()
             && self.written / WRITE_BEHIND_BYTES > before / WRITE_BEHIND_BYTES
         {

@@ -1,6 +1,6 @@
 //! Removing what no reader needs any more.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,12 +8,11 @@ use batchctl_runtime::{ErrorClass, Failure};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::commit::{History, Staging, finish_latest};
-use crate::delta::Log;
+use crate::commit::{History, MANIFESTS, Staging, finish_latest};
+use crate::delta::{DEFAULT_RETENTION, LOG, Log, Tombstones};
+use crate::listing::layouts;
+use crate::storage::Tree;
 use crate::{Format, Outcome, PinnedFile, hive, storage};
-
-/// Delta's default, and longer than any job.
-const DEFAULT_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// What a vacuum did, or would do. Its JSON form is a promise.
 #[derive(Debug, Default, Serialize)]
@@ -26,8 +25,14 @@ pub struct Vacuumed {
     pub bytes: u64,
 }
 
-/// With no `age`, seven days, or longer if a Delta table asks for it.
-pub fn vacuum(table: &Path, age: Option<Duration>, dry_run: bool) -> Result<Vacuumed, Failure> {
+/// With no `age`, seven days, or longer if a Delta table asks for it. A shorter one than it asks
+/// for needs `force`.
+pub fn vacuum(
+    table: &Path,
+    age: Option<Duration>,
+    force: bool,
+    dry_run: bool,
+) -> Result<Vacuumed, Failure> {
     let stagings = Staging::all(table).map_err(|error| ErrorClass::Invalid.because(error))?;
     if stagings.is_empty()
         && !storage::entries(table).is_ok_and(|it| !it.is_empty() || table.is_dir())
@@ -36,13 +41,33 @@ pub fn vacuum(table: &Path, age: Option<Duration>, dry_run: bool) -> Result<Vacu
             ErrorClass::Invalid.because(format!("there is no table at {}", table.display()))
         );
     }
+    let age = safe_age(table, age, force || dry_run).map_err(|problem| {
+        ErrorClass::Invalid.because(problem).context(format!("cannot vacuum {}", table.display()))
+    })?;
     clear(table, age, dry_run).map_err(|problem| ErrorClass::User.because(problem))
 }
 
-fn clear(table: &Path, age: Option<Duration>, dry_run: bool) -> Outcome<Vacuumed> {
+/// Fails for a Delta table that may need files which we would take for leftovers.
+fn safe_age(table: &Path, age: Option<Duration>, force: bool) -> Outcome<Duration> {
+    let Some(log) = Log::latest(table)? else { return Ok(age.unwrap_or(DEFAULT_RETENTION)) };
+    log.check_understood()?;
+    if let Some(format) = layouts::second_log(table)? {
+        return Err(
+            format!("it is also a table of {format}, whose log may name other files").into()
+        );
+    }
+    let retention = log.retention().unwrap_or_default();
+    match age {
+        Some(age) if age < retention && !force => Err(format!(
+            "its delta.deletedFileRetentionDuration keeps removed files for {} hours; give a longer --older-than, or add --force",
+            retention.as_secs().div_ceil(3600)
+        ).into()),
+        age => Ok(age.unwrap_or(DEFAULT_RETENTION.max(retention))),
+    }
+}
+
+fn clear(table: &Path, age: Duration, dry_run: bool) -> Outcome<Vacuumed> {
     let started = Utc::now();
-    let asked = Log::latest(table)?.as_ref().and_then(Log::retention).unwrap_or_default();
-    let age = age.unwrap_or(DEFAULT_AGE.max(asked));
     let cutoff =
         chrono::Duration::from_std(age).ok().and_then(|age| started.checked_sub_signed(age));
     let cutoff = cutoff.unwrap_or(DateTime::<Utc>::MIN_UTC);
@@ -87,20 +112,51 @@ fn clear(table: &Path, age: Option<Duration>, dry_run: bool) -> Outcome<Vacuumed
 
 /// The Parquet files that the table removed before `cutoff`, or never had and are as old.
 fn expired(log: Log, cutoff: DateTime<Utc>) -> Outcome<Vec<PinnedFile>> {
-    let (removals, listing) = (log.removals()?, log.listing()?);
-    let (live, depth): (BTreeSet<_>, _) =
-        (listing.entries.iter().map(|it| &it.file.path).collect(), listing.keys()?.len());
-    let is_expired = |file: &PinnedFile| match removals.get(&file.path) {
-        _ if live.contains(&file.path) => false,
-        Some(removed) => *removed <= cutoff.timestamp_millis(),
-        None => {
-            let name = file.path.strip_prefix(&listing.root).unwrap_or(&file.path);
-            let is_in_place =
-                name.iter().count() == depth + 1 && hive::folders_of(name).len() == depth;
-            let is_data =
-                Format::of(name) == Some(Format::Parquet) && !name.iter().any(hive::is_hidden);
-            is_in_place && is_data && file.modified() <= cutoff
+    let Tombstones { removed, forgotten_until } = log.tombstones(cutoff)?;
+    let listing = log.listing()?;
+    let (root, depth) = (&listing.root, listing.keys()?.len());
+    let tree = Tree::below(root, true)?;
+    let listed: HashSet<_> = tree.files.iter().map(|file| &file.path).collect();
+    let live = listing.entries.iter().map(|entry| &entry.file.path);
+    if let Some(path) = live.clone().find(|it| it.starts_with(root) && !listed.contains(it)) {
+        return Err(format!(
+            "the log of {} names {}, which is not there; nothing of the table was removed",
+            root.display(),
+            path.display()
+        )
+        .into());
+    }
+    let kept = live.chain(removed.iter().filter(|it| *it.1 > cutoff).map(|it| it.0));
+    // The log may name a file of this folder by another path, through a link or another mount.
+    let elsewhere = kept.clone().filter(|path| !listed.contains(path));
+    let kept_names: HashSet<_> = elsewhere.filter_map(|path| path.file_name()).collect();
+    let kept: HashSet<_> = kept.map(|path| storage::resolved(path)).collect();
+    let mut expired = Vec::new();
+    for file in &tree.files {
+        let (path, name) = (&file.path, file.path.strip_prefix(root)?);
+        let is_data = Format::of(name) == Some(Format::Parquet)
+            && !name.iter().any(hive::is_hidden)
+            && name.iter().count() == depth + 1
+            && hive::folders_of(name).len() == depth;
+        let is_old = file.modified() <= cutoff && forgotten_until.is_none_or(|it| it <= cutoff);
+        if (removed.contains_key(path) || is_data && is_old)
+            && path.file_name().is_some_and(|name| !kept_names.contains(name))
+            && !kept.contains(&storage::resolved(path))
+            && !is_anothers(path, root, &tree)?
+        {
+            expired.push(file.clone());
         }
-    };
-    Ok(storage::files(&listing.root, true)?.into_iter().filter(is_expired).collect())
+    }
+    Ok(expired)
+}
+
+/// Whether a folder between the table and the file leads out of the table, or is a table itself.
+fn is_anothers(file: &Path, table: &Path, tree: &Tree) -> Outcome<bool> {
+    for folder in file.ancestors().skip(1).take_while(|folder| *folder != table) {
+        let has = |log| tree.names(&folder.join(log)).map(|names| names.is_some());
+        if !storage::resolved(folder).starts_with(table) || has(LOG)? || has(MANIFESTS)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -1,5 +1,6 @@
 //! One data file, in any format.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
 
@@ -26,9 +27,6 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 const LOOKUP_GROUP_ROWS: usize = 128 << 10;
 const BLOOM_FALSE_POSITIVES: f64 = 0.01;
 
-/// Delta's default.
-const STATS_COLUMNS: usize = 32;
-
 /// A file takes this many rows before anything is known of their size.
 const FIRST_ROWS: u64 = 16;
 
@@ -53,9 +51,7 @@ impl DataFile {
     ) -> Outcome<Self> {
         let (mut upload, mut stats) = (Upload::new(path)?, None);
         if layout.format == Format::Delta {
-            let flat = schema.fields().iter().filter(|field| !field.data_type().is_nested());
-            let names: Vec<_> =
-                flat.take(STATS_COLUMNS).map(|it| ColumnName::new([it.name()])).collect();
+            let names: Vec<_> = layout.stats_columns.iter().map(ColumnName::new).collect();
             stats = Some(FileStatsAccumulator::new(&names, &schema.as_ref().try_into_kernel()?));
         }
         let encoder = match layout.format {
@@ -81,7 +77,10 @@ impl DataFile {
                     .iter()
                     .map(|it| Field::clone(it).with_data_type(without_views(it.data_type())));
                 add_encoded_arrow_schema_to_metadata(
-                    &Schema::new(hint.collect::<Vec<_>>()),
+                    &Schema::new_with_metadata(
+                        hint.collect::<Vec<_>>(),
+                        layout.footer_keys.iter().cloned().collect::<HashMap<_, _>>(),
+                    ),
                     &mut properties,
                 );
                 let options = ArrowWriterOptions::new()

@@ -14,6 +14,7 @@ mod writer;
 pub use self::buckets::{Buckets, bucket_numbers};
 pub(crate) use self::target::TARGET_FILE_BYTES;
 pub use self::target::{Circumstances, Target};
+pub use self::text::{csv_header, csv_lines, json_lines};
 pub(crate) use self::types::{map_leaves, without_views};
 pub(crate) use self::writer::too_many_folders;
 pub use self::writer::{Layout, StagedWriter};

@@ -1,16 +1,18 @@
 //! What a sink's files are to be like: its keys, held against its rows and the table that is there.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use batchctl_job::engine::{Mark, fold_case, unknown};
+use batchctl_job::engine::{JobKey, Mark, fold_case, unknown};
 use batchctl_job::{Mode, Sink};
 use batchctl_runtime::{ErrorClass, Failure};
 use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 
 use super::types::{has_shape_of, storable, without_views};
-use crate::commit::{Action, History, Terms, checksum, contents};
+use crate::commit::{Action, History, ReadSet, Terms, checksum, contents};
+use crate::table::PlannedScan;
 use crate::{
     Buckets, Compaction, Format, Layout, Listing, Outcome, Table, delta, footers, hive, storage,
     text,
@@ -25,9 +27,8 @@ const SAMPLE_FILES: usize = 16;
 /// What else about a job matters to its sinks.
 #[derive(Default)]
 pub struct Circumstances {
-    /// The tables that it reads.
-    pub sources: Vec<Arc<Table>>,
     pub mark: Option<Mark>,
+    pub key: Option<JobKey>,
     pub nanoseconds: bool,
     pub compaction: Option<Arc<Compaction>>,
     /// It will publish nothing, so an earlier run's output is not in its way.
@@ -78,7 +79,7 @@ impl Target {
         terms.manifests = History::of(&sink.path)?.next_number();
         let present = match job.is_rehearsal && terms.action == Action::Create {
             true => Listing::new(&sink.path, Vec::new(), None),
-            false => contents(&sink.path, format)?,
+            false => terms.contents(&sink.path)?,
         };
         terms.partition_by = sink.partition_by.clone();
         terms.buckets = sink.buckets.map(|count| Buckets::new(sink.bucket_by.clone(), count));
@@ -104,7 +105,7 @@ impl Target {
         if partition_by.len() == fields.len() {
             return Err("every column is in `partition_by`, which leaves none for the files".into());
         }
-        let layout = Layout {
+        let mut layout = Layout {
             format,
             sources,
             bucket_by: find("bucket_by", &sink.bucket_by, Buckets::can_hash)?,
@@ -118,6 +119,9 @@ impl Target {
             max_folders: sink.max_folders.unwrap_or(MAX_FOLDERS),
             delimiter: known.delimiter.unwrap_or(b','),
             partition_by,
+            stores_partition_columns: false,
+            stats_columns: Vec::new(),
+            max_characters: Vec::new(),
             footer_keys: job.compaction.iter().flat_map(|it| it.footer_keys.clone()).collect(),
         };
         terms.partition_by = match present.keys() {
@@ -132,11 +136,11 @@ impl Target {
         }
         let schema = Arc::new(Schema::new(fields));
         match (format, &present.log) {
-            (Format::Delta, Some(log)) => terms.delta_schema = Some(log.schema().as_ref().clone()),
-            (Format::Delta, None) => {
-                terms.delta_schema = Some(schema.as_ref().try_into_kernel()?);
-                delta::check_new(&sink.path, &terms)?;
+            (Format::Delta, Some(log)) => {
+                follow_table(log, &mut layout, &terms.action, job)?;
+                terms.delta_schema = Some(log.schema().as_ref().clone());
             }
+            (Format::Delta, None) => terms.delta_schema = Some(schema.as_ref().try_into_kernel()?),
             (Format::Parquet, _) => {
                 let stored = schema
                     .fields()
@@ -151,9 +155,89 @@ impl Target {
             _ => {}
         }
         (terms.allow_empty, terms.max_folders) = (sink.allow_empty, layout.max_folders);
-        (terms.seen, terms.mark) = (seen(&present, job), job.mark.clone());
+        if format == Format::Delta {
+            layout.stats_columns = delta::stats_columns(&present, &terms)?;
+        }
+        if let Some(compaction) = &job.compaction {
+            terms.reads.push(ReadSet::of_files(&compaction.table.recipe().listing)?);
+        }
+        (terms.mark, terms.key) = (job.mark.clone(), job.key.clone());
         Ok(Self { schema, layout, terms: serde_json::to_string(&terms)? })
     }
+
+    /// Tells the committer what the job reads, of the table at `path` and otherwise. Call it once
+    /// all the scans of `sources` are planned.
+    ///
+    /// `pin` holds the table's files as the job first saw them. It is filled if they matter.
+    pub fn add_reads(
+        &mut self,
+        path: &Path,
+        sources: &[Arc<Table>],
+        pin: &mut Option<String>,
+    ) -> Result<(), Failure> {
+        let mut add = || -> Outcome<()> {
+            let (mut terms, mut others) = (Terms::decode(&self.terms)?, Vec::new());
+            for source in sources {
+                match ReadSet::of_scans(source, path)? {
+                    Some(read) => terms.reads.push(read),
+                    None => others.push(source),
+                }
+            }
+            terms.lacks_input = find_no_files(others, |scan| !scan.filters.is_empty());
+            let replaces = matches!(terms.action, Action::Overwrite | Action::OverwritePartitions);
+            if replaces && !terms.reads.is_empty() {
+                if pin.is_none() {
+                    let present = contents(path, terms.format)?;
+                    let names =
+                        present.entries.iter().map(|it| checksum(present.name(it).as_ref()));
+                    *pin = Some(serde_json::to_string(&names.collect::<Vec<_>>())?);
+                }
+                terms.seen = pin.as_deref().map(serde_json::from_str).transpose()?;
+            }
+            self.terms = serde_json::to_string(&terms)?;
+            Ok(())
+        };
+        add().map_err(|problem| ErrorClass::Invalid.because(problem))
+    }
+}
+
+impl Table {
+    /// Whether scans of `tables` have been planned, and none of them reads a file.
+    pub fn are_scans_empty(tables: &[Arc<Self>]) -> bool {
+        find_no_files(tables, |_| true)
+    }
+}
+
+/// Whether there are scans that count, and none of them reads a file.
+fn find_no_files<'a>(
+    tables: impl IntoIterator<Item = &'a Arc<Table>>,
+    counts: impl Fn(&&PlannedScan) -> bool,
+) -> bool {
+    let most = |table: &Arc<Table>| {
+        table.scans.lock().iter().filter(&counts).map(|it| it.files.len()).max()
+    };
+    tables.into_iter().filter_map(most).max() == Some(0)
+}
+
+/// Has `layout`, whose columns are the table's, do what a Delta table asks of new files.
+fn follow_table(
+    log: &delta::Log,
+    layout: &mut Layout,
+    action: &Action,
+    job: &Circumstances,
+) -> Outcome<()> {
+    if job.mark.is_some() && *action == Action::Append && log.forgets_transactions() {
+        return Err("with delta.setTransactionRetentionDuration the table would forget its days, and a backfill would append them again; use mode overwrite-partitions".into());
+    }
+    layout.stores_partition_columns = log.materializes_partition_columns();
+    for (place, column) in log.schema().fields().enumerate() {
+        if layout.sources[place].is_none() {
+            delta::check_may_be_left_out(column)?;
+        }
+        let limit = delta::max_characters(column).filter(|_| job.compaction.is_none());
+        layout.max_characters.extend(limit.map(|limit| (place, limit)));
+    }
+    Ok(())
 }
 
 /// Beside `month=01`, a number would make `month=1`, and readers would find the month twice.
@@ -279,23 +363,9 @@ fn columns(
         return Err("the result has no columns".into());
     } else if known.is_closed {
         for field in known.fields.iter().filter(|it| !names.contains(&fold_case(it.name()))) {
-            if !field.is_nullable() {
-                return Err(format!("the table needs a column {}", field.name()).into());
-            }
             columns.push((field.clone(), None));
         }
         columns.sort_by_key(|(field, _)| place(field.name()));
     }
     Ok(columns)
-}
-
-/// If the job reads the table that it writes: the files that were there.
-fn seen(present: &Listing, job: &Circumstances) -> Option<BTreeSet<u32>> {
-    let table = storage::resolved(&present.root);
-    let sources = job.sources.iter().filter(|_| job.compaction.is_none()).map(|it| it.recipe());
-    let own =
-        sources.into_iter().find(|it| storage::resolved(&it.listing.root).starts_with(&table))?;
-    // A glob or a partition's folder does not list them all.
-    let listing = if storage::resolved(&own.source.path) == table { &own.listing } else { present };
-    Some(listing.entries.iter().map(|entry| checksum(listing.name(entry).as_ref())).collect())
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::compute::partition;
 use arrow::datatypes::SchemaRef;
 use batchctl_bus::{AttemptId, FailurePoint, JobId};
@@ -33,6 +33,12 @@ pub struct Layout {
     pub(super) file_rows: u64,
     pub(super) max_folders: usize,
     pub(super) delimiter: u8,
+    /// The files hold the partition columns too.
+    pub(super) stores_partition_columns: bool,
+    /// The path of each field that a Delta log has statistics of.
+    pub(super) stats_columns: Vec<Vec<String>>,
+    /// The columns that were declared `varchar(n)` or `char(n)`, each with its `n`.
+    pub(super) max_characters: Vec<(usize, usize)>,
     /// What a compaction keeps of the footers of the files that it replaces.
     pub(super) footer_keys: Vec<(String, String)>,
 }
@@ -53,7 +59,7 @@ pub struct StagedWriter {
     folder: PathBuf,
     layout: Layout,
     schema: SchemaRef,
-    /// The columns that are not folders.
+    /// The columns that the files hold.
     stored: Vec<usize>,
     open: Option<(Detail, DataFile)>,
     closed: Vec<StagedFile>,
@@ -69,8 +75,9 @@ impl StagedWriter {
         layout: Layout,
     ) -> Self {
         let folder = Staging::new(job, Path::new(destination)).attempts();
-        let stored =
-            (0..schema.fields().len()).filter(|it| !layout.partition_by.contains(it)).collect();
+        let is_stored =
+            |it: &usize| layout.stores_partition_columns || !layout.partition_by.contains(it);
+        let stored = (0..schema.fields().len()).filter(is_stored).collect();
         let (open, closed, partitions) = Default::default();
         Self { attempt, folder, layout, schema, stored, open, closed, partitions }
     }
@@ -108,6 +115,7 @@ impl StagedWriter {
             },
         );
         let batch = RecordBatch::try_new(self.schema.clone(), columns.collect::<Outcome<_>>()?)?;
+        self.check_lengths(&batch)?;
         let rows = batch.project(&self.stored)?;
         for (run, values, bucket) in self.runs(&batch)? {
             let mut left = rows.slice(run.start, run.len());
@@ -122,6 +130,19 @@ impl StagedWriter {
                     self.begin(Detail { values: values.clone(), bucket, stats: None })?;
                 }
                 left = left.slice(taken, left.num_rows() - taken);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_lengths(&self, batch: &RecordBatch) -> Outcome<()> {
+        for (column, limit) in &self.layout.max_characters {
+            let texts = batch.column(*column).as_string_opt::<i32>().into_iter().flatten();
+            if texts.flatten().any(|text| text.chars().count() > *limit) {
+                let name = self.schema.field(*column).name();
+                return Err(format!(
+                    "column {name} has a value of over {limit} characters, and the table allows none"
+                ).into());
             }
         }
         Ok(())
@@ -155,6 +176,16 @@ impl StagedWriter {
             let values = texts.collect::<Result<Vec<_>, _>>()?.concat();
             if self.partitions.insert(values.clone()) {
                 hive::folder(&names, &values)?;
+                let fields = self.layout.partition_by.iter().map(|it| self.schema.field(*it));
+                if let Some((field, _)) = fields
+                    .zip(&values)
+                    .find(|(field, value)| value.is_none() && !field.is_nullable())
+                {
+                    return Err(format!(
+                        "column {} has an empty string, which is NULL in a partition, and the table allows none",
+                        field.name()
+                    ).into());
+                }
             }
             runs.push((run.clone(), values, buckets.as_ref().map(|it| it.value(run.start))));
         }

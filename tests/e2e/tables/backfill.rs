@@ -38,7 +38,7 @@ fn a_backfill_that_failed_goes_on_where_it_stopped() {
         let desk = Desk::new();
         write_job(&desk, format, mode);
         write_days(&desk, &[1, 0, 4]);
-        // The fourth day has no rows.
+        // The fourth day has no rows, and so is never done.
         let days = "--from 2026-01-01 --to 2026-01-04";
         assert_eq!(
             states(&desk, &format!("{days} --parallel 1")),
@@ -48,7 +48,7 @@ fn a_backfill_that_failed_goes_on_where_it_stopped() {
         write_days(&desk, &[1, 2, 4]);
         assert_eq!(states(&desk, &format!("{days} --dry-run")), "skipped pending pending pending");
         assert_eq!(states(&desk, days), "skipped succeeded succeeded succeeded");
-        assert_eq!(states(&desk, days), "skipped skipped skipped skipped");
+        assert_eq!(states(&desk, days), "skipped skipped skipped succeeded");
         assert_eq!(Table::new(&desk, "x", format).rows("n"), "100 25 50");
     }
 }

@@ -1,15 +1,22 @@
 //! Finding a table's files, and pinning each so that a later change is noticed.
+//!
+//! - `glob`: patterns in a table's path. `layouts`: tables that only look like plain folders.
+
+mod glob;
+pub(crate) mod layouts;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use batchctl_runtime::{ErrorClass, Failure};
-use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::glob::Glob;
+use self::layouts::Access;
 use crate::delta::deletions::DeletionVector;
 use crate::delta::{self, Log};
 use crate::hive::{self, Folders, is_hidden};
+use crate::storage::Tree;
 use crate::{Buckets, Format, Outcome, PinnedFile, Source, commit, storage};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -88,21 +95,19 @@ impl Listing {
         } else if path.is_file() {
             Self::new(storage::parent(path), vec![storage::stat(path)?], None)
         } else {
-            let (files, buckets) = match table_around(path) {
+            let (tree, buckets) = match table_around(path) {
                 table if table == path => commit::settled_files(path)?,
                 table => {
-                    let list = || Ok(storage::files(path, false)?);
+                    let list = || Ok(Tree::below(path, false)?);
                     (commit::settled_part(table, list, |file| file.starts_with(path))?, None)
                 }
             };
-            if files.is_empty() {
+            if tree.files.is_empty() {
                 // S3 tells an object from a folder only by having nothing below it.
                 let object = storage::stat(path).ok().filter(|_| storage::is_remote(path));
                 Self::new(storage::parent(path), object.into_iter().collect(), None)
             } else {
-                refuse_part_of_delta(path)?;
-                refuse_other_logs(path)?;
-                Self::new(path, files, buckets)
+                Self::new(path, readable_files(path, tree, |_| true)?, buckets)
             }
         };
         match listing.entries[..] {
@@ -129,39 +134,10 @@ impl Listing {
     fn matching(pattern: &Path) -> Outcome<Self> {
         let root = pattern.ancestors().find(|part| part.is_dir() || !has_wildcard(part));
         let root = root.unwrap_or(pattern);
-        refuse_part_of_delta(root)?;
-        let rest = pattern.strip_prefix(root)?;
-        let escaped = Path::new(&Pattern::escape(&root.to_string_lossy())).join(rest);
-        let escaped = escaped.to_string_lossy();
-        let malformed = |error: glob::PatternError| format!("{}: {}", pattern.display(), error.msg);
-        let pattern = Pattern::new(&escaped).map_err(malformed)?;
-        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        let matches =
-            |file: &Path| file.ancestors().any(|it| pattern.matches_path_with(it, options));
-        let list = || {
-            if storage::is_remote(root) {
-                return Ok(storage::files_where(root, false, matches)?);
-            }
-            let mut files = Vec::new();
-            for found in glob::glob(&escaped).map_err(malformed)? {
-                let found = found?;
-                if !found.strip_prefix(root).into_iter().flatten().any(is_hidden) {
-                    files.extend(storage::files(&found, false)?);
-                }
-            }
-            Ok(files)
-        };
-        let mut files = commit::settled_part(table_around(root), list, matches)?;
-        files.sort_by(|a, b| a.path.cmp(&b.path));
-        // A pattern with `**` finds a file both by itself and through its folders.
-        files.dedup();
-        let mut folders: Vec<_> = files.iter().map(|it| storage::parent(&it.path)).collect();
-        folders.dedup();
-        folders
-            .into_iter()
-            .filter(|it| !storage::is_remote(it))
-            .try_for_each(refuse_part_of_delta)?;
-        Ok(Self::new(root, files, None))
+        let glob = Glob::new(pattern.strip_prefix(root)?)?;
+        let matches = |file: &Path| file.strip_prefix(root).is_ok_and(|name| glob.matches(name));
+        let tree = commit::settled_part(table_around(root), || glob.find(root), matches)?;
+        Ok(Self::new(root, readable_files(root, tree, matches)?, None))
     }
 
     /// A file's path within the table.
@@ -199,29 +175,33 @@ pub(crate) fn table_around(folder: &Path) -> &Path {
     folder.ancestors().find(|it| !is_partition(it)).unwrap_or(folder)
 }
 
-/// Read without the log, its files would give rows that have been deleted or replaced.
-pub(crate) fn refuse_part_of_delta(folder: &Path) -> Outcome<()> {
-    match table_around(folder) {
-        table if delta::is_table(table)? => Err(format!(
-            "{} is a Delta table, which must be named by itself, with format delta",
-            table.display()
-        )
-        .into()),
-        _ => Ok(()),
+/// The files of `tree`, unless they are another format's. Any of our own tables below `root` is
+/// listed again by its manifests, so that no commit is half seen.
+fn readable_files(
+    root: &Path,
+    tree: Tree,
+    is_chosen: impl Fn(&Path) -> bool,
+) -> Outcome<Vec<PinnedFile>> {
+    layouts::check(root, &tree, Access::Read)?;
+    let mut inner = Vec::<PathBuf>::new();
+    for folder in layouts::folders_around(root, &tree) {
+        let is_new = folder != root && folder.starts_with(root);
+        let is_new = is_new && !inner.last().is_some_and(|table| folder.starts_with(table));
+        if is_new && tree.names(&folder.join(commit::MANIFESTS))?.is_some() {
+            inner.push(folder.into());
+        }
     }
-}
-
-/// Spark's streams and Hudi also leave files that only their logs tell from the table's.
-pub(crate) fn refuse_other_logs(folder: &Path) -> Outcome<()> {
-    let table = table_around(folder);
-    let entries = storage::found(storage::entries(table))?.unwrap_or_default();
-    match entries.iter().find(|(name, _)| ["_spark_metadata", ".hoodie"].contains(&name.as_str())) {
-        Some((log, _)) => Err(format!(
-            "{} has the log {log}, which batchctl does not follow; a glob reads its files regardless",
-            table.display()
-        ).into()),
-        None => Ok(()),
+    let mut files = tree.files;
+    if !inner.is_empty() {
+        let is_inner =
+            |folder: &Path| inner.binary_search_by(|it| it.as_path().cmp(folder)).is_ok();
+        files.retain(|file| !file.path.ancestors().any(is_inner));
+        for (tree, _) in storage::for_each(root, &inner, |table| commit::settled_files(table))? {
+            files.extend(tree.files.into_iter().filter(|file| is_chosen(&file.path)));
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
     }
+    Ok(files)
 }
 
 /// Each folder and data file in `dir`, with the name that it has as a table.
