@@ -36,7 +36,12 @@ impl Kept {
     ) -> Result<Arc<T>> {
         let key = (location.clone(), TypeId::of::<T>(), how);
         let entry = self.touch(&key, Entry::default());
-        let made = async { make.await.map(|(thing, bytes)| (Arc::new(thing) as _, bytes)) };
+        // Waiting while another task makes the thing is no stall, but making it can be.
+        let waiting = batchctl_bus::Progress::waiting();
+        let made = async {
+            drop(waiting);
+            make.await.map(|(thing, bytes)| (Arc::new(thing) as _, bytes))
+        };
         let thing = entry.get_or_try_init(|| made).await?.0.clone();
         // It is to outlast the rows that it was made from.
         self.touch(&key, entry);
