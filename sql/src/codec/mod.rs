@@ -1,8 +1,13 @@
 //! Encodes the operators that DataFusion cannot: our own, and recursive queries. Also makes
 //! up for what its encoding drops without a word, which a new DataFusion version may change.
+//!
+//! - `conditions`: `AND` and `OR` whose operands guard each other.
+//! - `windows`: the clauses of a window function.
 
+mod conditions;
 mod windows;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -15,7 +20,7 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::work_table::WorkTableExec;
-use datafusion_proto::bytes::physical_plan_from_bytes_with_extension_codec;
+use datafusion_proto::bytes::physical_plan_from_bytes_with_proto_converter;
 use datafusion_proto::physical_plan::{
     DefaultPhysicalProtoConverter, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
     PhysicalPlanNodeExt, PhysicalProtoConverterExtension,
@@ -44,14 +49,20 @@ enum Node {
 }
 
 pub(crate) fn encode(plan: Plan) -> Result<Bytes> {
-    Ok(Repeatable.execution_plan_to_proto(&plan, &Codec(None))?.encode_to_vec().into())
+    Ok(Converter::default().execution_plan_to_proto(&plan, &Codec(None))?.encode_to_vec().into())
 }
 
 /// Gives the same bytes for the same plan, by which a new leader knows a stage again. It leaves
 /// out dynamic filters, whose ids are random: the worker makes its own.
-struct Repeatable;
+///
+/// Decoding is also the one time that every expression of every operator passes by, so that is when
+/// conditions are guarded.
+#[derive(Default)]
+struct Converter {
+    is_decoding_filter: Cell<bool>,
+}
 
-impl PhysicalProtoConverterExtension for Repeatable {
+impl PhysicalProtoConverterExtension for Converter {
     fn execution_plan_to_proto(
         &self,
         plan: &Plan,
@@ -80,7 +91,11 @@ impl PhysicalProtoConverterExtension for Repeatable {
         node: &PhysicalPlanNode,
         context: &PhysicalPlanDecodeContext,
     ) -> Result<Plan> {
-        self.default_proto_to_execution_plan(node, context)
+        let is_filter = matches!(node.physical_plan_type, Some(PhysicalPlanType::Filter(_)));
+        let parent_is_filter = self.is_decoding_filter.replace(is_filter);
+        let plan = self.default_proto_to_execution_plan(node, context);
+        self.is_decoding_filter.set(parent_is_filter);
+        plan
     }
 
     fn proto_to_physical_expr(
@@ -89,13 +104,16 @@ impl PhysicalProtoConverterExtension for Repeatable {
         schema: &Schema,
         context: &PhysicalPlanDecodeContext,
     ) -> Result<Expression> {
-        self.default_proto_to_physical_expr(node, schema, context)
+        let whole =
+            DefaultPhysicalProtoConverter {}.proto_to_physical_expr(node, schema, context)?;
+        conditions::guard(whole, schema, self.is_decoding_filter.get())
     }
 }
 
 /// The plan with each leaf replaced by this task's share of its input.
 pub(crate) fn decode(bytes: &[u8], context: &TaskContext, inputs: Arc<Inputs>) -> Result<Plan> {
-    let plan = physical_plan_from_bytes_with_extension_codec(bytes, context, &Codec(Some(inputs)));
+    let (codec, converter) = (Codec(Some(inputs)), Converter::default());
+    let plan = physical_plan_from_bytes_with_proto_converter(bytes, context, &codec, &converter);
     plan?.transform_up(windows::unpack_clauses).data()
 }
 

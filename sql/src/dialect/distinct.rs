@@ -16,6 +16,9 @@ use datafusion::logical_expr::{
 };
 use indexmap::IndexSet;
 
+use super::decimals::checked;
+use super::sums::type_for_subtotals;
+
 /// How the first phase's group columns are named, by DataFusion and by us.
 pub(crate) const VALUE_COLUMNS: [&str; 2] = ["alias1", "__distinct_0"];
 pub(crate) const DATAFUSIONS_RULE: &str = "single_distinct_aggregation_to_group_by";
@@ -88,7 +91,13 @@ impl Phases {
                 // In this form, DataFusion can tell that it is never NULL.
                 when(total.clone().is_not_null(), total).otherwise(lit(0_i64))?
             }
-            ("sum", false) if of.is_numeric() => self.merge(call.clone(), sum)?,
+            ("sum", false) if of.is_numeric() => match type_for_subtotals(&call, input)? {
+                Some(wide) => {
+                    let total = self.merge(filtered(sum(cast(argument.clone(), wide)))?, sum)?;
+                    checked(total, &call.get_type(input)?)?
+                }
+                None => self.merge(call.clone(), sum)?,
+            },
             ("min", false) => self.merge(call.clone(), min)?,
             ("max", false) => self.merge(call.clone(), max)?,
             ("avg", false) if of == DataType::Float64 && !argument.is_volatile() => {

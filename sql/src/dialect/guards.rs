@@ -1,4 +1,4 @@
-//! Keeps two of DataFusion's rules from the plans that they get wrong.
+//! Keeps some of DataFusion's rules from the plans that they get wrong.
 
 use std::sync::Arc;
 
@@ -8,12 +8,14 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, Join, LogicalPlan, Operator};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use super::Rule;
+use super::sums::type_for_subtotals;
+use super::{Rule, distinct};
 
 pub(super) fn guard(rule: Rule) -> Rule {
     let may_rewrite = match rule.name() {
         "push_down_filter" => may_push_down,
         "decorrelate_lateral_join" => may_decorrelate,
+        distinct::DATAFUSIONS_RULE => may_split_sums,
         _ => return rule,
     };
     Arc::new(Guarded { rule, may_rewrite })
@@ -29,6 +31,13 @@ fn may_push_down(node: &LogicalPlan) -> Result<bool> {
         }
         below => may_push_down(below),
     }
+}
+
+/// It adds up subtotals in the total's type, which they may not fit. `distinct` widens them.
+fn may_split_sums(node: &LogicalPlan) -> Result<bool> {
+    let LogicalPlan::Aggregate(Aggregate { aggr_expr, input, .. }) = node else { return Ok(true) };
+    let wider = aggr_expr.iter().map(|call| type_for_subtotals(call, input.schema()));
+    Ok(wider.collect::<Result<Vec<_>>>()?.iter().all(Option::is_none))
 }
 
 pub(super) fn is_lateral(join: &Join) -> bool {

@@ -1,9 +1,13 @@
 //! Where batchctl's SQL departs from DataFusion's defaults.
 //!
 //! - `parse`: scripts, parameters and the case of names.
+//! - `aliases`: which words spell the result's columns.
 //! - `bags`: `EXCEPT ALL` and `INTERSECT ALL`.
+//! - `decimals`: arithmetic that fails if a result has too many digits, and exact casts.
 //! - `dependencies`, `relations`: what DataFusion wrongly takes to be unique.
+//! - `distant_times`: timestamps that nanoseconds cannot hold.
 //! - `distinct`: DISTINCT aggregates that bear a hot key.
+//! - `doubles`: a decimal that meets a float becomes a double.
 //! - `fields`: the case of struct fields.
 //! - `grouping_sets`: Spark's ways to write them, and the keys that they repeat.
 //! - `guards`: plans that a rule of the optimiser would get wrong.
@@ -12,15 +16,25 @@
 //! - `materialized`: CTEs that are computed once.
 //! - `nested_order`: aggregates that compare structs or lists.
 //! - `overflow`: integers that fail, and never wrap.
+//! - `rewrite`: how a plan's expressions are changed.
+//! - `round`: rounding a float by its decimal digits.
 //! - `skipped`: clauses that DataFusion would pass over.
+//! - `sliding`: aggregates of doubles over a frame that moves.
 //! - `sorts`: when a subquery's order holds.
 //! - `spark`: Spark's functions.
 //! - `stand_in`: how an aggregate is given another type to work on.
+//! - `sums`, `wide_sum`: sums that fail, and never wrap.
+//! - `totals`: correlated subqueries that always have a row.
 //! - `using`: the key of an outer join with `USING`.
+//! - `zeros`: -0.0 equals 0.0.
 
+mod aliases;
 mod bags;
+mod decimals;
 mod dependencies;
+mod distant_times;
 pub(crate) mod distinct;
+mod doubles;
 mod fields;
 mod grouping_sets;
 mod guards;
@@ -31,21 +45,29 @@ mod nested_order;
 mod overflow;
 mod parse;
 mod relations;
+mod rewrite;
+mod round;
 mod skipped;
+mod sliding;
 mod sorts;
 mod spark;
 mod stand_in;
+mod sums;
+mod totals;
 mod using;
+mod wide_sum;
+mod zeros;
 
 use std::sync::{Arc, LazyLock};
 
+use datafusion::common::Result;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::prelude::SessionConfig;
 
+pub(crate) use self::doubles::decimals_to_doubles;
 pub(crate) use self::nested_order::order_by_bytes;
-pub(crate) use self::overflow::widen_sums;
 pub(crate) use self::parse::{Parsed, parse_expression, parse_query, parse_script, parse_type};
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -75,21 +97,28 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
         .with_relation_planners(vec![Arc::new(relations::MendRelations)])
         .with_optimizer_rules(rules())
         .with_analyzer_rule(Arc::new(overflow::CheckedArithmetic))
+        .with_analyzer_rule(Arc::new(zeros::EqualZeros))
+        .with_analyzer_rule(Arc::new(totals::CorrelatedTotals))
         .with_analyzer_rule(Arc::new(bags::CountCopies))
         .with_analyzer_rule(Arc::new(dependencies::MendAnalysed));
     let planners = builder.expr_planners().get_or_insert_default();
     planners.insert(0, Arc::new(fields::AnyCaseFields));
     planners.push(Arc::new(spark::UnorderedCollections));
+    planners.insert(0, Arc::new(doubles::EarlyConversion));
     // Of two functions with one name the later stands, and that is to be DataFusion's.
     let scalars = builder.scalar_functions().get_or_insert_default();
     scalars.splice(0..0, spark::functions());
     scalars.extend(
         overflow::functions()
             .chain([crate::codec::clause_function(), crate::key_filter::placeholder()])
+            .chain([decimals::function(), doubles::marker(), round::function()])
             .chain(layout::functions())
             .chain(nested_order::functions()),
     );
+    let aggregates = builder.aggregate_functions().get_or_insert_default();
+    aggregates.extend(sliding::functions().chain([wide_sum::function()]));
     let mut state = builder.build();
+    state.register_function_rewrite(Arc::new(distant_times::DistantTimes)).ok();
     for function in datafusion_spark::all_default_aggregate_functions() {
         if state.udaf(function.name()).is_err() {
             state.register_udaf(function).ok();
@@ -104,8 +133,14 @@ pub(crate) fn session() -> SessionStateBuilder {
 }
 
 /// For a statement that DataFusion has just planned.
-pub(crate) fn settle(plan: LogicalPlan) -> datafusion::common::Result<LogicalPlan> {
-    using::settle(plan).and_then(sorts::drop_needless)
+pub(crate) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
+    using::settle(plan).and_then(doubles::settle).and_then(sorts::drop_needless)
+}
+
+/// Makes sums exact, and their relatives over moving frames. It is for an optimised plan, since the
+/// optimiser adds sums of its own.
+pub(crate) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
+    sums::widen(plan).and_then(sliding::never_subtract)
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
     Signature, Volatility, lit,
 };
 
-use super::stand_in::{self, StandIn};
+use super::stand_in::{self, Call, StandIn};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Way {
@@ -46,14 +46,16 @@ struct Extremes {
 }
 
 impl StandIn for Extremes {
-    fn argument(&self, name: &str, given: &Expr, data_type: &DataType) -> Option<Expr> {
-        let applies = matches!(name, "min" | "max")
+    fn replace(&self, call: &Call, data_type: &DataType) -> Result<Option<Call>> {
+        let applies = matches!(call.function.name(), "min" | "max")
             && !matches!(data_type, DataType::Map(..) | DataType::Union(..));
-        let arguments = || vec![given.clone(), lit(self.nulls_first)];
-        (applies && has_bytes(data_type)).then(|| function(Way::ToBytes).call(arguments()))
+        Ok((applies && has_bytes(data_type)).then(|| {
+            let arguments = vec![call.argument.clone(), lit(self.nulls_first)];
+            Call { argument: function(Way::ToBytes).call(arguments), ..call.clone() }
+        }))
     }
 
-    fn result(&self, given: Expr, wanted: &DataType) -> Result<Expr> {
+    fn result(&self, _: &str, given: Expr, wanted: &DataType) -> Result<Expr> {
         let null = lit(ScalarValue::try_from(wanted)?);
         Ok(function(Way::FromBytes).call(vec![given, null, lit(self.nulls_first)]))
     }

@@ -1,4 +1,4 @@
-//! DataFusion's integer `+`, `-`, `*` and `SUM` wrap around. Ours fail.
+//! DataFusion's integer `+`, `-` and `*` wrap around. Ours fail, as do those of `decimals`.
 
 use std::sync::Arc;
 
@@ -6,19 +6,18 @@ use arrow::array::{ArrayRef, Datum};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ReturnFieldArgs,
     ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
-
-use super::stand_in::{self, StandIn};
 use datafusion::physical_expr_common::datum::apply;
+
+use super::decimals;
+use super::rewrite::map_parts;
 
 type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
 
@@ -74,24 +73,14 @@ impl AnalyzerRule for CheckedArithmetic {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewrite = |node: LogicalPlan| {
-            let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-            let rewrite_one = |expression: Expr| {
-                let name = names.save(&expression);
-                let checked = expression.transform_up(|part| check(part, &schema))?;
-                Ok(checked.update_data(|expression| name.restore(expression)))
-            };
-            node.map_expressions(|expression| match expression {
-                // Each of its members is a column with a name of its own.
-                Expr::GroupingSet(_) => expression.map_children(rewrite_one),
-                _ => rewrite_one(expression),
-            })
+        let check = |part, schema: &DFSchema| {
+            decimals::check(part, schema)?.transform_data(|part| check_integers(part, schema))
         };
-        plan.transform_up_with_subqueries(rewrite).data()
+        plan.transform_up_with_subqueries(|node| map_parts(node, check)).data()
     }
 }
 
-fn check(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+fn check_integers(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let (operator, left, right) = match &expression {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => (*op, Some(left), right),
         Expr::Negative(operand) => (Operator::Minus, None, operand),
@@ -106,23 +95,4 @@ fn check(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         return Ok(Transformed::no(expression));
     }
     Ok(Transformed::yes(function(index).call(vec![left, right.as_ref().clone()])))
-}
-
-/// Sums integers in 128 bits, and casts the result back. So only a total that does not fit is
-/// an error, whatever the order of the rows. Runs last, since the optimiser adds sums of its own.
-pub(crate) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
-    stand_in::apply(plan, &WideSums)
-}
-
-struct WideSums;
-
-impl StandIn for WideSums {
-    fn argument(&self, function: &str, given: &Expr, data_type: &DataType) -> Option<Expr> {
-        (function == "sum" && data_type.is_integer())
-            .then(|| cast(given.clone(), DataType::Decimal128(20, 0)))
-    }
-
-    fn result(&self, given: Expr, wanted: &DataType) -> Result<Expr> {
-        Ok(cast(given, wanted.clone()))
-    }
 }

@@ -1,7 +1,7 @@
 //! SQL text to statements. Names are folded and parameters bound token by token, so that no
 //! value is ever read as SQL.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use batchctl_job::engine::fold_case;
 use batchctl_runtime::{ErrorClass, Failure};
@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::materialized::Materialized;
-use super::{grouping_sets, skipped, using};
+use super::{aliases, doubles, grouping_sets, skipped, using};
 use crate::errors::{invalid, unwrap};
 use batchctl_job::engine::Param;
 
@@ -25,7 +25,7 @@ pub(crate) struct Parsed {
     /// Each is a `CREATE VIEW`.
     pub views: Vec<Statement>,
     pub query: Statement,
-    /// By folded name: how the text spells what follows `AS`.
+    /// By folded name: how the text spells the columns that it names with `AS`.
     pub aliases: HashMap<String, String>,
     /// The same for every word.
     pub words: HashMap<String, String>,
@@ -35,7 +35,7 @@ pub(crate) fn parse_script(sql: &str, params: &BTreeMap<String, Param>) -> Resul
     if sql.len() > MAX_SQL_BYTES {
         return Err(invalid(format!("the SQL is over the limit of {} MiB", MAX_SQL_BYTES >> 20)));
     }
-    let (mut tokens, mut aliases, mut words) = (Vec::new(), HashMap::new(), HashMap::new());
+    let (mut tokens, mut words_after_as, mut words) = (Vec::new(), Vec::new(), HashMap::new());
     let mut after_as = false;
     for TokenWithSpan { token, span } in tokenize(sql.trim_start_matches('\u{feff}'))? {
         let replacement = match token {
@@ -47,8 +47,9 @@ pub(crate) fn parse_script(sql: &str, params: &BTreeMap<String, Param>) -> Resul
             Token::Word(mut word) => {
                 let folded = fold_case(&word.value);
                 if after_as {
-                    aliases.insert(folded.clone(), word.value.clone());
-                } else if word.keyword == Keyword::NoKeyword {
+                    words_after_as.push((span, word.value.clone()));
+                }
+                if word.keyword == Keyword::NoKeyword {
                     words.insert(folded.clone(), word.value.clone());
                 }
                 word.value = folded;
@@ -64,14 +65,19 @@ pub(crate) fn parse_script(sql: &str, params: &BTreeMap<String, Param>) -> Resul
     let statements = parser.and_then(|mut parser| parser.parse_statements());
     let statements = statements.map_err(|error| unwrap(&error, ErrorClass::Invalid))?;
     let (mut views, mut query) = arrange(statements)?;
+    let mut alias_spans = HashSet::new();
     for statement in views.iter_mut().chain([&mut query]) {
         if let Statement::Statement(statement) = statement {
             skipped::refuse(statement)?;
+            alias_spans.extend(aliases::of_columns(statement));
             materialized.restore(statement);
             using::mark(statement);
             grouping_sets::spell_out(statement)?;
+            doubles::mark(statement);
         }
     }
+    words_after_as.retain(|(span, _)| alias_spans.contains(span));
+    let aliases = words_after_as.into_iter().map(|(_, word)| (fold_case(&word), word)).collect();
     Ok(Parsed { views, query, aliases, words })
 }
 

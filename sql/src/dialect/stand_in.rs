@@ -1,73 +1,85 @@
 //! An aggregate or a window function that works on another type than it was given.
 
-use arrow::datatypes::{DataType, FieldRef};
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Window, WindowFunctionDefinition,
+    Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan, Projection, Window,
+    WindowFunctionDefinition,
 };
 
-pub(super) trait StandIn {
-    /// What `function` is to take in place of its only argument, if anything.
-    fn argument(&self, function: &str, given: &Expr, data_type: &DataType) -> Option<Expr>;
+/// A call with one argument.
+#[derive(Clone)]
+pub(super) struct Call {
+    pub function: Arc<AggregateUDF>,
+    pub argument: Expr,
+    pub is_distinct: bool,
+}
 
-    /// From what it then gives to what it should have.
-    fn result(&self, given: Expr, wanted: &DataType) -> Result<Expr>;
+pub(super) trait StandIn {
+    /// What is to run in place of `call`, whose argument has `data_type`, if anything.
+    fn replace(&self, call: &Call, data_type: &DataType) -> Result<Option<Call>>;
+
+    /// From what it then gives to what `function` should have.
+    fn result(&self, function: &str, given: Expr, wanted: &DataType) -> Result<Expr>;
 }
 
 /// The plan's columns keep their names and types.
 pub(super) fn apply(plan: LogicalPlan, how: &impl StandIn) -> Result<LogicalPlan> {
     plan.transform_up_with_subqueries(|node| {
-        let change_all = |calls: &[Expr], input: &LogicalPlan| -> Result<Vec<Expr>> {
-            calls.iter().map(|call| change(call.clone(), input.schema(), how)).collect()
+        let (mut calls, input) = match &node {
+            LogicalPlan::Aggregate(it) => (it.aggr_expr.clone(), it.input.clone()),
+            LogicalPlan::Window(it) => (it.window_expr.clone(), it.input.clone()),
+            _ => return Ok(Transformed::no(node)),
         };
+        let replaced = calls.iter_mut().map(|call| replace(call, input.schema(), how));
+        let replaced = replaced.collect::<Result<Vec<_>>>()?;
+        if replaced.iter().all(Option::is_none) {
+            return Ok(Transformed::no(node));
+        }
         let changed = match &node {
-            LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. }) => {
-                let calls = change_all(aggr_expr, input)?;
-                (calls != *aggr_expr).then(|| {
-                    Aggregate::try_new(input.clone(), group_expr.clone(), calls)
-                        .map(LogicalPlan::Aggregate)
-                })
+            LogicalPlan::Aggregate(Aggregate { group_expr, .. }) => {
+                LogicalPlan::Aggregate(Aggregate::try_new(input, group_expr.clone(), calls)?)
             }
-            LogicalPlan::Window(Window { input, window_expr, .. }) => {
-                let calls = change_all(window_expr, input)?;
-                (calls != *window_expr)
-                    .then(|| Window::try_new(calls, input.clone()).map(LogicalPlan::Window))
-            }
-            _ => None,
+            _ => LogicalPlan::Window(Window::try_new(calls, input)?),
         };
-        let Some(changed) = changed.transpose()? else { return Ok(Transformed::no(node)) };
-        let restore = |(column, (qualifier, field)): (_, (Option<&_>, &FieldRef))| {
-            let column = Expr::Column(column);
-            if column.get_type(changed.schema())? == *field.data_type() {
-                return Ok(column);
-            }
-            Ok(how
-                .result(column, field.data_type())?
-                .alias_qualified(qualifier.cloned(), field.name()))
-        };
-        let columns = changed.schema().columns().into_iter().zip(node.schema().iter());
-        let columns = columns.map(restore).collect::<Result<_>>()?;
+        let mut columns: Vec<_> = changed.schema().columns().into_iter().map(Expr::from).collect();
+        // The calls are the last columns.
+        for (index, function) in (columns.len() - replaced.len()..).zip(replaced) {
+            let Some(function) = function else { continue };
+            let (qualifier, field) = node.schema().qualified_field(index);
+            let result = how.result(function.name(), columns[index].clone(), field.data_type())?;
+            columns[index] = result.alias_qualified(qualifier.cloned(), field.name());
+        }
         Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, changed.into())?)))
     })
     .data()
 }
 
-fn change(call: Expr, schema: &DFSchema, how: &impl StandIn) -> Result<Expr> {
+/// Gives the function that `call` had, if it has been replaced.
+fn replace(
+    call: &mut Expr,
+    schema: &DFSchema,
+    how: &impl StandIn,
+) -> Result<Option<Arc<AggregateUDF>>> {
     let mut changed = call.clone().unalias_nested().data;
-    let (function, arguments) = match &mut changed {
-        Expr::AggregateFunction(aggregate) => (&aggregate.func, &mut aggregate.params.args),
-        Expr::WindowFunction(window) => match &window.fun {
-            WindowFunctionDefinition::AggregateUDF(function) => (function, &mut window.params.args),
-            _ => return Ok(call),
+    let (function, arguments, is_distinct) = match &mut changed {
+        Expr::AggregateFunction(it) => (&mut it.func, &mut it.params.args, it.params.distinct),
+        Expr::WindowFunction(window) => match &mut window.fun {
+            WindowFunctionDefinition::AggregateUDF(function) => {
+                (function, &mut window.params.args, window.params.distinct)
+            }
+            _ => return Ok(None),
         },
-        _ => return Ok(call),
+        _ => return Ok(None),
     };
-    let [argument] = &mut arguments[..] else { return Ok(call) };
-    match how.argument(function.name(), argument, &argument.get_type(schema)?) {
-        Some(other) => *argument = other,
-        None => return Ok(call),
-    }
+    let [argument] = &mut arguments[..] else { return Ok(None) };
+    let given = Call { function: function.clone(), argument: argument.clone(), is_distinct };
+    let Some(other) = how.replace(&given, &argument.get_type(schema)?)? else { return Ok(None) };
+    (*function, *argument) = (other.function, other.argument);
     let (qualifier, name) = call.qualified_name();
-    Ok(changed.alias_qualified(qualifier, name))
+    *call = changed.alias_qualified(qualifier, name);
+    Ok(Some(given.function))
 }

@@ -113,8 +113,14 @@ pub(super) fn merge_keys(plan: LogicalPlan, merging: Merging) -> Result<LogicalP
             _ => {
                 let schema = join.schema.as_ref();
                 let (of_left, of_right) = (left.get_type(schema)?, right.get_type(schema)?);
-                let both = comparison_coercion(&of_left, &of_right).unwrap_or(of_left);
-                coalesce(vec![left.clone().cast_to(&both, schema)?, right.cast_to(&both, schema)?])
+                if of_left.is_numeric() && of_right.is_numeric() {
+                    // Which type stands is for `doubles` to say.
+                    coalesce(vec![left.clone(), right])
+                } else {
+                    let both = comparison_coercion(&of_left, &of_right).unwrap_or(of_left);
+                    let keys = [left.clone(), right].map(|key| key.cast_to(&both, schema));
+                    coalesce(keys.into_iter().collect::<Result<_>>()?)
+                }
             }
         };
         let place = output.iter().position(|it| *it == left).unwrap_or(0);
