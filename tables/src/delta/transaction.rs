@@ -173,9 +173,12 @@ fn commit<State>(
     FailurePoint::pass("commit-step", "log").block();
     if let Some(snapshot) = committed.post_commit_snapshot() {
         let interval = snapshot.table_properties().checkpoint_interval;
-        // Other writers may make no checkpoints, so the versions at which one was due may all be theirs.
-        let since = snapshot.version() - snapshot.log_segment().checkpoint_version.unwrap_or(0);
-        if since >= interval.map_or(CHECKPOINT_INTERVAL, u64::from)
+        let (interval, version) =
+            (interval.map_or(CHECKPOINT_INTERVAL, u64::from), snapshot.version());
+        // The versions at which one was due may all be of writers that make none.
+        let is_overdue =
+            version - snapshot.log_segment().checkpoint_version.unwrap_or(0) > interval;
+        if (version > 0 && version % interval == 0 || is_overdue)
             && let Err(error) = snapshot.checkpoint(engine, None)
         {
             tracing::warn!(%error, "could not write a Delta checkpoint");
