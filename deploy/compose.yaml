@@ -27,7 +27,7 @@ x-node: &node
 services:
   nats:
     image: nats:2.10.27-alpine
-    command: [nats-server, --config=/etc/batchctl/users.conf, --jetstream, --store_dir=/store, --http_port=8222]
+    command: [nats-server, --config=/etc/batchctl/single.conf]
     restart: unless-stopped
     environment:
       BATCHCTL_NODE_PASSWORD: ${BATCHCTL_NODE_PASSWORD:?}
@@ -36,7 +36,7 @@ services:
       GOGC: "off"
       GOMEMLIMIT: 1GiB
     ports: ["127.0.0.1:4222:4222"]
-    volumes: ["./nats/users.conf:/etc/batchctl/users.conf:ro", "nats:/store"]
+    volumes: ["./nats:/etc/batchctl:ro", "nats:/store"]
     healthcheck:
       test: [CMD, wget, -q, --spider, "http://127.0.0.1:8222/healthz"]
       interval: 2s
