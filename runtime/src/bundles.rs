@@ -41,8 +41,8 @@ pub(crate) struct WantedBundle {
     pub bytes: u64,
 }
 
-/// Replaces the job's reservation, and says that its client is not uploading. With no bundles,
-/// it ends the reservation.
+/// Unless it is a renewal, it replaces the job's reservation and says that its client is not
+/// uploading. With no bundles, it ends the reservation.
 #[derive(Archive, Serialize, Deserialize, Debug, Clone)]
 pub(crate) struct BundleRequest {
     pub job: JobId,
@@ -55,7 +55,7 @@ pub(crate) struct BundleRequest {
 pub(crate) enum BundleAnswer {
     /// The store has room for these hashes, and already has the others.
     Missing(Vec<String>),
-    /// The answer depends on other uploads, so the client should ask again.
+    /// The answer depends on other uploads, so the client should ask again. A renewal gets this too.
     Busy,
 }
 

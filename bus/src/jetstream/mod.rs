@@ -44,7 +44,7 @@ pub enum StoreError {
     )]
     Full(String),
     #[error(
-        "JetStream does not answer; check that most NATS servers are up and that their disks are not full, and restart one that does not recover from a full disk"
+        "JetStream does not answer; check that most NATS servers are up and have disk space, and restart one that does not recover from a full disk"
     )]
     NoAnswer,
     #[error(

@@ -55,7 +55,7 @@ pub(super) struct Contents {
     /// In the order written.
     pub records: Vec<(JobId, Record)>,
     unfinished: HashMap<JobId, Backlog>,
-    /// For each key whose earlier pages a leader did not get to remove, where they end.
+    /// For each key that has replaced pages or half-written ones, where those end.
     superseded: BTreeMap<String, u64>,
     latest_epoch: u64,
     end: u64,
@@ -102,6 +102,14 @@ impl Contents {
         Ok(contents)
     }
 
+    /// For a store that is too full for any leader to write.
+    pub(super) async fn remove_superseded(&self, ledger: &Ledger) -> Result<(), StoreError> {
+        for (key, end) in self.superseded.iter().filter(|(key, _)| *key != LEADER_KEY) {
+            ledger.forget(key, *end).await?;
+        }
+        Ok(())
+    }
+
     pub(super) fn unfinished_specs(&self) -> impl Iterator<Item = &str> {
         self.records.iter().filter_map(|(job, record)| match record {
             Record::Submitted { spec, .. } if self.unfinished.contains_key(job) => Some(&**spec),
@@ -137,14 +145,14 @@ impl Journal {
             return Err(OpenError::Replaced);
         }
         let (removals, queue) = unbounded_channel();
-        // These are of no use to any leader, and may be what fills the store.
-        superseded.into_iter().for_each(|removal| drop(removals.send(removal)));
         let _remover = AbortOnDropHandle::new(actix::spawn(remove(ledger.clone(), queue)));
         let (ledger, fault, room) = (ledger.clone(), fault.clone(), room.clone());
         let mut journal = Self { ledger, epoch, end, fault, room, unfinished, removals, _remover };
         let content = Page::new(epoch, Vec::new()).encode();
         let first = Entry { key: LEADER_KEY.into(), content };
         journal.append(&first).await.map_err(|_| OpenError::Busy)?;
+        // Only now is it certain that no earlier leader will finish an entry that it had begun.
+        superseded.into_iter().for_each(|removal| drop(journal.removals.send(removal)));
         Ok((journal, records))
     }
 

@@ -206,13 +206,14 @@ async fn listen(bus: &Bus, health: &Health) {
 
 /// Nobody can lead until a full store has room, so this cannot be left to a leader.
 async fn free_a_full_store(ledger: &Ledger, health: &Health) {
-    let fault = Fault::new("remove unused bundles");
+    let fault = Fault::new("free a full store");
     loop {
         if health.is_full()
             && let Ok(journal) = Contents::read(ledger, &fault).await
         {
             let specs: Vec<_> = journal.unfinished_specs().collect();
-            fault.note(&bundles::remove_unneeded(&ledger.bundles(), &specs).await);
+            let removed = bundles::remove_unneeded(&ledger.bundles(), &specs).await;
+            fault.note(&removed.and(journal.remove_superseded(ledger).await));
         }
         sleep(UPKEEP_INTERVAL).await;
     }

@@ -11,7 +11,7 @@ use batchctl_bus::JobId;
 use super::{Effect, Record, Scheduler};
 use crate::{JobDetail, JobLog, JobStatus};
 
-/// Which ended jobs a coordinator keeps. A job's key is forgotten with it.
+/// Which ended jobs a coordinator keeps.
 #[derive(Debug, Clone, Copy)]
 pub struct Retention {
     pub jobs: usize,
@@ -136,5 +136,33 @@ impl Scheduler {
             past.abridge();
             self.effects.push(Effect::Rewrite(past.status.id, past.record()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ended(id: JobId, abridged: bool) -> (JobId, Record) {
+        let page = include_str!("../coordinator/journal-v1.json").parse::<serde_json::Value>();
+        let mut record = page.unwrap()["records"].as_array().unwrap().last().unwrap().clone();
+        record["ended"]["status"]["id"] = id.to_string().into();
+        record["ended"]["abridged"] = abridged.into();
+        (id, serde_json::from_value(record).unwrap())
+    }
+
+    #[test]
+    fn a_job_that_was_abridged_keeps_its_place_in_the_history() {
+        let [first, second, third] = [(); 3].map(|()| JobId::generate());
+        let mut scheduler = Scheduler::default();
+        // The first job's whole record has been removed, and the second's not yet.
+        scheduler.on_elected(vec![
+            ended(second, false),
+            ended(third, false),
+            ended(first, true),
+            ended(second, true),
+        ]);
+        let history = scheduler.past.iter().map(|past| (past.status.id, past.is_abridged));
+        assert!(history.eq([(first, true), (second, true), (third, false)]));
     }
 }
