@@ -11,6 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ._convert import to_table
+
 __all__ = ["Input", "Key", "MapActor", "Output", "ReduceActor"]
 
 Key = Mapping[str, Any]
@@ -40,11 +42,12 @@ class Output:
         self.logs: list[str] = []
 
     def emit(self, rows: pa.RecordBatch | pa.Table | Mapping[str, Any]) -> None:
-        """Adds rows that have the declared schema, or a dict of columns to convert to it."""
+        """Adds rows that have the declared schema, or a dict of columns to convert to it.
+
+        A value that the conversion would change, such as 1.9 for an integer, raises ValueError.
+        """
         if isinstance(rows, Mapping):
-            if set(rows) != set(self.schema.names):
-                raise ValueError(f"the columns are {list(rows)}, not {self.schema.names}")
-            rows = pa.table(dict(rows), schema=self.schema)
+            rows = to_table(rows, self.schema)
         for batch in rows.to_batches() if isinstance(rows, pa.Table) else [rows]:
             self._add(batch)
 
@@ -52,6 +55,8 @@ class Output:
         """Adds to a counter that `batchctl status` shows. Attempts that fail are not counted."""
         if amount < 0:
             raise ValueError(f"counter {name} cannot go down")
+        if amount != int(amount):
+            raise ValueError(f"counter {name} takes whole numbers, not {amount}")
         self.counters[name] = self.counters.get(name, 0) + int(amount)
 
     def log(self, line: object) -> None:
