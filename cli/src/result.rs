@@ -6,11 +6,11 @@ use std::io::{self, BufWriter, Seek, Write};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use arrow::json::writer::{LineDelimited, WriterBuilder};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::display::FormatOptions;
 use arrow::util::pretty::pretty_format_batches_with_options;
 use batchctl_runtime::{DataPlane, ErrorClass, Failure, JobResult};
 use batchctl_sql::result_schema;
+use batchctl_tables::{csv_header, csv_lines, json_lines};
 use futures::TryStreamExt;
 use tempfile::SpooledTempFile;
 
@@ -73,11 +73,7 @@ impl Spool {
         let mut names = self.schema.fields().iter().map(|field| field.name());
         match self.format {
             Format::Table => self.table.push(RecordBatch::new_empty(self.schema.clone())),
-            Format::Csv => {
-                let mut csv = csv::Writer::from_writer(&mut self.text);
-                csv.write_record(names)?;
-                csv.flush()?;
-            }
+            Format::Csv => self.text.write_all(&csv_header(&self.schema, b','))?,
             Format::Json => {
                 let mut seen = HashSet::new();
                 if let Some(name) = names.find(|name| !seen.insert(*name)) {
@@ -96,30 +92,10 @@ impl Spool {
                 }
                 self.table.push(batch);
             }
-            Format::Csv => self.add_csv(&batch)?,
-            Format::Json => {
-                let json = WriterBuilder::new().with_explicit_nulls(true);
-                json.build::<_, LineDelimited>(&mut self.text).write(&batch)?;
-            }
+            Format::Csv => self.text.write_all(&csv_lines(&batch, b',')?)?,
+            Format::Json => self.text.write_all(&json_lines(&batch, true)?)?,
         }
         Ok(())
-    }
-
-    /// Arrow's own CSV writer refuses lists and structs.
-    fn add_csv(&mut self, batch: &RecordBatch) -> Formatted {
-        let (options, mut csv) = (FormatOptions::new(), csv::Writer::from_writer(&mut self.text));
-        let columns =
-            batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
-        let (columns, mut field) = (columns.collect::<Result<Vec<_>, _>>()?, String::new());
-        for row in 0..batch.num_rows() {
-            for column in &columns {
-                field.clear();
-                column.value(row).write(&mut field)?;
-                csv.write_field(&field)?;
-            }
-            csv.write_record(None::<&str>)?;
-        }
-        Ok(csv.flush()?)
     }
 
     fn end_table(&mut self) -> Formatted {

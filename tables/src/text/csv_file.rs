@@ -9,10 +9,11 @@ use csv::StringRecord;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::csv_quotes::needs_quotes;
+use super::csv_quotes::Quoting;
 use super::csv_records::{Marks, Records};
+use super::inference::Inference;
 use super::partition::{BATCH_BYTES, BATCH_ROWS, Batches, Rows};
-use super::reading::{Inference, Reading};
+use super::reading::Reading;
 use super::{BadRow, Text};
 use crate::scan::Origin;
 use crate::table::{Outline, Stored};
@@ -32,7 +33,7 @@ pub(crate) struct CsvLayout {
     nulls: Vec<String>,
     /// Some field has quotes with at most spaces in them. Only then must a task watch the quotes.
     has_quoted_blanks: bool,
-    /// Every field has quotes, so `""` is the file's only way to say NULL.
+    /// Every field has quotes, even a name that needs none. So `""` is the file's only way to say NULL.
     is_all_quoted: bool,
     /// Its rows of delimiters alone are spacing, and not rows of NULLs.
     is_sheet: bool,
@@ -139,8 +140,9 @@ impl Survey<'_> {
             && header.iter().skip(1).all(|name| name.starts_with(' '));
         let columns = slots.iter().map(|slot| fold_case(&self.columns[*slot].name)).collect();
         let quotes = records.quotes.summary();
-        let is_all_quoted = !quotes.has_bare_field
-            && header.iter().any(|name| !needs_quotes(name, records.marks.delimiter, header.len()));
+        let quoting = Quoting::for_file(records.marks.delimiter, header.len());
+        let is_all_quoted =
+            !quotes.has_bare_field && header.iter().any(|name| !quoting.is_needed(name));
         outline.csv = Some(Arc::new(CsvLayout {
             marks: records.marks,
             padded,

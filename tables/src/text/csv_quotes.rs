@@ -12,15 +12,38 @@ use parking_lot::Mutex;
 
 use super::csv_records::{DELIMITERS, Marks};
 
-/// Whether text must be written in quotes to be read back, in a row of `width` fields.
-pub(crate) fn needs_quotes(text: &str, delimiter: u8, width: usize) -> bool {
-    // With no delimiter in the file, a reader could take a mark in the text for one.
-    let marks: &[u8] = if width == 1 { &DELIMITERS } else { &[] };
-    let is_special = |byte| byte == delimiter || b"\"\r\n".contains(&byte) || marks.contains(&byte);
-    text.is_empty()
-        || text.starts_with('\u{feff}')
-        || text.trim().len() < text.len()
-        || text.bytes().any(is_special)
+/// Which fields must be written in quotes to be read back.
+pub(crate) struct Quoting {
+    pub delimiter: u8,
+    /// Each row is one field, so a field of spaces would be a blank line.
+    is_lone: bool,
+    /// By byte.
+    is_special: [bool; 256],
+}
+
+impl Quoting {
+    /// For rows of `width` fields, whose reader knows the delimiter.
+    pub(crate) fn new(delimiter: u8, width: usize) -> Self {
+        let is_special =
+            std::array::from_fn(|byte| [delimiter, b'"', b'\r', b'\n'].contains(&(byte as u8)));
+        Self { delimiter, is_lone: width == 1, is_special }
+    }
+
+    /// With no delimiter in a file, its reader could take a mark in the text for one.
+    pub(crate) fn for_file(delimiter: u8, width: usize) -> Self {
+        let mut quoting = Self::new(delimiter, width);
+        for mark in DELIMITERS {
+            quoting.is_special[usize::from(mark)] |= quoting.is_lone;
+        }
+        quoting
+    }
+
+    pub(crate) fn is_needed(&self, text: &str) -> bool {
+        text.is_empty()
+            || text.starts_with('\u{feff}')
+            || self.is_lone && text.trim().is_empty()
+            || text.bytes().any(|byte| self.is_special[usize::from(byte)])
+    }
 }
 
 enum Finding {

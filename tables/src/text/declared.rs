@@ -40,7 +40,7 @@ pub(super) fn convert(text: &ArrayRef, wanted: &DataType) -> Outcome<Converted> 
         DataType::Struct(fields) => convert_struct(text.as_struct(), fields)?,
         DataType::List(item) => convert_list(text.as_list(), item)?,
         DataType::FixedSizeList(item, _) => match convert_list(text.as_list(), item)? {
-            Ok(lists) => cast_values(&lists, wanted)?,
+            Ok(lists) => Ok(cast(&lists, wanted)?),
             misfits => misfits,
         },
         DataType::Map(entries, sorted) => {

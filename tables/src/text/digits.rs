@@ -25,20 +25,19 @@ pub(super) struct NumberDigits {
 impl NumberDigits {
     /// Takes a number as Rust parses it, with `.` for its decimal mark.
     pub(super) fn see(&mut self, number: &str) {
-        let unsigned = number.strip_prefix(['-', '+']).unwrap_or(number);
-        let (whole, rest) =
-            unsigned.split_at(unsigned.bytes().take_while(u8::is_ascii_digit).count());
-        let (fraction, exponent) = match rest.as_bytes().first() {
-            None => ("", None),
-            Some(b'.' | b'e' | b'E') => match rest.split_once(['e', 'E']) {
-                Some((fraction, exponent)) => (fraction, Some(exponent)),
-                None => (rest, None),
-            },
+        let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
+        let unsigned = number.strip_prefix('-').unwrap_or(number);
+        let (whole, rest) = unsigned.split_at(digits(unsigned));
+        let after_point = rest.strip_prefix('.').unwrap_or(rest);
+        let (fraction, after_fraction) = after_point.split_at(digits(after_point));
+        let exponent = match after_fraction.as_bytes().first() {
+            None => None,
+            Some(b'e' | b'E') => Some(&after_fraction[1..]),
             Some(_) => return self.see_non_finite(),
         };
         let shift = exponent.map_or(0, |it| i64::from(it.parse().unwrap_or(i32::MAX)));
         self.whole = self.whole.max(whole.len() as i64 + shift);
-        self.scale = self.scale.max(fraction.len().saturating_sub(1) as i64 - shift);
+        self.scale = self.scale.max(fraction.len() as i64 - shift);
         self.has_fraction |= !rest.is_empty();
         if whole.len() < DIGITS_OF_NO_DOUBLE - 1 || exponent.is_some() {
             return;

@@ -8,13 +8,15 @@ use indexmap::IndexMap;
 
 use super::digits::NumberDigits;
 use super::json_value::{Json, Members, NON_FINITE};
+use super::mixture::is_blank;
 use crate::table::Stored;
 
 /// Whether a value is to be a scalar, an array or an object, at every depth.
 pub(super) enum Shape {
     Any,
     Scalar,
-    List(Box<Shape>),
+    /// With its length, if that is fixed.
+    List(Box<Shape>, Option<usize>),
     Map(Box<Shape>),
     Struct(Shapes),
 }
@@ -25,8 +27,9 @@ pub(super) struct Shapes(HashMap<String, Shape>);
 impl Shape {
     fn of(declared: &DataType) -> Self {
         match declared {
-            DataType::List(item) | DataType::FixedSizeList(item, _) => {
-                Self::List(Self::of(item.data_type()).into())
+            DataType::List(item) => Self::List(Self::of(item.data_type()).into(), None),
+            DataType::FixedSizeList(item, length) => {
+                Self::List(Self::of(item.data_type()).into(), Some(*length as usize))
             }
             DataType::Map(entries, _) => match entries.data_type() {
                 DataType::Struct(pair) => Self::Map(Self::of(pair[1].data_type()).into()),
@@ -52,7 +55,10 @@ impl Shape {
                     shape.check(value).map_err(|error| format!(".{key:.100}{error}"))
                 });
             }
-            (Self::List(shape), Json::Array(items)) => {
+            (Self::List(_, Some(length)), Json::Array(items)) if items.len() != *length => {
+                return Err(format!(": it holds arrays of {length}, but this has {}", items.len()));
+            }
+            (Self::List(shape, _), Json::Array(items)) => {
                 let checked = items.iter().try_for_each(|item| shape.check(item));
                 return checked.map_err(|error| format!("[]{error}"));
             }
@@ -63,7 +69,7 @@ impl Shape {
         };
         let wanted = match self {
             Self::Any | Self::Scalar => "scalars",
-            Self::List(_) => "arrays",
+            Self::List(..) => "arrays",
             Self::Map(_) | Self::Struct(_) => "objects",
         };
         Err(format!(": it holds {wanted}, but this is {found}"))
@@ -100,8 +106,10 @@ struct Values {
     forms: Vec<(Form, u64)>,
     has_boolean: bool,
     has_number: bool,
-    /// Other than the likes of `"NaN"`, which are numbers among numbers.
+    /// Other than blanks and the likes of `"NaN"`, which are numbers among numbers.
     has_text: bool,
+    /// The first string that stands for no value, as `"n/a"` and `""` do.
+    blank: Option<String>,
     has_quoted_non_finite: bool,
     digits: NumberDigits,
     items: Option<Box<Values>>,
@@ -177,6 +185,9 @@ impl Values {
                 self.has_quoted_non_finite = true;
                 self.digits.see_non_finite();
             }
+            Json::String(text) if !self.has_text && (text.is_empty() || is_blank(text)) => {
+                self.blank.get_or_insert_with(|| (*text).into());
+            }
             Json::String(_) => self.has_text = true,
             Json::Array(items) => {
                 form = Form::Array;
@@ -208,7 +219,7 @@ impl Values {
     fn usual_shape(&self) -> Shape {
         match (self.usual_form(), &self.items) {
             (Some(Form::Scalar), _) => Shape::Scalar,
-            (Some(Form::Array), Some(items)) => Shape::List(items.usual_shape().into()),
+            (Some(Form::Array), Some(items)) => Shape::List(items.usual_shape().into(), None),
             (Some(Form::Object), _) => Shape::Struct(self.keys.usual_shapes(&BTreeMap::new())),
             _ => Shape::Any,
         }
@@ -216,7 +227,15 @@ impl Values {
 
     /// Notes in `doubt` if no type holds the numbers of some place.
     fn data_type(&self, path: &str, doubt: &mut Option<String>) -> DataType {
+        if let Some(blank) = &self.blank
+            && (self.has_number && !self.has_text && !self.has_boolean)
+        {
+            doubt.get_or_insert(format!(
+                "{path} has {blank:?} among numbers, which as text would sort 9 after 10; declare it varchar in the source's `schema` and use try_cast, or declare it a number and set a quarantine"
+            ));
+        }
         let is_text = self.has_text
+            || self.blank.is_some()
             || self.has_boolean && (self.has_number || self.has_quoted_non_finite)
             || !self.has_boolean && !self.has_number;
         match (self.usual_form(), &self.items) {

@@ -88,7 +88,10 @@ impl<'a> Json<'a> {
             }
             b'{' => Self::Object(from_valid::<RawMembers>(text)?.parse(depth + 1)?),
             _ if text == NON_FINITE_STAND_IN => Self::NonFinite,
-            _ if text.contains(['e', 'E']) && text.parse().is_ok_and(f64::is_infinite) => {
+            // Only the letter of an exponent comes after the digits in ASCII.
+            _ if text.bytes().any(|byte| byte > b'9')
+                && text.parse().is_ok_and(f64::is_infinite) =>
+            {
                 return Err(format!("the number {text:.100} is out of range"));
             }
             _ => Self::Number(text),

@@ -4,7 +4,8 @@
 //! never from a sample, a malformed row is found before any task runs, and splits never cut a
 //! quoted line break.
 //!
-//! - `csv_*`, `json_*`: the formats. `reading`, `amounts`, `mixture`: the types of CSV's values.
+//! - `csv_*`, `json_*`: the formats.
+//! - `reading`, `amounts`: how CSV spells values. `inference`, `mixture`: a CSV column's type.
 //! - `digits`: types that round nothing. `declared`: giving values the types of a `schema`.
 //! - `partition`: what a task reads. `quarantine`: the rows that it is to leave out.
 
@@ -14,6 +15,7 @@ mod csv_quotes;
 mod csv_records;
 mod declared;
 mod digits;
+mod inference;
 mod json_fields;
 mod json_lines;
 mod json_types;
@@ -27,7 +29,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 pub(crate) use self::csv_file::CsvLayout;
-pub(crate) use self::csv_quotes::needs_quotes;
+pub(crate) use self::csv_quotes::Quoting;
 pub(crate) use self::json_lines::json_keys;
 pub(crate) use self::partition::TextPartition;
 pub(crate) use self::quarantine::{BadRow, bad_rows_batch, check_bad_rows, set_aside_misfits};

@@ -16,7 +16,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::Outcome;
 use crate::storage::Upload;
-use crate::text::needs_quotes;
+use crate::text::Quoting;
 
 pub(super) fn write_csv(
     upload: &mut Upload,
@@ -24,6 +24,7 @@ pub(super) fn write_csv(
     delimiter: u8,
     header: bool,
 ) -> Outcome<()> {
+    let quoting = Quoting::for_file(delimiter, rows.num_columns());
     if header {
         let mut names = rows.schema_ref().fields().iter().map(|field| field.name());
         if let Some(name) = names.find(|name| name.is_empty() || name.trim() != *name) {
@@ -32,22 +33,26 @@ pub(super) fn write_csv(
             )
             .into());
         }
-        upload.write_all(&csv_header(rows.schema_ref(), delimiter))?;
+        upload.write_all(&header_line(rows.schema_ref(), &quoting))?;
     }
     if let [column] = rows.columns()
         && column.logical_null_count() > 0
     {
         return Err("a row's only column outside `partition_by` is NULL, and CSV readers would skip it as a blank line; filter such rows out, add a column, or choose another `format`".into());
     }
-    Ok(upload.write_all(&csv_lines(rows, delimiter)?)?)
+    Ok(upload.write_all(&row_lines(rows, &quoting)?)?)
 }
 
 /// The line of CSV that names the columns.
 pub fn csv_header(schema: &Schema, delimiter: u8) -> Vec<u8> {
-    let (mut line, width) = (Vec::new(), schema.fields().len());
+    header_line(schema, &Quoting::new(delimiter, schema.fields().len()))
+}
+
+fn header_line(schema: &Schema, quoting: &Quoting) -> Vec<u8> {
+    let mut line = Vec::new();
     for (index, field) in schema.fields().iter().enumerate() {
-        line.extend((index > 0).then_some(delimiter));
-        push_field(&mut line, field.name(), delimiter, width);
+        line.extend((index > 0).then_some(quoting.delimiter));
+        push_field(&mut line, field.name(), quoting);
     }
     line.push(b'\n');
     line
@@ -56,6 +61,10 @@ pub fn csv_header(schema: &Schema, delimiter: u8) -> Vec<u8> {
 /// A line of CSV for each row. As in Spark, NULL is an empty field and the empty string is `""`.
 /// The `csv` crate cannot write that difference.
 pub fn csv_lines(rows: &RecordBatch, delimiter: u8) -> Result<Vec<u8>, ArrowError> {
+    row_lines(rows, &Quoting::new(delimiter, rows.num_columns()))
+}
+
+fn row_lines(rows: &RecordBatch, quoting: &Quoting) -> Result<Vec<u8>, ArrowError> {
     let (options, width) = (FormatOptions::new(), rows.num_columns());
     let mut columns = Vec::new();
     for column in rows.columns() {
@@ -68,7 +77,7 @@ pub fn csv_lines(rows: &RecordBatch, delimiter: u8) -> Result<Vec<u8>, ArrowErro
     let (mut lines, mut field) = (Vec::new(), String::new());
     for row in 0..rows.num_rows() {
         for (index, (formatter, nulls, data_type)) in columns.iter().enumerate() {
-            lines.extend((index > 0).then_some(delimiter));
+            lines.extend((index > 0).then_some(quoting.delimiter));
             // Readers skip an empty line. Where `""` cannot be a string, it keeps the row.
             if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
                 && (width > 1 || data_type.is_string())
@@ -82,15 +91,15 @@ pub fn csv_lines(rows: &RecordBatch, delimiter: u8) -> Result<Vec<u8>, ArrowErro
                 "-inf" if data_type.is_floating() => "-Infinity",
                 text => text,
             };
-            push_field(&mut lines, text, delimiter, width);
+            push_field(&mut lines, text, quoting);
         }
         lines.push(b'\n');
     }
     Ok(lines)
 }
 
-fn push_field(line: &mut Vec<u8>, text: &str, delimiter: u8, width: usize) {
-    if needs_quotes(text, delimiter, width) {
+fn push_field(line: &mut Vec<u8>, text: &str, quoting: &Quoting) {
+    if quoting.is_needed(text) {
         line.push(b'"');
         line.extend_from_slice(text.replace('"', "\"\"").as_bytes());
         line.push(b'"');
