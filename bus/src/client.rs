@@ -18,12 +18,12 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use self::exchange::{Exchange, PROBE_INTERVAL, Purpose, Sent, reassembly_budget};
+use self::exchange::{Budget, Exchange, PROBE_INTERVAL, Purpose, Sent};
 use self::listener::Outbox;
 pub use self::listener::{Received, Responder};
 use self::uplink::Uplink;
@@ -67,7 +67,7 @@ struct Connection {
     granted: Window,
     uplink: Uplink,
     outbox: Outbox,
-    reply_budget: Arc<Semaphore>,
+    reply_budget: Budget,
     reply_router: AbortHandle,
     runtime: Handle,
 }
@@ -100,7 +100,7 @@ impl Bus {
             granted: Window::default(),
             uplink: Uplink::default(),
             outbox: Outbox::default(),
-            reply_budget: reassembly_budget(),
+            reply_budget: Budget::default(),
             reply_router,
             runtime: Handle::current(),
         })))
@@ -267,7 +267,7 @@ impl Bus {
             match exchange.send(request, purpose).await? {
                 Sent::Answered(reply) => open(&reply),
                 Sent::AnswerOffered(offered) => {
-                    open(&exchange.receive(offered, self.0.reply_budget.clone()).await?.bytes)
+                    open(&exchange.receive(offered, &self.0.reply_budget, || false).await?.bytes)
                 }
                 Sent::Closed => Err(exchange.timeout()),
             }

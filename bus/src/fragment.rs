@@ -37,8 +37,8 @@ pub(crate) enum Frame {
     Close { transfer: u64 },
     /// Answers a probe: the listener has the request, and has not replied yet.
     Held,
-    /// Answers a probe: the reply waits for its turn on the listener's link.
-    Answering,
+    /// Answers a probe: the request or its reply waits in a queue that is moving.
+    Queued,
     /// Answers a probe: the request or its reply was lost, or the listener chose not to reply.
     Unknown,
     /// In place of a reply: too many large replies are under way, so ask again.

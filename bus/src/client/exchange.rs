@@ -24,7 +24,7 @@ pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// A sender that misses its probes for this long may be dead, so its credit goes to others.
 const SILENCE: Duration = Duration::from_secs(3);
 
-/// A message up to this size is granted at once, and is not counted as being reassembled.
+/// A message up to this size is granted at once.
 pub(super) const WHOLE_BYTES: usize = 1 << 20;
 
 /// Small, since a heartbeat may be next on the link.
@@ -33,9 +33,19 @@ const PART_BYTES: usize = 256 << 10;
 /// Room for a whole window of the smallest parts.
 const BACKLOG: usize = 4096;
 
-/// Of the messages that one subscription, or one connection's replies, may have in parts at once.
-pub(super) fn reassembly_budget() -> Arc<Semaphore> {
-    Arc::new(Semaphore::new(2 * MAX_MESSAGE_BYTES))
+/// Bounds the memory of the offered messages of one subscription, or of one connection's replies,
+/// from their first grant until they are opened.
+pub(super) struct Budget {
+    /// For those that are granted at once, so that they never wait for a long transfer.
+    small: Arc<Semaphore>,
+    large: Arc<Semaphore>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        let bytes = |bytes| Arc::new(Semaphore::new(bytes));
+        Self { small: bytes(128 * WHOLE_BYTES), large: bytes(2 * MAX_MESSAGE_BYTES) }
+    }
 }
 
 /// What a message is to its exchange.
@@ -62,7 +72,7 @@ pub(super) enum Sent {
     Closed,
 }
 
-/// A whole message. It counts against the reassembly budget until this is dropped.
+/// A whole message. It counts against its [`Budget`] until this is dropped.
 pub(super) struct Whole {
     pub bytes: Bytes,
     pub _room: Option<OwnedSemaphorePermit>,
@@ -159,7 +169,7 @@ impl Exchange {
                     (sent, round) = (sent.min(to as usize), round + 1);
                     continue;
                 }
-                Frame::Answering => {}
+                Frame::Queued => {}
                 // The asker is still waiting, so the offer may have been lost.
                 Frame::Probe { .. } if purpose == Purpose::Reply => self.tell(offer).await?,
                 Frame::Offer { transfer, total, .. } if is_request => {
@@ -198,11 +208,13 @@ impl Exchange {
         Ok(length)
     }
 
-    /// Takes in a message as fast as the connection's window and `budget` allow.
+    /// Takes in a message as fast as the connection's window and `budget` allow. The sender
+    /// waits for room unless what would free it `is_stuck`.
     pub(super) async fn receive(
         &mut self,
         Offered { transfer, total }: Offered,
-        budget: Arc<Semaphore>,
+        budget: &Budget,
+        is_stuck: impl Fn() -> bool,
     ) -> Result<Whole, BusError> {
         (self.to_close, self.last_progress) = (Some(transfer), Instant::now());
         let total = usize::try_from(total).unwrap_or(usize::MAX);
@@ -213,10 +225,11 @@ impl Exchange {
             Some(_) => self.to.0.as_str().into(),
             None => self.to.split_last().0.into(),
         };
-        let (step, mut admission) = match total <= WHOLE_BYTES {
-            true => (total, Fuse::terminated()),
-            false => (PART_BYTES, budget.acquire_many_owned(total as u32).boxed().fuse()),
+        let (step, budget) = match total <= WHOLE_BYTES {
+            true => (total, &budget.small),
+            false => (PART_BYTES, &budget.large),
         };
+        let mut admission = budget.clone().acquire_many_owned(total as u32).boxed().fuse();
         let (mut bytes, mut room, mut granted) = (Vec::new(), None, 0);
         // Each credit with the offset at which its bytes end.
         let (mut credits, mut next_credit) =
@@ -249,7 +262,6 @@ impl Exchange {
                 }
                 permit = &mut admission => {
                     room = permit.ok();
-                    bytes.reserve_exact(total);
                     continue;
                 }
                 credit = &mut next_credit => {
@@ -271,6 +283,7 @@ impl Exchange {
             match frame {
                 Frame::Part { transfer: id, offset } if id == transfer => {
                     if offset == received && bytes.len() + body.len() <= granted {
+                        bytes.reserve_exact(total - bytes.len());
                         bytes.extend_from_slice(&body);
                     }
                     while let Some((_, done)) = credits.pop_front_if(|(end, _)| *end <= bytes.len())
@@ -284,6 +297,7 @@ impl Exchange {
                 Frame::Probe { transfer: id, round, sent } if id == transfer => {
                     let answer = match sent > received {
                         true => Frame::Rewind { transfer, round, to: received },
+                        false if room.is_none() && is_stuck() => Frame::Held,
                         false => Frame::Grant { transfer, up_to },
                     };
                     self.tell(answer).await?;

@@ -4,14 +4,16 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 
-use super::exchange::{Exchange, Offered, Purpose, WHOLE_BYTES, Whole, reassembly_budget};
+use super::exchange::{Budget, Exchange, Offered, Purpose, WHOLE_BYTES, Whole};
 use super::{Bus, Subscription, TRANSFER_PATIENCE, Version};
 use crate::envelope::{self, Envelope, Message};
 use crate::fragment::{Frame, MAX_MESSAGE_BYTES, Packet};
@@ -19,6 +21,9 @@ use crate::{BusError, Delivery, Subject, dropped};
 
 /// As in NATS, a handler this many messages behind misses the next ones.
 const BACKLOG: usize = 65_536;
+
+/// Waiting for a handler counts as progress only while it takes a message this often.
+const STUCK_AFTER: Duration = Duration::from_secs(3);
 
 /// A message, its body and the way back to its sender.
 pub struct Received<M> {
@@ -36,14 +41,19 @@ struct Listener {
     subject: Subject,
     /// By the asker's inbox.
     requests: Mutex<HashMap<Subject, Phase>>,
-    budget: Arc<Semaphore>,
+    budget: Budget,
+    /// When the handler last took a message.
+    last_taken: Arc<Mutex<Instant>>,
 }
 
 #[derive(Clone)]
 enum Phase {
     /// The request or its reply is travelling in parts.
     Transfer(mpsc::Sender<Packet>),
+    /// The handler has not come to it yet.
+    Queued,
     Held,
+    /// The reply waits for its turn on the link.
     Answering,
 }
 
@@ -60,13 +70,14 @@ pub(super) fn listen<M: Message>(
     subject: &Subject,
     mut deliveries: BoxStream<'static, Delivery>,
 ) -> Subscription<M> {
-    let (subject, budget) = (subject.clone(), reassembly_budget());
+    let (subject, last_taken) = (subject.clone(), Arc::new(Mutex::new(Instant::now())));
     let (arrivals, mut arrived) = mpsc::channel(BACKLOG);
     let listener = Arc::new(Listener {
         bus: bus.clone(),
         subject: subject.clone(),
         requests: Mutex::default(),
-        budget,
+        budget: Budget::default(),
+        last_taken: last_taken.clone(),
     });
     bus.spawn(async move {
         loop {
@@ -92,6 +103,10 @@ pub(super) fn listen<M: Message>(
         }
     };
     futures::stream::poll_fn(move |context| arrived.poll_recv(context))
+        .inspect(move |(_, responder)| {
+            *last_taken.lock() = Instant::now();
+            responder.0.iter().for_each(|request| request.enter(Phase::Held));
+        })
         .filter_map(move |arrival| std::future::ready(open(arrival)))
         .boxed()
 }
@@ -117,7 +132,8 @@ impl Listener {
                 let answer = match phase {
                     None => Frame::Unknown,
                     Some(Phase::Held) => Frame::Held,
-                    Some(_) => Frame::Answering,
+                    Some(Phase::Queued) if self.is_stuck(arrivals) => Frame::Held,
+                    Some(_) => Frame::Queued,
                 };
                 self.bus.tell_later(inbox, None, answer);
             }
@@ -125,17 +141,21 @@ impl Listener {
         }
     }
 
+    fn is_stuck(&self, arrivals: &Arrivals) -> bool {
+        arrivals.capacity() < BACKLOG && self.last_taken.lock().elapsed() > STUCK_AFTER
+    }
+
     fn receive(&self, request: OpenRequest, offered: Offered, is_request: bool, to: Arrivals) {
-        let (mut exchange, budget) = (request.begin_transfer(), self.budget.clone());
+        let (mut exchange, listener) = (request.begin_transfer(), request.listener.clone());
         self.bus.spawn(async move {
-            match exchange.receive(offered, budget).await {
+            match exchange.receive(offered, &listener.budget, || listener.is_stuck(&to)).await {
                 Ok(whole) if is_request => {
                     exchange.end_quietly();
                     hand_on(whole, Some(request), &to);
                 }
                 Ok(whole) => hand_on(whole, None, &to),
                 Err(error @ BusError::TooLarge(_)) => {
-                    dropped::count(&request.listener.subject, &error);
+                    dropped::count(&listener.subject, &error);
                 }
                 Err(error) => tracing::debug!(%error, "a large message did not arrive whole"),
             }
@@ -144,7 +164,7 @@ impl Listener {
 }
 
 fn hand_on(whole: Whole, request: Option<OpenRequest>, arrivals: &Arrivals) {
-    request.iter().for_each(|request| request.enter(Phase::Held));
+    request.iter().for_each(|request| request.enter(Phase::Queued));
     arrivals.try_send((whole, Responder(request))).ok();
 }
 

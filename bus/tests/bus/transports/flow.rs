@@ -255,6 +255,27 @@ async fn a_request_that_is_being_handled_is_not_sent_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn writers_wait_for_a_slow_handler_but_not_for_a_stuck_one() {
+    let (network, handled) = (Network::default(), 40);
+    let (bus, link) = network.connect(FAST, FAST).await;
+    let mut requests = bus.subscribe::<Number>(&Subject::nodes()).await.unwrap();
+    let handler = async {
+        for _ in 0..handled {
+            let request = requests.next().await.unwrap();
+            sleep(Duration::from_secs(1)).await;
+            request.responder.reply(&Number(request.body.len() as u64));
+        }
+    };
+    let body = Envelope::new(&Number(0), vec![0; bus.max_body()]).unwrap();
+    let subject = Subject::nodes();
+    let pushes = join_all((0..300).map(|_| bus.insist_with_body(&subject, &body, PATIENCE)));
+    let (outcomes, ()) = tokio::join!(pushes, handler);
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), handled);
+    let waiting = link.down.carried.load(Relaxed) / MIB - handled;
+    assert!(waiting < 140, "{waiting} MiB wait for the handler");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_large_publication_arrives() {
     #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
     struct Text(String);
