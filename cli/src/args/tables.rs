@@ -121,7 +121,7 @@ pub struct Vacuum {
     /// Leave whatever is younger [default: 7d, or longer if a Delta table says so]
     #[arg(long, value_name = "TIME")]
     pub older_than: Option<humantime::Duration>,
-    /// Allow an age under an hour
+    /// Allow an age under an hour, or under the retention that a Delta table has set
     #[arg(long)]
     pub force: bool,
     /// Only say what would be removed
