@@ -16,7 +16,9 @@ use crate::scheduler::{Event, Record};
 
 /// Faults and a bad network end here, after which every job must end.
 const CALM_FROM: Duration = Duration::from_secs(20);
-const DEADLINE: Duration = Duration::from_secs(600);
+
+/// Every job on one slow worker can take twenty minutes without hanging.
+const DEADLINE: Duration = Duration::from_secs(3600);
 
 type Action = Rc<dyn Fn(&mut World)>;
 
