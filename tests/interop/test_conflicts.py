@@ -97,14 +97,26 @@ def test_what_a_check_or_a_shared_step_reads_counts_too(desk, format):
     assert table.numbers() == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("source", ["t/dt=*", "t/*/*.parquet", "[t]/dt=*", "link"])
+@pytest.mark.parametrize("source", ["t/dt=*", "t/*/*.parquet", "[t]/dt=*", "link", "all"])
 def test_any_path_into_the_table_is_a_read_of_it(desk, source):
     table = Table(desk, "parquet")
     (desk / "link").symlink_to("t")
+    (desk / "all").mkdir()
+    (desk / "all/current").symlink_to("../t")
     table.overtake(
         "select * from s", "overwrite", lambda: table.write("append", {3: 1}), source
     ).fails("lost")
     assert table.numbers() == [1, 2, 3]
+
+
+def test_a_glob_that_finds_nothing_of_the_table_yet_is_a_read_of_it(desk):
+    table = Table(desk, "parquet")
+    desk.write("select 7 as n, '2026-01-03' as dt", path="u", partition_by=["dt"]).ok()
+    sql = "select * from s"
+    ran = table.overtake(sql, "append", lambda: table.write("append", {3: 3}), "[tu]/dt=*3")
+    ran.fails("would have read")
+    table.overtake(sql, "overwrite", lambda: table.write("append", {4: 3}), "[u]/dt=*3").ok()
+    assert table.numbers() == [7]
 
 
 def test_a_job_that_read_one_partition_does_not_replace_new_rows_of_another(desk):

@@ -72,9 +72,20 @@ def test_folders_with_such_names_are_plain_tables_all_the_same(desk):
     desk.write("select 2 as n", path="d/_change_data", mode="overwrite").fails("belongs to")
 
 
-def test_the_files_of_ducklake_are_refused(desk):
-    make(desk, f"ducklake-{uuid.uuid4()}.parquet")
-    desk.query("select n from t", t="t").fails("DuckLake")
+@pytest.mark.parametrize(("prefix", "name"), [("ducklake", "DuckLake"), ("00003-17", "Iceberg")])
+def test_files_whose_log_is_elsewhere_are_known_by_their_names(desk, prefix, name):
+    make(desk, f"{prefix}-{uuid.uuid4()}.parquet")
+    desk.query("select n from t", t="t").fails(name)
+    assert_never_changed(desk, desk / "t", "t", name)
+
+
+def test_a_path_is_judged_by_where_it_leads(desk):
+    write_deltalake(desk / "d", pa.table({"n": [1], "p": ["a"]}), partition_by=["p"])
+    make(desk, "a.parquet")
+    assert desk.rows("select n from t", t="d/../t") == [(1,)]
+    (desk / "t/more").symlink_to("../d/p=a")
+    for path in ["t", "t/more"]:
+        desk.query("select n from t", t=path).fails("is a Delta table")
 
 
 def test_a_folder_with_a_summary_file_is_read_and_not_changed(desk):

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import duckdb
+import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -223,6 +224,32 @@ def test_compact_refuses_what_it_would_lose(desk, columns, options, word):
     for name in "ab":
         write(desk / f"t/{name}.parquet", columns, **options)
     assert_not_compacted(desk, "t", word)
+
+
+def test_compact_keeps_what_pandas_needs_or_refuses(desk):
+    frames = {
+        "nullable": pandas.DataFrame({"n": pandas.array([2**53 + 1, None], "Int64")}),
+        "indexed": pandas.DataFrame({"n": [1, 2]}, pandas.RangeIndex(100, 102, name="order")),
+        "ordered": pandas.DataFrame({"n": pandas.Categorical(["b", "a"], ["b", "a"], True)}),
+    }
+    for name, frame in frames.items():
+        (desk / name).mkdir()
+        for file in "ab":
+            frame.to_parquet(desk / f"{name}/{file}.parquet")
+    desk.batchctl("compact", "nullable", "--local").ok()
+    [file] = (desk / "nullable").glob("*.parquet")
+    assert pandas.read_parquet(file)["n"].dropna().tolist() == [2**53 + 1] * 2
+    desk.batchctl("compact", "indexed", "--local").fails("pandas index order")
+    desk.batchctl("compact", "ordered", "--local").fails("pandas categories")
+
+
+def test_dates_that_hive_marks_as_not_proleptic_are_julian(desk):
+    # 4 October 1582 was the last Julian day, and the Gregorian calendar calls it the 14th.
+    for name in ["false", "true"]:
+        keys = {"writer.date.proleptic": name}
+        write(desk / f"{name}/a.parquet", {"day": [date(1582, 10, 14)]}, keys)
+    assert desk.rows("select day from t", t="false") == [("1582-10-04",)]
+    assert desk.rows("select day from t", t="true") == [("1582-10-14",)]
 
 
 def test_compact_keeps_a_pandas_index_dates_and_zones(desk):

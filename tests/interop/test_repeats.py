@@ -6,6 +6,8 @@ import shutil
 import pytest
 from deltalake import DeltaTable
 
+from delta_log import HandMadeTable
+
 FORMATS = pytest.mark.parametrize("format", ["parquet", "delta"])
 DATE = 'params.date.type = "date"'
 
@@ -129,11 +131,18 @@ def test_a_delta_partition_with_no_id_of_its_own_is_traced_to_its_day(desk):
     commit.write_text("\n".join(it for it in lines if "batchctl/v1/partition/" not in it))
     assert len(commit.read_text().splitlines()) == len(lines) - 1
     backfill(desk, job, "--incremental", "--to=2026-01-02").fails("the day 2026-01-01")
+    desk.batchctl("compact", "t", "--local", "--sort-by=n").ok()
+    backfill(desk, job, "--incremental", "--to=2026-01-02").fails("the day 2026-01-01")
+
+
+TOTAL = "coalesce(sum(n), 0) as n, $date as dt"
 
 
 @FORMATS
-@pytest.mark.parametrize("mode", ["append", "overwrite-partitions"])
-@pytest.mark.parametrize("columns", ["n, dt", "coalesce(sum(n), 0) as n, $date as dt"])
+@pytest.mark.parametrize(
+    ("mode", "columns"),
+    [("append", "n, dt"), ("overwrite-partitions", "n, dt"), ("overwrite-partitions", TOTAL)],
+)
 def test_a_day_with_no_input_runs_again(desk, format, mode, columns):
     land(desk, 2, n2=2)
     job, until = daily(desk, columns, mode, format=format), "--to=2026-01-03"
@@ -158,3 +167,36 @@ def test_a_day_that_stays_empty_is_committed_once_and_one_empty_sink_is_no_empty
     before = sorted(desk.root.glob("[tu]/**/*"))
     assert days_run(desk, job, *days) == [2]
     assert sorted(desk.root.glob("[tu]/**/*")) == before
+
+
+def test_a_total_of_no_files_is_not_appended(desk):
+    land(desk, 2, n2=2)
+    job, days = daily(desk, TOTAL, "append"), ["--from=2026-01-01", "--to=2026-01-02"]
+    backfill(desk, job, *days).fails("2026-01-01", "no input files")
+    land(desk, 1, n1=1)
+    assert days_run(desk, job, *days) == [1, 2] and numbers(desk) == [1, 2]
+
+
+@FORMATS
+def test_a_dimension_is_not_a_days_input_and_a_day_that_is_not_done_has_its_partition(desk, format):
+    land(desk, 2, n2=1)
+    desk.write("select 0 as n, 'eu' as region", path="regions", partition_by=["region"]).ok()
+    sql = """
+        select n, dt from s where arrived = $date
+        union all select n, $date::text from regions where region = 'eu'
+    """
+    sink = {"path": "t", "format": format, "mode": "overwrite-partitions", "partition_by": ["dt"]}
+    job = desk.job(sql, {"s": "in", "regions": "regions"}, DATE, **sink)
+    for _ in range(2):
+        assert days_run(desk, job, "--from=2026-01-01", "--to=2026-01-01") == [1]
+    backfill(desk, job, "--from=2026-01-02", "--to=2026-01-02").fails("the day 2026-01-01")
+
+
+def test_a_table_that_forgets_its_transactions_takes_no_append_that_rests_on_them(desk):
+    properties = {"delta.setTransactionRetentionDuration": "30 days"}
+    HandMadeTable(desk / "t", properties=properties)
+    job = desk.job("select 1 as n", more=DATE, path="t", format="delta", mode="append")
+    backfill(desk, job, "--from=2026-01-01", "--to=2026-01-01").fails(*properties, "backfill")
+    desk.cluster_up()
+    desk.batchctl("submit", job, "--param=date=2026-01-01", "--id=night").fails(*properties, "--id")
+    desk.batchctl("submit", job, "--param=date=2026-01-01").ok()

@@ -11,7 +11,6 @@ use batchctl_runtime::Failure;
 use batchctl_tables::{Circumstances, Compaction, Table, Target};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
-use datafusion::physical_plan::empty::EmptyExec;
 
 use super::sources::blocking;
 use super::{Planning, Purpose, Query, rejected};
@@ -125,17 +124,8 @@ impl Planning<'_> {
     /// Tells each sink's commit what the job reads. Call it once all scans are planned.
     pub(super) async fn with_reads(&mut self, queries: Vec<Query>) -> Result<Vec<Query>, Failure> {
         let (sources, mut told) = (self.settled_tables()?, Vec::new());
-        let appends = |path: &str| {
-            let mut sinks = self.spec.sinks().into_iter();
-            sinks.any(|(_, sink)| sink.mode == Mode::Append && sink.path == Path::new(path))
-        };
-        let is_empty_day = self.spec.mark.is_some() && Table::are_scans_empty(&sources);
         for mut query in queries {
             if let Purpose::Write(mut write) = query.purpose {
-                if is_empty_day && appends(&write.destination) {
-                    // A row made of no input, such as a count of 0, could never be replaced.
-                    query.plan = Arc::new(EmptyExec::new(query.plan.schema()));
-                }
                 // No table's name has a capital.
                 let name = format!("Sink {}", write.destination);
                 let (sources, mut pin) = (sources.clone(), self.pins.get(&name).cloned());

@@ -3,7 +3,7 @@
 //! What the job read must still be live and unchanged, and nothing that it would have read or is
 //! about to replace may have appeared. A job that read nothing of the table never conflicts.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -48,47 +48,56 @@ fn fingerprint(name: &Path, entry: &Entry) -> Outcome<u64> {
 }
 
 impl ReadSet {
-    /// `None` unless a scan of `source` has been planned whose path leads into `table`.
+    /// `None` unless a scan of `source` has been planned whose path may lead into `table`.
     pub(crate) fn of_scans(source: &Table, table: &Path) -> Outcome<Option<Self>> {
-        let (path, listing) = (&source.recipe.source.path, &source.recipe.listing);
-        let scans = source.scans.lock();
-        let spellings = [
-            (storage::resolved(&listing.root), storage::resolved(table)),
-            (listing.root.clone(), table.to_owned()),
-        ];
-        let overlap = |(root, table): &(PathBuf, PathBuf)| match listing.log {
-            Some(_) => root == table,
-            None => root.starts_with(table) || table.starts_with(root),
-        };
-        let Some((root, table)) = spellings.into_iter().find(overlap).filter(|_| !scans.is_empty())
-        else {
+        let (listing, scans) = (&source.recipe.listing, source.scans.lock());
+        let (root, table) = (storage::resolved(&listing.root), storage::resolved(table));
+        if scans.is_empty() || listing.log.is_some() && root != table {
             return Ok(None);
-        };
+        }
         let keys = source.partition_schema();
         let filters = scans.iter().map(|scan| PartitionFilter::all_of(&scan.filters, &keys));
         let filter = PartitionFilter::Or(filters.collect());
         let read: HashSet<_> = scans.iter().flat_map(|scan| scan.files.iter().copied()).collect();
-        let (mut files, mut skipped, mut is_listed) = (BTreeSet::new(), BTreeSet::new(), false);
+        let (mut files, mut skipped, mut real) = (BTreeSet::new(), BTreeSet::new(), HashMap::new());
+        // The table's folder as the source reaches it, which may be through a link.
+        let mut reached = table.clone();
         for (place, entry) in listing.entries.iter().enumerate() {
             let path = root.join(listing.name(entry));
-            // A Delta table may name a file outside its folder.
-            let outside = listing.log.as_ref().map(|_| path.as_path());
-            let Some(name) = path.strip_prefix(&table).ok().or(outside) else { continue };
-            is_listed = true;
+            let name = match path.strip_prefix(&table) {
+                Ok(name) => name.to_owned(),
+                // A Delta table may name a file outside its folder.
+                Err(_) if listing.log.is_some() => path,
+                Err(_) => {
+                    let folder = storage::parent(&path);
+                    let real =
+                        real.entry(folder.to_owned()).or_insert_with(|| storage::resolved(folder));
+                    let Ok(below) = real.strip_prefix(&table) else { continue };
+                    let top = folder.ancestors().nth(below.iter().count());
+                    if let Some(top) = top.filter(|_| folder.ends_with(below)) {
+                        reached = top.into();
+                    }
+                    below.join(path.file_name().unwrap_or_default())
+                }
+            };
             if read.contains(&place) {
-                files.insert(fingerprint(name, entry)?);
+                files.insert(fingerprint(&name, entry)?);
             } else if filter.may_match(&entry.folders) {
                 skipped.insert(hive::values(&entry.folders));
             }
         }
-        if !is_listed && root != table {
-            // The table is only a neighbour of the source's files.
-            return Ok(None);
-        }
+        let path = &source.recipe.source.path;
         let glob = path.strip_prefix(&listing.root).ok().filter(|it| *it != Path::new(""));
-        let is_one_file = listing.entries.iter().any(|entry| entry.file.path == *path);
-        let scope = Scope { root, table, glob: glob.map(Into::into), filter, skipped };
-        Ok(Some(Self { files, scope: (!is_one_file).then_some(scope) }))
+        let may_reach = match (reached.strip_prefix(&root), glob) {
+            _ if listing.entries.iter().any(|entry| entry.file.path == *path) => false,
+            (Ok(below), _) if below.iter().any(is_hidden) => false,
+            (Ok(below), Some(glob)) => Glob::may_lead_into(glob, below),
+            (Ok(_), None) => true,
+            (Err(_), _) => root.starts_with(&reached),
+        };
+        let scope = Scope { root, table: reached, glob: glob.map(Into::into), filter, skipped };
+        Ok((may_reach || !files.is_empty())
+            .then(|| Self { files, scope: may_reach.then_some(scope) }))
     }
 
     /// Just the files of `listing`, as a compaction reads them.
@@ -104,7 +113,7 @@ impl ReadSet {
         let is_in_scope = |entry: &Entry| {
             let path = scope.table.join(present.name(entry));
             let folders = match path.strip_prefix(&scope.root) {
-                _ if present.log.is_some() => entry.folders.clone(),
+                _ if present.log.is_some() && scope.root == scope.table => entry.folders.clone(),
                 Ok(name) if glob.as_ref().is_none_or(|glob| glob.matches(name)) => {
                     if name.iter().any(is_hidden) {
                         return false;

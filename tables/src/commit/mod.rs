@@ -34,7 +34,7 @@ pub(crate) use self::publication::{Detail, NewFile, Publication};
 pub(crate) use self::records::marks;
 pub use self::records::{BackfillDays, backfill_days, has_commit};
 pub(crate) use self::staging::Staging;
-pub(crate) use self::terms::{Action, Terms, contents};
+pub(crate) use self::terms::{Action, DayInput, Terms, contents};
 use crate::Outcome;
 
 /// A commit that meets an error looks at the table again, since a rival may have been at work.

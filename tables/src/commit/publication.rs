@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::records::Records;
 use super::turn::Turn;
-use super::{Action, History, Staging, Terms, finish_latest, folder};
+use super::{Action, DayInput, History, Staging, Terms, finish_latest, folder};
 use crate::listing::Entry;
 use crate::{Buckets, Format, Listing, Outcome, Values, delta, hive};
 
@@ -65,7 +65,14 @@ impl Publication {
         for publication in &mut all {
             let terms = &publication.terms;
             let is_appended = terms.action == Action::Append && publication.has_rows();
-            publication.completes_day = is_appended || day_has_rows && !terms.lacks_input;
+            if is_appended && terms.day_input == DayInput::NoFiles {
+                return Err(format!(
+                    "the day has no input files, and rows made of none, such as a count of 0, could never be replaced in {}; wait for its input, leave such rows out, or use mode overwrite-partitions",
+                    publication.table().display()
+                ).into());
+            }
+            publication.completes_day =
+                is_appended || day_has_rows && terms.day_input == DayInput::Present;
         }
         Ok(all)
     }

@@ -100,7 +100,7 @@ impl Records {
         };
         let mut days = HashMap::new();
         for manifest in history.standing()? {
-            let Some(mark) = &manifest.mark else { continue };
+            let Some(mark) = manifest.mark.or(manifest.empty_day) else { continue };
             for add in manifest.adds.iter().filter(|add| add.rows > 0) {
                 let partition = hive::values(&hive::folders_of(add.path.as_ref()));
                 days.entry(partition).or_insert(mark.day);

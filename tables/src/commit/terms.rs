@@ -31,6 +31,17 @@ pub(crate) enum Action {
     },
 }
 
+/// What a backfill's day found to read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DayInput {
+    #[default]
+    Present,
+    /// The partitions that it chose by date have no files.
+    OnlyOtherFiles,
+    NoFiles,
+}
+
 /// Job journals store it, so a field may be added with a default, but never changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Terms {
@@ -53,9 +64,8 @@ pub(crate) struct Terms {
     /// How many manifests the folder had when the job was planned.
     pub manifests: u64,
     pub mark: Option<Mark>,
-    /// The partitions that a backfill's day asked for had no files.
     #[serde(default)]
-    pub lacks_input: bool,
+    pub day_input: DayInput,
     #[serde(default)]
     pub key: Option<JobKey>,
 }
@@ -96,7 +106,7 @@ impl Terms {
             seen: None,
             manifests: 0,
             mark: None,
-            lacks_input: false,
+            day_input: DayInput::Present,
             key: None,
         }
     }

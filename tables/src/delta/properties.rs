@@ -79,11 +79,13 @@ const KNOWN: &[(&str, Kind)] = &[
     ("ignoreIcebergBucketPartition", Kind::Advice),
     ("parquet.compression.codec", Kind::Advice),
     ("parquet.format.version", Kind::Advice),
+    ("parquet.vorder.", Kind::Advice),
     ("randomizeFilePrefixes", Kind::Advice),
     ("randomPrefixLength", Kind::Advice),
     ("targetFileSize", Kind::Advice),
     ("tuneFileSizesForRewrites", Kind::Advice),
     ("universalFormat.iceberg.atomicConversion.supported", Kind::Advice),
+    ("workloadBasedColumns.", Kind::Advice),
     ("writePartitionColumnsToParquet", Kind::Advice),
 ];
 

@@ -2,7 +2,7 @@
 //!
 //! The entry carries the job's id as a transaction id, so that a repeated commit finds itself.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -139,13 +139,19 @@ pub(crate) fn publish(job: &Publication, present: &Listing, doomed: &[String]) -
     };
     log.check_columns(terms)?;
     let mut transaction = log.begin(&terms.action)?;
-    if terms.action == Action::Overwrite {
-        for (id, version) in TransactionIds::of(log)?.withdrawals() {
-            transaction = transaction.with_transaction_id(id, version);
+    let doomed: BTreeSet<_> = doomed.iter().map(|name| present.root.join(name)).collect();
+    let ids = match terms.action {
+        Action::Overwrite => TransactionIds::of(log)?.withdrawals(),
+        _ if doomed.is_empty() || terms.mark.is_some() => BTreeMap::new(),
+        _ => {
+            let files = present.entries.iter().filter(|entry| doomed.contains(&entry.file.path));
+            TransactionIds::of(log)?.of_partitions(&files.collect::<Vec<_>>())?
         }
+    };
+    for (id, version) in ids {
+        transaction = transaction.with_transaction_id(id, version);
     }
     if !doomed.is_empty() {
-        let doomed = doomed.iter().map(|name| present.root.join(name)).collect();
         log.rows_of(&doomed)?.into_iter().for_each(|rows| transaction.remove_files(rows));
     }
     commit(transaction, log.engine.as_ref(), job)

@@ -78,11 +78,20 @@ impl TransactionIds {
         Ok(files.iter().map(day).collect())
     }
 
+    /// Ids for the partitions of `files` that only their names lead to a day, and are about to go.
+    pub(super) fn of_partitions(&self, files: &[&Entry]) -> Outcome<BTreeMap<String, i64>> {
+        let id = |(entry, day): (&&Entry, Option<NaiveDate>)| {
+            Some((partition_id(&entry.folders), day?.num_days_from_ce().into()))
+        };
+        let ids = files.iter().zip(self.days_of(files)?).filter_map(id);
+        Ok(ids.filter(|(id, _)| !self.versions.contains_key(id)).collect())
+    }
+
     /// The ids that an overwrite of the whole table takes back.
-    pub(super) fn withdrawals(self) -> impl Iterator<Item = (String, i64)> {
+    pub(super) fn withdrawals(self) -> BTreeMap<String, i64> {
         let is_of_backfill =
             |id: &String| [DAY, EMPTY_DAY, PARTITION].iter().any(|it| id.starts_with(it));
-        self.versions.into_keys().filter(is_of_backfill).map(|id| (id, WITHDRAWN))
+        self.versions.into_keys().filter(is_of_backfill).map(|id| (id, WITHDRAWN)).collect()
     }
 }
 
@@ -94,7 +103,7 @@ pub(super) fn of_commit(job: &Publication) -> Vec<(String, i64)> {
     let Some(Mark { series, day, job_checksum }) = &job.terms.mark else { return ids };
     let prefix = if job.completes_day { DAY } else { EMPTY_DAY };
     ids.push((format!("{prefix}{day}/{series}"), (*job_checksum).into()));
-    if job.completes_day && job.terms.action == Action::OverwritePartitions {
+    if job.terms.action == Action::OverwritePartitions {
         let with_rows = job.files.iter().filter(|file| file.rows > 0);
         let partitions: BTreeSet<_> =
             with_rows.map(|file| partition_id(&hive::folders_of(Path::new(&file.path)))).collect();

@@ -24,6 +24,13 @@ impl Glob {
         paths.any(|path| self.0.matches_path_with(path, options))
     }
 
+    /// Whether `pattern` could match something in this folder, whatever the folder holds now.
+    pub(crate) fn may_lead_into(pattern: &Path, folder: &Path) -> bool {
+        let mut levels = pattern.iter().take_while(|part| *part != "**").zip(folder);
+        levels
+            .all(|(part, name)| Self::new(part.as_ref()).is_ok_and(|it| it.matches(name.as_ref())))
+    }
+
     /// The files below `root` that it matches.
     pub(super) fn find(&self, root: &Path) -> Outcome<Tree> {
         if storage::is_remote(root) {

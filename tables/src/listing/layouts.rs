@@ -5,7 +5,7 @@
 //! damage them.
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
@@ -33,8 +33,8 @@ pub(crate) fn check(root: &Path, tree: &Tree, access: Access) -> Outcome<()> {
     {
         return Err(format!("{} belongs to the table that it is in", folder.display()).into());
     }
-    let folders = Vec::from_iter(folders_around(root, tree));
-    let markers = folders.iter().flat_map(|folder| MARKERS.map(|marker| (*folder, marker)));
+    let folders = folders_around(root, tree);
+    let markers = folders.iter().flat_map(|folder| MARKERS.map(|marker| (folder, marker)));
     storage::for_each(root, &markers.collect::<Vec<_>>(), |(folder, marker)| {
         marker.check(folder, tree, access)
     })?;
@@ -52,14 +52,18 @@ pub(crate) fn second_log(table: &Path) -> Outcome<Option<&'static str>> {
     Ok(None)
 }
 
-/// The folders that could be the table of `root` or of one of its files. No table counts what is
-/// in a hidden folder of its own.
-pub(super) fn folders_around<'a>(root: &'a Path, tree: &'a Tree) -> BTreeSet<&'a Path> {
+/// The folders that could be the table of `root` or of one of its files, by the path to it and by
+/// where links lead. No table counts what is in a hidden folder of its own.
+pub(super) fn folders_around(root: &Path, tree: &Tree) -> BTreeSet<PathBuf> {
+    let starts = tree.files.iter().map(|file| storage::parent(&file.path)).chain([root]);
     let mut folders = BTreeSet::new();
-    for start in tree.files.iter().map(|file| storage::parent(&file.path)).chain([root]) {
-        let is_in_store = |it: &&Path| storage::is_remote(it) == storage::is_remote(root);
-        for folder in start.ancestors().take_while(is_in_store) {
-            if !folders.insert(folder) || is_hidden(name_of(folder).as_ref()) {
+    for start in
+        BTreeSet::from_iter(starts).into_iter().flat_map(|it| [it.into(), storage::resolved(it)])
+    {
+        let is_above =
+            |it: &&Path| storage::is_remote(it) == storage::is_remote(root) && !it.ends_with("..");
+        for folder in start.ancestors().take_while(is_above) {
+            if !folders.insert(folder.to_owned()) || is_hidden(name_of(folder).as_ref()) {
                 break;
             }
         }
@@ -166,12 +170,18 @@ fn check_name(file: &Path, access: Access) -> Outcome<()> {
             .and_then(|it| it.split('_').next())
             .is_some_and(|it| has_digits(it, 7))
     });
-    let is_duck_lake = name.strip_prefix("ducklake-").and_then(|rest| rest.get(..36));
+    let starts_with_uuid =
+        |text: &str| text.get(..36).is_some_and(|id| uuid::Uuid::try_parse(id).is_ok());
     // Such as `part-00000-<uuid>_00003.c000.snappy.parquet`.
     let bucket = name.split_once(".c0").and_then(|(stem, _)| stem.rsplit_once('_'));
-    let problem = if is_transactional {
+    // Such as `00000-12-<uuid>.parquet`. Iceberg may be told to keep its files far from its log.
+    let is_iceberg = matches!(name.splitn(3, '-').collect::<Vec<_>>()[..], [task, attempt, id]
+        if has_digits(task, 5) && is_number(attempt) && starts_with_uuid(id));
+    let problem = if is_iceberg {
+        "an Iceberg table, by its name; batchctl cannot tell whether it is live, so rename it if it is only a copy"
+    } else if is_transactional {
         "a transactional Hive table, which batchctl cannot read or change"
-    } else if is_duck_lake.is_some_and(|id| uuid::Uuid::try_parse(id).is_ok()) {
+    } else if name.strip_prefix("ducklake-").is_some_and(starts_with_uuid) {
         "a DuckLake table, which batchctl cannot read or change"
     } else if access == Access::Write && bucket.is_some_and(|(_, it)| has_digits(it, 5)) {
         "a table that Spark has bucketed, and could no longer read with batchctl's files in it"
@@ -204,7 +214,11 @@ fn check_stream(table: &Path, tree: &Tree) -> Outcome<()> {
             break;
         }
     }
-    let mut files = tree.files.iter().map(|it| &it.path).filter(|it| it.starts_with(table));
+    let mut files = tree
+        .files
+        .iter()
+        .map(|it| &it.path)
+        .filter(|it| it.starts_with(table) || storage::resolved(it).starts_with(table));
     match files.find(|file| !committed.contains(name_of(file))) {
         Some(file) => Err(format!(
             "{} is not in the log {STREAM_LOG} of its Spark stream, so it may be unfinished or a duplicate; wait for the stream, or move the file",

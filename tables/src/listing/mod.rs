@@ -188,7 +188,7 @@ fn readable_files(
         let is_new = folder != root && folder.starts_with(root);
         let is_new = is_new && !inner.last().is_some_and(|table| folder.starts_with(table));
         if is_new && tree.names(&folder.join(commit::MANIFESTS))?.is_some() {
-            inner.push(folder.into());
+            inner.push(folder);
         }
     }
     let mut files = tree.files;

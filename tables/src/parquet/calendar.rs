@@ -25,6 +25,9 @@ use super::spark::{LEGACY_DATETIME_KEY, LEGACY_INT96_KEY, SCHEMA_KEY, VERSION_KE
 use super::statistics::version_after;
 use crate::Outcome;
 
+/// Hive says under this key which calendar its dates are in.
+const HIVE_PROLEPTIC_KEY: &str = "writer.date.proleptic";
+
 const DAY_SECONDS: i64 = 86_400;
 
 /// 15 October 1582, from which on the calendars agree about dates.
@@ -57,11 +60,16 @@ impl Calendar {
         let file = footer.file_metadata();
         let others = Self::of_file(file, LEGACY_DATETIME_KEY, (3, 0));
         let int96 = Self::of_file(file, LEGACY_INT96_KEY, (3, 1));
+        let is_hybrid = key_value(file, HIVE_PROLEPTIC_KEY) == Some("false");
+        let hive_dates = is_hybrid.then(|| Self::Hybrid { zone: UTC.into() });
         let calendar = |(place, column): (usize, &Arc<ColumnDescriptor>)| {
             if column.physical_type() == Physical::INT96 {
                 return Some((place, int96.clone()?));
             }
-            let (calendar, first_agreed) = (others.as_ref()?, first_agreed_value(column)?);
+            let of_hive =
+                hive_dates.as_ref().filter(|_| column.converted_type() == ConvertedType::DATE);
+            let (calendar, first_agreed) =
+                (others.as_ref().or(of_hive)?, first_agreed_value(column)?);
             let mut least =
                 footer.row_groups().iter().map(|it| match it.column(place).statistics() {
                     Some(Statistics::Int32(values)) => values.min_opt().copied().map(i64::from),

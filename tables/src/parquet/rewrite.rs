@@ -71,7 +71,7 @@ pub(crate) fn footer_keys(
         let schema = Columns::of(footer)?.schema;
         let own = leaves_of(schema.fields().iter().map(AsRef::as_ref).filter(is_stored));
         check_local_times(&own, &table)?;
-        for (key, meaning) in meanings(footer) {
+        for (key, meaning) in meanings(footer)? {
             let mut descriptions = descriptions.lock();
             let new = || Description { meaning: meaning.clone(), text: None };
             let known = descriptions.entry(key).or_insert_with(new);
@@ -203,7 +203,7 @@ fn lost_annotation(stored: &Type, has_hint: bool) -> Option<String> {
 }
 
 /// What Spark's and pandas's descriptions of the columns add to the Parquet types.
-fn meanings(file: &FileMetaData) -> Vec<(&'static str, BTreeSet<String>)> {
+fn meanings(file: &FileMetaData) -> Outcome<Vec<(&'static str, BTreeSet<String>)>> {
     let mut meanings = Vec::new();
     if key_value(file, spark::SCHEMA_KEY).is_some() {
         let columns = spark::columns(file);
@@ -216,13 +216,35 @@ fn meanings(file: &FileMetaData) -> Vec<(&'static str, BTreeSet<String>)> {
         meanings.push((spark::SCHEMA_KEY, said.collect()));
     }
     if let Some(text) = key_value(file, PANDAS_KEY) {
-        let description: Value = serde_json::from_str(text).unwrap_or_default();
-        // An index that is not a column only numbers the rows of one file.
-        let indexes = description["index_columns"].as_array().into_iter().flatten();
-        let said = indexes.filter_map(Value::as_str).map(|it| format!("{it} is a pandas index"));
-        meanings.push((PANDAS_KEY, said.collect()));
+        meanings
+            .push((PANDAS_KEY, pandas_meaning(&serde_json::from_str(text).unwrap_or_default())?));
     }
-    meanings
+    Ok(meanings)
+}
+
+fn pandas_meaning(description: &Value) -> Outcome<BTreeSet<String>> {
+    let (mut said, list) =
+        (BTreeSet::new(), |key| description[key].as_array().into_iter().flatten());
+    for index in list("index_columns") {
+        // Consecutive values are stored as a range, and as no column. With no name, they only number the rows.
+        if let Some(name) = index["name"].as_str() {
+            return Err(format!("its pandas index {name} is stored only in its footer").into());
+        }
+        said.extend(index.as_str().map(|name| format!("{name} is a pandas index")));
+    }
+    for column in list("columns") {
+        let [name, dtype] =
+            ["field_name", "numpy_type"].map(|key| column[key].as_str().unwrap_or_default());
+        if column["metadata"]["ordered"] == true {
+            return Err(
+                format!("column {name} would lose the order of its pandas categories").into()
+            );
+        } else if dtype == "boolean" || dtype.starts_with(char::is_uppercase) {
+            // Without it, pandas reads whole numbers with a NULL among them as floats.
+            said.insert(format!("{name} has the pandas type {dtype}"));
+        }
+    }
+    Ok(said)
 }
 
 /// Fails if an INT96 in the row groups that start in `bytes` is finer than the microseconds that we

@@ -1,11 +1,13 @@
 //! Writing a sink's rows to staged files.
 //!
 //! - `target`: what the files are to be like, given the table that is there.
+//! - `reads`: what their commit must know of the job's scans.
 //! - `types`: the types that they hold. `buckets`: the hash of bucketed tables.
 //! - `writer`: one attempt's files. `file`: one of those. `text`: its rows as CSV or JSON Lines.
 
 mod buckets;
 mod file;
+mod reads;
 mod target;
 mod text;
 mod types;

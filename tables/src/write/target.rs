@@ -1,7 +1,6 @@
 //! What a sink's files are to be like: its keys, held against its rows and the table that is there.
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -11,11 +10,9 @@ use batchctl_runtime::{ErrorClass, Failure};
 use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 
 use super::types::{has_shape_of, storable, without_views};
-use crate::commit::{Action, History, ReadSet, Terms, checksum, contents};
-use crate::table::PlannedScan;
+use crate::commit::{Action, History, ReadSet, Terms};
 use crate::{
-    Buckets, Compaction, Format, Layout, Listing, Outcome, Table, delta, footers, hive, storage,
-    text,
+    Buckets, Compaction, Format, Layout, Listing, Outcome, delta, footers, hive, storage, text,
 };
 
 pub(crate) const TARGET_FILE_BYTES: u64 = 128 << 20;
@@ -164,59 +161,6 @@ impl Target {
         (terms.mark, terms.key) = (job.mark.clone(), job.key.clone());
         Ok(Self { schema, layout, terms: serde_json::to_string(&terms)? })
     }
-
-    /// Tells the committer what the job reads, of the table at `path` and otherwise. Call it once
-    /// all the scans of `sources` are planned.
-    ///
-    /// `pin` holds the table's files as the job first saw them. It is filled if they matter.
-    pub fn add_reads(
-        &mut self,
-        path: &Path,
-        sources: &[Arc<Table>],
-        pin: &mut Option<String>,
-    ) -> Result<(), Failure> {
-        let mut add = || -> Outcome<()> {
-            let (mut terms, mut others) = (Terms::decode(&self.terms)?, Vec::new());
-            for source in sources {
-                match ReadSet::of_scans(source, path)? {
-                    Some(read) => terms.reads.push(read),
-                    None => others.push(source),
-                }
-            }
-            terms.lacks_input = find_no_files(others, |scan| !scan.filters.is_empty());
-            let replaces = matches!(terms.action, Action::Overwrite | Action::OverwritePartitions);
-            if replaces && !terms.reads.is_empty() {
-                if pin.is_none() {
-                    let present = contents(path, terms.format)?;
-                    let names =
-                        present.entries.iter().map(|it| checksum(present.name(it).as_ref()));
-                    *pin = Some(serde_json::to_string(&names.collect::<Vec<_>>())?);
-                }
-                terms.seen = pin.as_deref().map(serde_json::from_str).transpose()?;
-            }
-            self.terms = serde_json::to_string(&terms)?;
-            Ok(())
-        };
-        add().map_err(|problem| ErrorClass::Invalid.because(problem))
-    }
-}
-
-impl Table {
-    /// Whether scans of `tables` have been planned, and none of them reads a file.
-    pub fn are_scans_empty(tables: &[Arc<Self>]) -> bool {
-        find_no_files(tables, |_| true)
-    }
-}
-
-/// Whether there are scans that count, and none of them reads a file.
-fn find_no_files<'a>(
-    tables: impl IntoIterator<Item = &'a Arc<Table>>,
-    counts: impl Fn(&&PlannedScan) -> bool,
-) -> bool {
-    let most = |table: &Arc<Table>| {
-        table.scans.lock().iter().filter(&counts).map(|it| it.files.len()).max()
-    };
-    tables.into_iter().filter_map(most).max() == Some(0)
 }
 
 /// Has `layout`, whose columns are the table's, do what a Delta table asks of new files.
@@ -226,8 +170,16 @@ fn follow_table(
     action: &Action,
     job: &Circumstances,
 ) -> Outcome<()> {
-    if job.mark.is_some() && *action == Action::Append && log.forgets_transactions() {
-        return Err("with delta.setTransactionRetentionDuration the table would forget its days, and a backfill would append them again; use mode overwrite-partitions".into());
+    if *action == Action::Append && log.forgets_transactions() {
+        let forgets = "with delta.setTransactionRetentionDuration the table would forget";
+        if job.mark.is_some() {
+            return Err(format!("{forgets} its days, and a backfill would append them again; unset it, or use mode overwrite-partitions").into());
+        } else if job.key.is_some() {
+            return Err(format!(
+                "{forgets} this --id, and a repeat would append again; unset it, or leave out --id"
+            )
+            .into());
+        }
     }
     layout.stores_partition_columns = log.materializes_partition_columns();
     for (place, column) in log.schema().fields().enumerate() {
