@@ -108,3 +108,10 @@ def test_only_a_columns_alias_changes_its_spelling(desk):
     assert list(json.loads(desk.query(sql, t="t.csv").ok())) == ["date", "amount", "Id", "Total"]
     sql = "select * from (select cast(date as DATE) as Date from t)"
     assert list(json.loads(desk.query(sql, t="t.csv").ok())) == ["Date"]
+
+
+def test_a_query_with_no_select_gives_every_column(oracle):
+    oracle.table("t", id=[1, 2], label=["a", "b"])
+    oracle.agree("from t")
+    oracle.agree("from (from t) q order by id limit 1", in_spark="select * from t where id = 1")
+    oracle.run("select from t").fails("no columns")

@@ -18,6 +18,7 @@
 //! - `overflow`: integers that fail, and never wrap.
 //! - `rewrite`: how a plan's expressions are changed.
 //! - `round`: rounding a float by its decimal digits.
+//! - `select_lists`: a query with no columns.
 //! - `skipped`: clauses that DataFusion would pass over.
 //! - `sliding`: aggregates of doubles over a frame that moves.
 //! - `sorts`: when a subquery's order holds.
@@ -47,6 +48,7 @@ mod parse;
 mod relations;
 mod rewrite;
 mod round;
+mod select_lists;
 mod skipped;
 mod sliding;
 mod sorts;

@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::materialized::Materialized;
-use super::{aliases, doubles, grouping_sets, skipped, using};
+use super::{aliases, doubles, grouping_sets, select_lists, skipped, using};
 use crate::errors::{invalid, unwrap};
 use batchctl_job::engine::Param;
 
@@ -69,6 +69,7 @@ pub(crate) fn parse_script(sql: &str, params: &BTreeMap<String, Param>) -> Resul
     for statement in views.iter_mut().chain([&mut query]) {
         if let Statement::Statement(statement) = statement {
             skipped::refuse(statement)?;
+            select_lists::fill_in(statement)?;
             alias_spans.extend(aliases::of_columns(statement));
             materialized.restore(statement);
             using::mark(statement);

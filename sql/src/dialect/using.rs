@@ -58,8 +58,7 @@ impl VisitorMut for Selects {
     type Break = Infallible;
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
-        let has_star = select.projection.is_empty()
-            || select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
+        let has_star = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
         select.from.iter_mut().for_each(|tables| mark_joins(tables, has_star, Merging::BesideBoth));
         ControlFlow::Continue(())
     }
