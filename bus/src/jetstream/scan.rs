@@ -13,12 +13,20 @@ use tokio::time::{Instant, timeout};
 
 use super::{JetStream, StoreError, timely};
 
-/// Together these bound what is in flight, so that a renewal of the lease never waits for long.
+/// One batch is asked for at a time, and a renewal of the lease may have to wait behind it. So a
+/// batch starts with room for one full message, and grows only on a link that carries it quickly.
 const BATCH_MESSAGES: usize = 8192;
-const BATCH_BYTES: usize = 4 << 20;
+const MIN_BATCH_BYTES: usize = 1 << 20;
+const MAX_BATCH_BYTES: usize = 4 << 20;
+const QUICK_BATCH: Duration = Duration::from_millis(250);
 
-/// The server does not always say that a batch is over.
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
+/// No server allows a message of over 64 MiB.
+const ROOM_FOR_ANY_MESSAGE: usize = 128 << 20;
+
+const PULL_LIFETIME: Duration = Duration::from_secs(2);
+
+/// The server does not say that a batch is over if its bytes are used up exactly.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 
 /// The server removes a consumer that nobody has used for this long.
@@ -84,20 +92,27 @@ impl Scan<'_> {
     ) -> Result<(), StoreError> {
         let client = &self.jetstream.client;
         let inbox = client.new_inbox();
-        let subscribe = async { client.subscribe(inbox.clone()).await.map_err(StoreError::of) };
+        let subscribe =
+            async { client.subscribe(format!("{inbox}.*")).await.map_err(StoreError::of) };
         let mut deliveries = timely(subscribe).await?;
-        let (mut delivered, mut batch_bytes, mut last_progress) = (0, BATCH_BYTES, Instant::now());
+        let (mut pulls, mut delivered) = (0_u64, 0);
+        let (mut batch_bytes, mut last_progress) = (MIN_BATCH_BYTES, Instant::now());
         while last_progress.elapsed() < GIVE_UP_AFTER {
-            self.pull(&inbox, batch_bytes).await?;
-            for place in 0..BATCH_MESSAGES {
+            pulls += 1;
+            let (reply, start, before) = (format!("{inbox}.{pulls}"), Instant::now(), delivered);
+            self.pull(&reply, batch_bytes).await?;
+            let mut has_overflowed = false;
+            while delivered - before < BATCH_MESSAGES as u64 {
                 let Some(message) = next(&mut deliveries).await else { break };
-                if let Some(status) = message.status {
-                    if status == StatusCode::NO_RESPONDERS {
-                        return Err(interrupted());
+                match message.status {
+                    None => {}
+                    Some(StatusCode::NO_RESPONDERS) => return Err(interrupted()),
+                    // The end of an earlier pull says nothing about this one.
+                    Some(_) if message.subject.as_str() != reply => continue,
+                    Some(status) => {
+                        has_overflowed = status == StatusCode::REQUEST_TERMINATED;
+                        break;
                     }
-                    // Not even one message has fitted. No server allows one of over 64 MiB.
-                    batch_bytes = (batch_bytes << u8::from(place == 0)).min(128 << 20);
-                    break;
                 }
                 delivered += 1;
                 let position = position(&message).filter(|(_, delivery)| *delivery == delivered);
@@ -110,13 +125,20 @@ impl Scan<'_> {
                 }
                 last_progress = Instant::now();
             }
+            batch_bytes = if has_overflowed && delivered == before {
+                (batch_bytes * 2).min(ROOM_FOR_ANY_MESSAGE)
+            } else if start.elapsed() < QUICK_BATCH {
+                (batch_bytes * 2).min(MAX_BATCH_BYTES)
+            } else {
+                (batch_bytes / 2).max(MIN_BATCH_BYTES)
+            };
         }
         Err(StoreError::NoAnswer)
     }
 
     async fn pull(&self, inbox: &str, batch_bytes: usize) -> Result<(), StoreError> {
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.consumer);
-        let expires = GIVE_UP_AFTER.as_nanos() as u64;
+        let expires = PULL_LIFETIME.as_nanos() as u64;
         let batch =
             json!({ "batch": BATCH_MESSAGES, "max_bytes": batch_bytes, "expires": expires });
         let client = &self.jetstream.client;
