@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use self::exchange::{Budget, Exchange, PROBE_INTERVAL, Purpose, Sent};
-use self::listener::Outbox;
+use self::listener::{Outbox, Role};
 pub use self::listener::{Received, Responder};
 use self::uplink::Uplink;
 use self::window::Window;
@@ -152,9 +152,26 @@ impl Bus {
         &self,
         subject: &Subject,
     ) -> Result<Subscription<M>, BusError> {
+        self.listen(subject, Role::Addressee).await
+    }
+
+    /// Listens on a subject that another connection serves. It gets only small messages, which it
+    /// may answer. Granting credit and answering probes are left to the other.
+    pub async fn overhear<M: Message>(
+        &self,
+        subject: &Subject,
+    ) -> Result<Subscription<M>, BusError> {
+        self.listen(subject, Role::Bystander).await
+    }
+
+    async fn listen<M: Message>(
+        &self,
+        subject: &Subject,
+        role: Role,
+    ) -> Result<Subscription<M>, BusError> {
         let deliveries = self.0.transport.subscribe(subject).await?;
         self.round_trip().await?;
-        Ok(listener::listen(self, subject, deliveries))
+        Ok(listener::listen(self, subject, role, deliveries))
     }
 
     /// Returns once the server has handled everything that this connection sent before.

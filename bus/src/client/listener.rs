@@ -36,8 +36,16 @@ pub struct Received<M> {
 /// asks again if it is dropped or the answer is lost.
 pub struct Responder(Option<OpenRequest>);
 
+/// Whether a listener takes part in its subject's flow control.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Addressee,
+    Bystander,
+}
+
 struct Listener {
     bus: Bus,
+    role: Role,
     subject: Subject,
     /// By the asker's inbox.
     requests: Mutex<HashMap<Subject, Phase>>,
@@ -68,12 +76,14 @@ type Arrivals = mpsc::Sender<(Whole, Responder)>;
 pub(super) fn listen<M: Message>(
     bus: &Bus,
     subject: &Subject,
+    role: Role,
     mut deliveries: BoxStream<'static, Delivery>,
 ) -> Subscription<M> {
     let (subject, last_taken) = (subject.clone(), Arc::new(Mutex::new(Instant::now())));
     let (arrivals, mut arrived) = mpsc::channel(BACKLOG);
     let listener = Arc::new(Listener {
         bus: bus.clone(),
+        role,
         subject: subject.clone(),
         requests: Mutex::default(),
         budget: Budget::default(),
@@ -117,6 +127,10 @@ impl Listener {
         let open = |inbox| OpenRequest { listener: self.clone(), inbox };
         match (Packet::parse(delivery.payload), phase, delivery.reply) {
             (packet, Some(Phase::Transfer(exchange)), _) => drop(exchange.try_send(packet)),
+            (Packet::Frame(..), ..) if self.role == Role::Bystander => {}
+            // It is travelling on the credit that the addressee has granted.
+            (Packet::Message(bytes), ..)
+                if self.role == Role::Bystander && bytes.len() > self.bus.max_unannounced() => {}
             (Packet::Message(bytes), None, inbox) => {
                 hand_on(Whole { bytes, _room: None }, inbox.map(open), arrivals);
             }

@@ -55,8 +55,11 @@ pub(super) struct Contents {
     /// In the order written.
     pub records: Vec<(JobId, Record)>,
     unfinished: HashMap<JobId, Backlog>,
-    /// For each key that has replaced pages or half-written ones, where those end.
+    /// For each job that has replaced pages, where those end.
     superseded: BTreeMap<String, u64>,
+    /// The keys that have no page to start a replay from. A leader may be writing that page, so
+    /// only the one that has shut it out may remove them.
+    incomplete: Vec<String>,
     latest_epoch: u64,
     end: u64,
 }
@@ -95,16 +98,17 @@ impl Contents {
             contents.records.extend(page.records.into_iter().map(|record| (job, record)));
         }
         for (key, oldest) in oldest {
-            let start = key.parse().ok().and_then(|job: JobId| starts.get(&job).copied());
-            let start = start.unwrap_or(end);
-            contents.superseded.extend((oldest < start).then_some((key, start)));
+            match key.parse().ok().and_then(|job: JobId| starts.get(&job).copied()) {
+                Some(start) => contents.superseded.extend((oldest < start).then_some((key, start))),
+                None => contents.incomplete.push(key),
+            }
         }
         Ok(contents)
     }
 
     /// For a store that is too full for any leader to write.
     pub(super) async fn remove_superseded(&self, ledger: &Ledger) -> Result<(), StoreError> {
-        for (key, end) in self.superseded.iter().filter(|(key, _)| *key != LEADER_KEY) {
+        for (key, end) in &self.superseded {
             ledger.forget(key, *end).await?;
         }
         Ok(())
@@ -139,7 +143,7 @@ impl Journal {
         fault: &Fault,
         room: &Rc<Cell<u64>>,
     ) -> Result<(Self, Vec<(JobId, Record)>), OpenError> {
-        let Contents { records, unfinished, superseded, latest_epoch, end } =
+        let Contents { records, unfinished, superseded, incomplete, latest_epoch, end } =
             Contents::read(ledger, fault).await?;
         if latest_epoch > epoch {
             return Err(OpenError::Replaced);
@@ -152,7 +156,8 @@ impl Journal {
         let first = Entry { key: LEADER_KEY.into(), content };
         journal.append(&first).await.map_err(|_| OpenError::Busy)?;
         // Only now is it certain that no earlier leader will finish an entry that it had begun.
-        superseded.into_iter().for_each(|removal| drop(journal.removals.send(removal)));
+        let removals = superseded.into_iter().chain(incomplete.into_iter().map(|key| (key, end)));
+        removals.for_each(|removal| drop(journal.removals.send(removal)));
         Ok((journal, records))
     }
 

@@ -29,6 +29,9 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 /// A standby that cannot hear itself for this long is not ready.
 const ECHO_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A leader that has not been heard for this long cannot be relied on to free a full store.
+const LEADER_SILENCE: Duration = Duration::from_secs(3);
+
 fn planning_arbiter() -> Result<Arbiter, String> {
     compute_arbiter("planner", 2).map_err(|error| error.to_string())
 }
@@ -186,7 +189,8 @@ impl Candidate {
                     metrics::set_ready(is_heard && health.explanation().is_none());
                 }
             };
-            tokio::join!(announce, listen(&bus, &health), free_a_full_store(&ledger, &health));
+            let free = free_a_full_store(&bus, &ledger, &health);
+            tokio::join!(announce, listen(&bus, &health), free);
         }))
     }
 }
@@ -195,7 +199,7 @@ impl Candidate {
 /// all, they would give up before a takeover.
 async fn listen(bus: &Bus, health: &Health) {
     loop {
-        if let Ok(mut questions) = bus.subscribe::<FromClient>(&Subject::clients()).await {
+        if let Ok(mut questions) = bus.overhear::<FromClient>(&Subject::clients()).await {
             while let Some(question) = questions.next().await {
                 health.explain(question.responder);
             }
@@ -204,16 +208,32 @@ async fn listen(bus: &Bus, health: &Health) {
     }
 }
 
-/// Nobody can lead until a full store has room, so this cannot be left to a leader.
-async fn free_a_full_store(ledger: &Ledger, health: &Health) {
+/// Nobody can begin to lead until a full store has room. If there is a leader, this is left to it,
+/// since only it knows the bundles of the jobs that are being submitted.
+async fn free_a_full_store(bus: &Bus, ledger: &Ledger, health: &Health) {
     let fault = Fault::new("free a full store");
     loop {
+        let free = async {
+            sleep(LEADER_SILENCE).await;
+            if health.is_full()
+                && let Ok(journal) = Contents::read(ledger, &fault).await
+            {
+                let specs: Vec<_> = journal.unfinished_specs().collect();
+                let removed = bundles::remove_unneeded(&ledger.bundles(), &specs).await;
+                fault.note(&removed.and(journal.remove_superseded(ledger).await));
+            }
+        };
         if health.is_full()
-            && let Ok(journal) = Contents::read(ledger, &fault).await
+            && let Ok(mut messages) = bus.overhear::<FromNode>(&Subject::nodes()).await
         {
-            let specs: Vec<_> = journal.unfinished_specs().collect();
-            let removed = bundles::remove_unneeded(&ledger.bundles(), &specs).await;
-            fault.note(&removed.and(journal.remove_superseded(ledger).await));
+            let hear_a_leader = async {
+                while messages
+                    .next()
+                    .await
+                    .is_some_and(|it| !matches!(it.message, FromNode::Echo(_)))
+                {}
+            };
+            tokio::select! { biased; () = hear_a_leader => {}, () = free => {} }
         }
         sleep(UPKEEP_INTERVAL).await;
     }
