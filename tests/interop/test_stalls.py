@@ -30,6 +30,20 @@ def test_a_task_that_blocks_on_every_worker_fails_its_job_by_name(desk):
     assert desk.rows("select 1") == [(1,)]
 
 
+def test_a_task_that_blocks_while_it_reads_a_broadcast_holds_up_no_other(desk):
+    (desk / "facts").mkdir()
+    for part in range(4):
+        (desk / f"facts/{part}.csv").write_text("k\n" + "1\n2\n" * 500)
+    (desk / "names.csv").write_text("k,name\n1,one\n")
+    desk.cluster_up("--workers=1", "--slots=2")
+    sql = "select count(name) as n from facts join names using (k)"
+    flags = ["--table=facts=facts", "--table=names=names.csv", "--set=scan.split_bytes=2KiB"]
+    job = desk.hold("kept-0", "submit", "-e", sql, *flags, "--output=out", SHORT)
+    job.finish().ok()
+    assert (desk.points / "kept-0.reached").exists(), "the first attempt is still blocked"
+    assert pq.read_table(desk / "out")["n"].to_pylist() == [2000]
+
+
 def test_a_task_that_only_computes_is_left_alone(desk):
     # No row enters or leaves this task before its end, so only its CPU time shows its progress.
     sql = "select count(*) as n from range(1000000000000) where value % 1000003 = 1"

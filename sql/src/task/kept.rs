@@ -2,13 +2,20 @@
 
 use std::any::{Any, TypeId};
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use batchctl_bus::JobId;
+use batchctl_bus::{FailurePoint, JobId, Progress};
 use batchctl_shuffle_service::protocol::Location;
 use datafusion::common::{Result, internal_datafusion_err};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio::time::sleep;
+
+/// How often a task that waits for another looks whether the worker has given up on that one.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 /// A location names the very attempts whose rows these are. The rest says what is made of them.
 type Key = (Arc<Location>, TypeId, String);
@@ -35,14 +42,30 @@ impl Kept {
         make: impl Future<Output = Result<(T, usize)>>,
     ) -> Result<Arc<T>> {
         let key = (location.clone(), TypeId::of::<T>(), how);
-        let entry = self.touch(&key, Entry::default());
-        // Waiting while another task makes the thing is no stall, but making it can be.
-        let waiting = batchctl_bus::Progress::waiting();
-        let made = async {
-            drop(waiting);
-            make.await.map(|(thing, bytes)| (Arc::new(thing) as _, bytes))
+        let mut make = pin!(async {
+            FailurePoint::pass("kept", 0).block();
+            make.await.map(|(thing, bytes)| (Arc::new(thing) as Arc<dyn Any + Send + Sync>, bytes))
+        });
+        let (thing, entry) = loop {
+            let entry = self.touch(&key, Entry::default());
+            let (make, is_maker) = (make.as_mut(), AtomicBool::new(false));
+            let made = entry.get_or_try_init(|| {
+                is_maker.store(true, Ordering::Relaxed);
+                make
+            });
+            let waited = async {
+                sleep(LOOK_AGAIN_AFTER).await;
+                if is_maker.load(Ordering::Relaxed) {
+                    std::future::pending::<()>().await;
+                }
+            };
+            tokio::select! {
+                biased;
+                made = made => break (made?.0.clone(), entry.clone()),
+                // Waiting while another task makes the thing is no stall, but making it can be.
+                () = waited => Progress::note(),
+            }
         };
-        let thing = entry.get_or_try_init(|| made).await?.0.clone();
         // It is to outlast the rows that it was made from.
         self.touch(&key, entry);
         let mut entries = self.entries.lock();
@@ -59,6 +82,11 @@ impl Kept {
         let entry = known.and_then(|at| entries.remove(at)).map_or(new, |(_, entry)| entry);
         entries.push_back((key.clone(), entry.clone()));
         entry
+    }
+
+    /// A blocked attempt never lets go of what it is making, so those that wait must start afresh.
+    pub(super) fn forget_unfinished(&self) {
+        self.entries.lock().retain(|(_, entry)| entry.initialized());
     }
 
     pub(super) fn forget(&self, job: JobId) {

@@ -203,6 +203,7 @@ impl TaskRunner for SqlRunner {
 
     fn abandon(&self, attempt: AttemptId) {
         self.shares.release(attempt);
+        self.kept.forget_unfinished();
     }
 
     fn task_memory(&self) -> u64 {
