@@ -93,7 +93,7 @@ def _check_containers(values: list[Any], declared: pa.DataType) -> None:
         for keys in {tuple(value) for value in values}:
             _check_names(keys, declared)
         for field in declared:
-            _check_objects([value[field.name] for value in values], field.type)
+            _check_objects([value.get(field.name) for value in values], field.type)
     elif isinstance(declared, _SEQUENCES):
         arrays: dict[str, list[Any]] = {}
         items: list[Any] = []
@@ -106,12 +106,14 @@ def _check_containers(values: list[Any], declared: pa.DataType) -> None:
                 items.extend(value)
         _check_objects(items, declared.value_type)
         for alike in arrays.values():
-            _check_array(pa.array(alike), declared)
+            # pyarrow infers no type for a list of pandas' Series.
+            plain = [pa.array(value) if hasattr(value, "iloc") else value for value in alike]
+            _check_array(pa.array(plain), declared)
 
 
 def _check_names(names: Iterable[str], declared: pa.StructType) -> None:
     expected = [field.name for field in declared]
-    if set(names) != set(expected):
+    if not set(names) <= set(expected):
         raise ValueError(f"a value has the keys {list(names)}, not {expected}")
 
 

@@ -118,6 +118,8 @@ def test_what_spark_writes_reads_as_it_was(desk, spark, format):
         ["9223372036854775808", "10", "9"],
         ["9007199254740993", "0.5", "1e-3"],
         ["12345678901234567890.25", "3"],
+        ["9999999999999999.99", "0.25"],
+        ["100000000000000000000", "3"],
         ["1" + "0" * 49 + "1", "2"],
     ],
 )
@@ -146,6 +148,22 @@ def test_a_placeholder_among_json_numbers_does_not_make_them_text(desk):
     desk.query("select max(x) from t", t="in.json").fails("column x", "n/a", "try_cast")
     sql = "select max(try_cast(x as int)) as x from t"
     assert copied(desk, "in.json", sql, schema={"x": "varchar"}).to_pylist() == [{"x": 10}]
+
+
+def test_a_double_that_is_printed_without_an_exponent_stays_one(desk):
+    (desk / "in.json").write_text('{"x": 0.30000000000000004}\n{"x": 100000000000000000}\n')
+    assert copied(desk, "in.json")["x"].to_pylist() == [0.1 + 0.2, 1e17]
+
+
+def test_the_amount_in_the_rarer_currency_is_the_bad_row(desk):
+    save_column(desk, ["€9.00", "$2.25", "$3.75"])
+    source = {"schema": {"x": "decimal(9, 2)"}, "options": {"quarantine": "bad"}}
+    assert copied(desk, "in.csv", **source)["x"].to_pylist() == [Decimal("2.25"), Decimal("3.75")]
+
+
+def test_a_header_that_we_write_does_not_suggest_another_delimiter(desk):
+    desk.write("""select 'x;y;z' as "a;b;c", 1 as d""", path="t", format="csv").ok()
+    assert desk.rows("select * from t", t="t") == [("x;y;z", 1)]
 
 
 def test_nanoseconds_are_not_cut(desk):
@@ -180,6 +198,10 @@ def test_amounts_with_no_unit_are_numbers(desk, amounts):
         (["7,75 €", "1.234,50\u00a0€"], ["7.75", "1234.5"]),
         (["41.75 EUR", "0", "9 EUR"], ["41.75", "0", "9"]),
         (["7.75", "(12.50)", "3.00-"], ["7.75", "-12.5", "-3"]),
+        (["9.50 usd", "10.50 usd"], ["9.5", "10.5"]),
+        (["RM9.50", "RM10.50"], ["9.5", "10.5"]),
+        (["S/ 9.50", "S/ 10.50"], ["9.5", "10.5"]),
+        (["09.50", "9.75", "100.00"], ["9.5", "9.75", "100"]),
         (["999", "1 234", "12 345 678"], ["999", "1234", "12345678"]),
     ],
 )
@@ -217,6 +239,8 @@ def test_phone_numbers_and_codes_stay_text(desk):
         ["110 001", "560 034"],
         ["USD123", "CAD-12"],
         ["Python 3.11", "v1.2"],
+        ["E11.65", "I25.10"],
+        ["09.30", "14.05"],
         ["00123456789012345678901", "12345678901234567890123"],
         ["192.168.100.200", "10.0.0.1"],
     ]

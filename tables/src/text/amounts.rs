@@ -1,11 +1,13 @@
 //! Numbers as ledgers and spreadsheets display them: `$7.75`, `1 234,50`, `(12.50)`, `12%`.
 //! As text they would sort `$7.75` after `$1234.50`. Phone numbers and codes can look like them.
 
+use std::collections::BTreeMap;
+
 use super::mixture::{PATIENCE, is_blank};
 
 const CURRENCY_SIGNS: &str = "$¢£¤¥฿₡₦₩₪₫€₭₮₱₲₴₵₸₹₺₼₽₾₿￥円元";
 
-/// Those in common use. Any other three capitals count only after a number with cents.
+/// Those in common use. Other short words count only beside a number with cents.
 const CURRENCY_NAMES: &str = "AED ARS AUD BDT BGN BRL BTC CAD CHF CLP CNY COP CZK DKK EGP EUR GBP \
     HKD HUF IDR ILS INR ISK JPY KES KRW MXN MYR NGN NOK NZD PEN PHP PKR PLN RMB RON RSD RUB SAR SEK \
     SGD THB TRY TWD UAH USD VND ZAR Euro euro euros Fr Ft Kč kr Kr lei Rp Rs TL zł руб грн";
@@ -50,7 +52,8 @@ impl<'a> Amount<'a> {
             |it: char| it.is_whitespace() || "+()".contains(it) || MINUS_SIGNS.contains(&it);
         let unit = match (before.trim_matches(is_sign), after.trim_matches(is_sign)) {
             ("", "") => "",
-            ("", unit) if is_unit(unit) || is_code_after_cents(digits, after) => unit,
+            ("", unit) if is_unit(unit) || is_code_beside_cents(digits, unit, after) => unit,
+            (unit, "") if is_code_beside_cents(digits, unit, before) => unit,
             // `USD123` and `CAD-12` are ids.
             (unit, "") if has_currency_sign(unit) && is_unit(unit) => unit,
             (unit, "")
@@ -124,10 +127,16 @@ fn is_unit(unit: &str) -> bool {
     is_signed || ["%", "‰"].contains(&unit) || CURRENCY_NAMES.split(' ').any(|it| it == name)
 }
 
-fn is_code_after_cents(digits: &str, after: &str) -> bool {
-    let is_code = |code: &str| code.len() == 3 && code.bytes().all(|it| it.is_ascii_uppercase());
+/// As in `41.75 XOF`, `9.50 usd` and `RM9.50`. `affix` is `code` with the spaces and signs beside it.
+fn is_code_beside_cents(digits: &str, code: &str, affix: &str) -> bool {
+    let letters = code.strip_suffix('/').unwrap_or(code);
+    let is_code =
+        (1..=3).contains(&letters.len()) && letters.bytes().all(|it| it.is_ascii_uppercase());
+    // `E11.65` is a diagnosis.
+    let is_apart = letters.len() > 1 || affix.contains(char::is_whitespace);
     digits.rsplit_once(['.', ',']).is_some_and(|(_, cents)| cents.len() == 2)
-        && after.strip_prefix(char::is_whitespace).is_some_and(is_code)
+        && (is_code && is_apart
+            || CURRENCY_NAMES.split(' ').any(|it| it.eq_ignore_ascii_case(code)))
 }
 
 /// Groups of three digits with one kind of mark between them, then perhaps a fraction.
@@ -168,12 +177,15 @@ pub(super) enum Verdict {
 #[derive(Debug, Default)]
 pub(super) struct Amounts {
     numbers: u64,
-    with_unit: u64,
+    /// How many have each unit.
+    units: BTreeMap<String, u64>,
     others: u64,
     /// The first that has a unit or is a debit. A number would not say all that it says.
     annotated: Option<String>,
     /// The first that is grouped by spaces or the like, or has an unusual sign.
     styled: Option<String>,
+    /// The first that has a fraction and a leading zero, as `09.50` has.
+    padded: Option<String>,
     /// A value has a fraction, a minus or a group mark that phone numbers and codes do not have.
     has_quantity: bool,
     has_plus: bool,
@@ -195,6 +207,9 @@ impl Amounts {
             (0, _) | (1, b'.' | b',')
         ) {
             self.count_number(unsigned.len(), unsigned.len() < text.len() || has_mark(unsigned));
+            if matches!(unsigned.as_bytes(), [b'0', b'0'..=b'9', ..]) && has_mark(unsigned) {
+                self.padded.get_or_insert_with(|| text.into());
+            }
             return None;
         }
         // `$1.2M` is no number that we can read, but it is no text either.
@@ -210,7 +225,9 @@ impl Amounts {
             || digits.contains(APOSTROPHES)
             || fraction.is_some_and(|length| sign != Sign::Plus || length < PHONE_DIGITS);
         self.count_number(digits.matches(is_digit).count(), is_quantity);
-        self.with_unit += u64::from(!unit.is_empty());
+        if !unit.is_empty() {
+            *self.units.entry(unit.into()).or_default() += 1;
+        }
         self.has_plus |= sign == Sign::Plus;
         let first = match sign {
             _ if !unit.is_empty() => &mut self.annotated,
@@ -229,9 +246,10 @@ impl Amounts {
         self.longest = self.longest.max(digits);
     }
 
-    /// Otherwise the few that have a unit may be in another currency than the rest.
-    pub(super) fn mostly_have_units(&self) -> bool {
-        self.with_unit * 2 >= self.numbers
+    /// The commonest, unless few values have one: those may be in another currency than the rest.
+    pub(super) fn usual_unit(&self) -> Option<&String> {
+        let (unit, _) = self.units.iter().max_by_key(|(_, count)| **count)?;
+        (self.units.values().sum::<u64>() * 2 >= self.numbers).then_some(unit)
     }
 
     /// `are_readable` says that one reading fits all of the values.
@@ -244,7 +262,11 @@ impl Amounts {
             (Some(example), _) => example,
             (None, Some(_)) if are_readable && self.has_quantity => return Verdict::Numbers,
             (None, Some(example)) if !are_codes => example,
-            (None, _) => return Verdict::NoAmounts,
+            // Padded to one width, they sort as text just as they would as numbers.
+            (None, _) => match &self.padded {
+                Some(example) if self.shortest != Some(self.longest) => example,
+                _ => return Verdict::NoAmounts,
+            },
         };
         let way_out = if example.contains(['%', '‰']) {
             "declare it varchar in the source's `schema`, and take the percent sign off in SQL"

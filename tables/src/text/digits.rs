@@ -2,11 +2,8 @@
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, TimeUnit};
 
-/// A double holds every whole number up to this one.
-const LARGEST_EXACT_DOUBLE: u64 = 1 << 53;
-
-/// From this many digits before the point, programs print a double with an exponent.
-const DIGITS_OF_NO_DOUBLE: usize = 17;
+/// A double holds every whole number that has fewer digits than this.
+const DIGITS_OF_A_LARGE_NUMBER: usize = 16;
 
 /// What a column's numbers need.
 #[derive(Debug, Default)]
@@ -18,8 +15,10 @@ pub(super) struct NumberDigits {
     has_fraction: bool,
     has_non_finite: bool,
     exceeds_bigint: bool,
-    /// The first value that is too large for a double to keep its last digit.
+    /// The first value that is so large that a double might change it.
     large: Option<String>,
+    /// The first of those whose digits a double does change.
+    rounded: Option<String>,
 }
 
 impl NumberDigits {
@@ -39,14 +38,19 @@ impl NumberDigits {
         self.whole = self.whole.max(whole.len() as i64 + shift);
         self.scale = self.scale.max(fraction.len() as i64 - shift);
         self.has_fraction |= !rest.is_empty();
-        if whole.len() < DIGITS_OF_NO_DOUBLE - 1 || exponent.is_some() {
+        if whole.len() < DIGITS_OF_A_LARGE_NUMBER || exponent.is_some() {
             return;
         }
         self.exceeds_bigint |= number.parse::<i64>().is_err();
-        let is_large = whole.len() >= DIGITS_OF_NO_DOUBLE
-            || rest.is_empty() && whole.parse().is_ok_and(|it: u64| it > LARGEST_EXACT_DOUBLE);
-        if is_large && self.large.is_none() {
-            self.large = Some(number.into());
+        self.large.get_or_insert_with(|| number.into());
+        // Programs print some doubles with no exponent, as JavaScript does 1e17.
+        let plain = if rest.is_empty() {
+            whole
+        } else {
+            unsigned.trim_end_matches('0').trim_end_matches('.')
+        };
+        if self.rounded.is_none() && !plain.parse().is_ok_and(|it: f64| it.to_string() == plain) {
+            self.rounded = Some(number.into());
         }
     }
 
@@ -58,9 +62,10 @@ impl NumberDigits {
         !self.has_fraction && !self.exceeds_bigint
     }
 
-    /// A double, unless that would round a large number. Fails if a decimal will not do either.
+    /// A double, unless the numbers are large and either whole or changed by it. Fails if a decimal will not do either.
     pub(super) fn data_type(&self) -> Result<DataType, String> {
-        let Some(large) = &self.large else { return Ok(DataType::Float64) };
+        let whole = self.large.as_ref().filter(|_| !self.has_fraction);
+        let Some(large) = self.rounded.as_ref().or(whole) else { return Ok(DataType::Float64) };
         let fits =
             |precision: u8| !self.has_non_finite && self.whole + self.scale <= precision.into();
         if fits(DECIMAL128_MAX_PRECISION) {

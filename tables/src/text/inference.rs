@@ -174,10 +174,10 @@ impl Inference {
             return (DataType::Utf8View, self.doubt_about_text().map_or(Ok(Reading::Text), Err));
         };
         let best = match best {
-            Reading::Amount(mark, _) if self.is_declared && !self.amounts.mostly_have_units() => {
-                Reading::Amount(mark, String::new())
+            Reading::Amount(mark, _) if self.is_declared => {
+                Reading::Amount(mark, self.amounts.usual_unit().cloned().unwrap_or_default())
             }
-            Reading::Amount(..) if !self.is_declared => match self.amounts.verdict(true) {
+            Reading::Amount(..) => match self.amounts.verdict(true) {
                 Verdict::Numbers => best,
                 Verdict::NoAmounts => return (DataType::Utf8View, Ok(Reading::Text)),
                 Verdict::Doubt(doubt) => return (DataType::Utf8View, Err(doubt)),

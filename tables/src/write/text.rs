@@ -33,7 +33,8 @@ pub(super) fn write_csv(
             )
             .into());
         }
-        upload.write_all(&header_line(rows.schema_ref(), &quoting))?;
+        // Readers find the delimiter from the header, so a name quotes any mark that could be one.
+        upload.write_all(&header_line(rows.schema_ref(), &Quoting::for_file(delimiter, 1)))?;
     }
     if let [column] = rows.columns()
         && column.logical_null_count() > 0
