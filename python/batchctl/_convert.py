@@ -100,15 +100,14 @@ def _check_containers(values: list[Any], declared: pa.DataType) -> None:
         for value in values:
             if isinstance(value, Mapping):
                 raise TypeError(f"{value!r:.100} is no {declared}")
-            if _has_one_type(value):
+            # pyarrow infers no type for a list of pandas' Series.
+            if _has_one_type(value) and not hasattr(value, "iloc"):
                 arrays.setdefault(str(getattr(value, "dtype", "")), []).append(value)
             else:
                 items.extend(value)
         _check_objects(items, declared.value_type)
         for alike in arrays.values():
-            # pyarrow infers no type for a list of pandas' Series.
-            plain = [pa.array(value) if hasattr(value, "iloc") else value for value in alike]
-            _check_array(pa.array(plain), declared)
+            _check_array(pa.array(alike), declared)
 
 
 def _check_names(names: Iterable[str], declared: pa.StructType) -> None:
