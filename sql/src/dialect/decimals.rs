@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
     ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TryCast, Volatility, cast, lit,
 };
 
+use super::doubles::replace_where;
 use super::round;
 
 /// A double tells apart all decimals of this many digits.
@@ -28,6 +29,17 @@ pub(super) fn precision_and_scale(data_type: &DataType) -> Option<(u8, i8)> {
         Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => Some((p, s)),
         _ => None,
     }
+}
+
+/// Whether `text` is a number in plain digits that `decimal` holds without rounding.
+pub(super) fn holds_exactly(decimal: &DataType, text: &str) -> bool {
+    let Some((_, scale)) = precision_and_scale(decimal) else { return false };
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    !whole.is_empty()
+        && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
+        && whole.trim_start_matches('0').len() as i64 <= whole_digits_of_type(decimal).into()
+        && fraction.trim_end_matches('0').len() as i64 <= scale.into()
 }
 
 /// `value` as a `wanted` of the same scale, or an error if it has too many digits.
@@ -64,6 +76,9 @@ fn exact_source(
     is_try: bool,
     schema: &DFSchema,
 ) -> Result<Option<Expr>> {
+    if target.is_nested() {
+        return Ok(exact_nested_source(value, target, schema));
+    }
     let Some((precision, scale)) = precision_and_scale(target) else { return Ok(None) };
     let source = match value.get_type(schema)? {
         DataType::Dictionary(_, values) => *values,
@@ -84,6 +99,15 @@ fn exact_source(
     } else {
         None
     })
+}
+
+/// Each float inside `value` that is to become a decimal goes by way of a double's shortest digits.
+fn exact_nested_source(value: &Expr, target: &DataType, schema: &DFSchema) -> Option<Expr> {
+    let source = value.get_type(schema).ok()?;
+    let is_inexact = |from: &DataType, to: &DataType| from.is_floating() && to.is_decimal();
+    let [doubles, digits] = [DataType::Float64, DataType::Utf8]
+        .map(|it| replace_where(&source, target, &is_inexact, &it));
+    (digits != source).then(|| cast(cast(value.clone(), doubles), digits))
 }
 
 fn may_exceed(value: &Expr, decimal: &DataType, schema: &DFSchema) -> Result<bool> {

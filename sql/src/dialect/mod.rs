@@ -7,14 +7,16 @@
 //! - `dependencies`, `relations`: what DataFusion wrongly takes to be unique.
 //! - `distant_times`: timestamps that nanoseconds cannot hold.
 //! - `distinct`: DISTINCT aggregates that bear a hot key.
-//! - `doubles`: a decimal that meets a float becomes a double.
+//! - `doubles`: a decimal that meets a float, or is compared with text, becomes a double.
 //! - `fields`: the case of struct fields.
+//! - `floats`: -0.0 equals 0.0, and NaN is the largest value.
 //! - `grouping_sets`: Spark's ways to write them, and the keys that they repeat.
 //! - `guards`: plans that a rule of the optimiser would get wrong.
 //! - `layout`: the functions that sinks use.
 //! - `marks`: how `grouping_sets` and `using` leave word for `relations`.
 //! - `materialized`: CTEs that are computed once.
 //! - `nested_order`: aggregates that compare structs or lists.
+//! - `null_if`: `nullif` of values that are compared as doubles.
 //! - `overflow`: integers that fail, and never wrap.
 //! - `rewrite`: how a plan's expressions are changed.
 //! - `round`: rounding a float by its decimal digits.
@@ -27,7 +29,6 @@
 //! - `sums`, `wide_sum`: sums that fail, and never wrap.
 //! - `totals`: correlated subqueries that always have a row.
 //! - `using`: the key of an outer join with `USING`.
-//! - `zeros`: -0.0 equals 0.0.
 
 mod aliases;
 mod bags;
@@ -37,12 +38,14 @@ mod distant_times;
 pub(crate) mod distinct;
 mod doubles;
 mod fields;
+mod floats;
 mod grouping_sets;
 mod guards;
 pub(crate) mod layout;
 mod marks;
 mod materialized;
 mod nested_order;
+mod null_if;
 mod overflow;
 mod parse;
 mod relations;
@@ -58,7 +61,6 @@ mod sums;
 mod totals;
 mod using;
 mod wide_sum;
-mod zeros;
 
 use std::sync::{Arc, LazyLock};
 
@@ -99,7 +101,7 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
         .with_relation_planners(vec![Arc::new(relations::MendRelations)])
         .with_optimizer_rules(rules())
         .with_analyzer_rule(Arc::new(overflow::CheckedArithmetic))
-        .with_analyzer_rule(Arc::new(zeros::EqualZeros))
+        .with_analyzer_rule(Arc::new(floats::NormalFloats))
         .with_analyzer_rule(Arc::new(totals::CorrelatedTotals))
         .with_analyzer_rule(Arc::new(bags::CountCopies))
         .with_analyzer_rule(Arc::new(dependencies::MendAnalysed));
@@ -113,7 +115,13 @@ static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     scalars.extend(
         overflow::functions()
             .chain([crate::codec::clause_function(), crate::key_filter::placeholder()])
-            .chain([decimals::function(), doubles::marker(), round::function()])
+            .chain([
+                decimals::function(),
+                doubles::marker(),
+                round::function(),
+                null_if::function(),
+            ])
+            .chain(floats::functions())
             .chain(layout::functions())
             .chain(nested_order::functions()),
     );
@@ -142,7 +150,7 @@ pub(crate) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// Makes sums exact, and their relatives over moving frames. It is for an optimised plan, since the
 /// optimiser adds sums of its own.
 pub(crate) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
-    sums::widen(plan).and_then(sliding::never_subtract)
+    sums::widen(plan).and_then(floats::normalise_aggregates).and_then(sliding::never_subtract)
 }
 
 #[cfg(test)]

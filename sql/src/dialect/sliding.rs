@@ -27,13 +27,13 @@ use crate::Expression;
 const SHORT_FRAME_ROWS: usize = 32;
 
 /// These and the `regr_` functions do arithmetic on doubles.
-const AFFECTED: [&str; 9] =
+pub(super) const ARITHMETIC_AGGREGATES: [&str; 9] =
     ["sum", "avg", "var", "var_pop", "stddev", "stddev_pop", "covar_samp", "covar_pop", "corr"];
 
 /// Each of DataFusion's functions, and its replacement.
 static FUNCTIONS: LazyLock<Vec<[Arc<AggregateUDF>; 2]>> = LazyLock::new(|| {
     let all = all_default_aggregate_functions().into_iter();
-    all.filter(|it| AFFECTED.contains(&it.name()) || it.name().starts_with("regr_"))
+    all.filter(|it| ARITHMETIC_AGGREGATES.contains(&it.name()) || it.name().starts_with("regr_"))
         .map(|plain| {
             let name = format!("batchctl_sliding_{}", plain.name());
             [plain.clone(), Arc::new(Sliding { plain, name }.into())]

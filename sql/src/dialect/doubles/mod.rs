@@ -1,5 +1,7 @@
 //! Wherever a float meets a decimal, both become doubles, as in Spark. DataFusion would cast the
 //! float to `decimal(30, 15)`, which changes it. So the casts are added before it coerces types.
+//! So it is where text is compared with a decimal, which DataFusion would round to the decimal's
+//! scale.
 //!
 //! - `expressions`: the operands that meet in one expression.
 //! - `plans`: the columns that meet in a join, a set operation or `VALUES`, and the new types that
@@ -19,19 +21,46 @@ pub(crate) use self::expressions::decimals_to_doubles;
 pub(super) use self::plans::settle;
 pub(super) use self::statements::{EarlyConversion, mark, marker};
 
+/// The type that a value of the first type takes when it meets one of the second.
+type Rule = fn(&DataType, &DataType) -> DataType;
+
 /// The type that each of `types` takes when they all meet.
-fn meet(types: &[DataType]) -> Vec<DataType> {
+fn meet(types: &[DataType], rule: Rule) -> Vec<DataType> {
     let distinct: IndexSet<_> = types.iter().collect();
-    let meet_all =
-        |own: &DataType| distinct.iter().fold(own.clone(), |it, other| beside(&it, other));
+    let meet_all = |own: &DataType| distinct.iter().fold(own.clone(), |it, other| rule(&it, other));
     types.iter().map(meet_all).collect()
 }
 
-/// `own`, with a double in each place where one type has a float and the other a decimal. A list
-/// also meets a value of its elements' type, and a map one of its keys' type.
+/// `own`, with a double in each place where one type has a float and the other a decimal.
 fn beside(own: &DataType, other: &DataType) -> DataType {
+    doubles_where_decimal_meets(DataType::is_floating, own, other)
+}
+
+/// As [`beside`], and also where one has text and the other a decimal.
+pub(super) fn compared_with(own: &DataType, other: &DataType) -> DataType {
+    doubles_where_decimal_meets(|it| it.is_floating() || it.is_string(), own, other)
+}
+
+fn doubles_where_decimal_meets(
+    kind: fn(&DataType) -> bool,
+    own: &DataType,
+    other: &DataType,
+) -> DataType {
+    let meets = |a: &DataType, b: &DataType| a.is_decimal() && kind(b) || kind(a) && b.is_decimal();
+    replace_where(own, other, &meets, &DataType::Float64)
+}
+
+/// `own`, with `new` in each place where its type and that of `other` pass `test`. A list also meets
+/// a value of its elements' type, and a map one of its keys' type.
+pub(super) fn replace_where(
+    own: &DataType,
+    other: &DataType,
+    test: &dyn Fn(&DataType, &DataType) -> bool,
+    new: &DataType,
+) -> DataType {
+    let beside = |own: &DataType, other: &DataType| replace_where(own, other, test, new);
     use DataType::{
-        Dictionary, FixedSizeList, Float64, LargeList, LargeListView, List, ListView, Map, Struct,
+        Dictionary, FixedSizeList, LargeList, LargeListView, List, ListView, Map, Struct,
     };
     let field_beside = |field: &FieldRef, other: &DataType| {
         Arc::new(field.as_ref().clone().with_data_type(beside(field.data_type(), other)))
@@ -54,6 +83,14 @@ fn beside(own: &DataType, other: &DataType) -> DataType {
             let pairs = fields.iter().zip(in_order_of(fields, others));
             Struct(pairs.map(|(field, other)| field_beside(field, other.data_type())).collect())
         }
+        // A cast may drop fields or add them.
+        (Struct(fields), Struct(others)) => {
+            let by_name = |field: &FieldRef| match others.find(field.name()) {
+                Some((_, other)) => field_beside(field, other.data_type()),
+                None => field.clone(),
+            };
+            Struct(fields.iter().map(by_name).collect())
+        }
         (Map(entries, sorted), Map(others, _)) => {
             Map(field_beside(entries, others.data_type()), *sorted)
         }
@@ -66,8 +103,7 @@ fn beside(own: &DataType, other: &DataType) -> DataType {
             Struct(entry) => beside(own, entry[0].data_type()),
             _ => own.clone(),
         },
-        _ if own.is_floating() && other.is_decimal() => Float64,
-        _ if own.is_decimal() && other.is_floating() => Float64,
+        _ if test(own, other) => new.clone(),
         _ => own.clone(),
     }
 }

@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 };
 
 use super::expressions::{cast_all, convert};
-use super::{beside, has_decimal, meet};
+use super::{Rule, beside, compared_with, has_decimal, meet};
 use crate::dialect::guards::is_lateral;
 use crate::dialect::rewrite::map_parts;
 
@@ -192,10 +192,10 @@ fn retyped(schema: &DFSchema, types: impl IntoIterator<Item = DataType>) -> Resu
 }
 
 /// Makes the columns of `inputs` meet by position. Returns whether any was cast.
-fn convert_columns(inputs: Vec<&mut Arc<LogicalPlan>>) -> Result<bool> {
+fn convert_columns(inputs: Vec<&mut Arc<LogicalPlan>>, rule: Rule) -> Result<bool> {
     let given: Vec<_> = inputs.iter().map(|input| column_types(input)).collect();
     let column = |index: usize| Vec::from_iter(given.iter().map(|types| types[index].clone()));
-    let columns: Vec<_> = (0..given[0].len()).map(|index| meet(&column(index))).collect();
+    let columns: Vec<_> = (0..given[0].len()).map(|index| meet(&column(index), rule)).collect();
     let mut has_changed = false;
     for (index, input) in inputs.into_iter().enumerate() {
         let wanted: Vec<_> = columns.iter().map(|column| column[index].clone()).collect();
@@ -213,7 +213,7 @@ fn convert_union(union: &mut Union) -> Result<bool> {
             *input = Arc::new(LogicalPlan::clone(input).recompute_schema()?);
         }
     }
-    let has_changed = convert_columns(inputs.iter_mut().collect())?;
+    let has_changed = convert_columns(inputs.iter_mut().collect(), beside)?;
     if has_changed {
         union.inputs = inputs;
     }
@@ -230,9 +230,9 @@ fn is_set_operation(join: &Join) -> bool {
 fn convert_set_operation(join: &mut Join) -> Result<bool> {
     let left = match Arc::make_mut(&mut join.left) {
         LogicalPlan::Distinct(Distinct::All(rows)) => rows,
-        _ => return convert_columns(vec![&mut join.left, &mut join.right]),
+        _ => return convert_columns(vec![&mut join.left, &mut join.right], compared_with),
     };
-    convert_columns(vec![left, &mut join.right])
+    convert_columns(vec![left, &mut join.right], compared_with)
 }
 
 fn convert_keys<'a>(
@@ -243,7 +243,7 @@ fn convert_keys<'a>(
     let mut has_changed = false;
     for (left, right) in keys {
         let given = [left.get_type(left_rows.schema())?, right.get_type(right_rows.schema())?];
-        has_changed |= cast_all(vec![left, right], &given, &meet(&given));
+        has_changed |= cast_all(vec![left, right], &given, &meet(&given, compared_with));
     }
     Ok(has_changed)
 }
