@@ -49,7 +49,10 @@ impl NumberDigits {
         } else {
             unsigned.trim_end_matches('0').trim_end_matches('.')
         };
-        if self.rounded.is_none() && !plain.parse().is_ok_and(|it: f64| it.to_string() == plain) {
+        // Where two shortest spellings are as near, as for a double that ends in .25, printers differ.
+        let decimals = plain.len().saturating_sub(whole.len() + 1);
+        let is_kept = |it: f64| it.to_string() == plain || format!("{it:.decimals$}") == plain;
+        if self.rounded.is_none() && !plain.parse().is_ok_and(is_kept) {
             self.rounded = Some(number.into());
         }
     }
