@@ -24,7 +24,7 @@
 //!
 //! - `builder`, `step`, `source`, `sink`: a job as its author gives it. `file`: the same from TOML.
 //! - `spec`, `names`, `params`, `paths`, `settings`, `rules`, `bundle`: what the cluster is sent.
-//! - `frame_files`: what a DataFrame adds to a source or a sink.
+//! - `frame_files`: what a DataFrame adds to a source or a sink. `table_change`: what a statement does.
 //! - `cluster`: submitting. `query`: getting rows back. `error`: what can go wrong.
 
 mod builder;
@@ -43,6 +43,7 @@ mod sink;
 mod source;
 mod spec;
 mod step;
+mod table_change;
 
 pub use arrow;
 pub use batchctl_bus::Access;
@@ -70,4 +71,5 @@ pub mod engine {
     pub use crate::sink::{JobKey, Mark};
     pub use crate::spec::Work;
     pub use crate::step::{CachePolicy, LoopStep, OperatorStep, Repartitioning, StepSpec};
+    pub use crate::table_change::*;
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::Format;
 use crate::frame_files::FrameWrite;
 use crate::names::fold_case;
+use crate::table_change::TableChange;
 
 const MAX_BUCKETS: u32 = 10_000;
 
@@ -24,7 +25,11 @@ pub struct Sink {
     /// A source or a step.
     pub input: String,
     /// A folder, or the URL of one in an object store, such as `s3://bucket/prefix`.
+    #[serde(default)]
     pub path: PathBuf,
+    /// The name of a table in a catalog, in place of `path`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
     /// The default is Parquet.
     pub format: Option<Format>,
     /// What becomes of the rows that are there.
@@ -57,7 +62,22 @@ pub struct Sink {
     /// Lets an overwrite with no rows empty the table.
     #[serde(default)]
     pub allow_empty: bool,
-    // Left out when unset, since tables store a checksum of the job that wrote them.
+    // Those below are left out when unset, since tables store a checksum of the job that wrote them.
+    /// For the mode `merge`: the columns that identify a row.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merge_on: Vec<String>,
+    /// For the mode `overwrite`: only the rows that meet this SQL condition are replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replace_where: Option<String>,
+    /// The table gains the columns and the nested fields that only the new rows have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub merge_schema: bool,
+    /// For the mode `overwrite`: the table gets the new rows' columns and partitioning.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overwrite_schema: bool,
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Box<TableChange>>,
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frame: Option<Box<FrameWrite>>,
@@ -77,6 +97,8 @@ pub enum Mode {
     Overwrite,
     /// Replaces each partition for which there are new rows.
     OverwritePartitions,
+    /// Replaces each row that has the `merge_on` of a new one, and adds the other new rows.
+    Merge,
 }
 
 /// The day of a backfill that a commit belongs to. The commit stores it.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::frame_files::FrameRead;
+use crate::table_change::AsOf;
 
 /// Where a table is, and how to read it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,7 +14,11 @@ use crate::frame_files::FrameRead;
 #[non_exhaustive]
 pub struct Source {
     /// A file, a folder or a glob, local or in an object store.
+    #[serde(default)]
     pub path: PathBuf,
+    /// The name of a table in a catalog, in place of `path`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
     /// Without it, the files' extension decides.
     pub format: Option<Format>,
     /// SQL types for partition columns, and for columns of a text file.
@@ -26,6 +31,10 @@ pub struct Source {
     // Left out when false, since tables store a checksum of the job that wrote them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub merge_schema: bool,
+    /// Without it, the table is read as it is when the job is planned.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<AsOf>,
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frame: Option<Box<FrameRead>>,
@@ -53,6 +62,10 @@ pub enum Format {
     Delta,
     /// Lines of text, as the one column `value`.
     Text,
+    /// An Apache Iceberg table.
+    Iceberg,
+    /// Apache Avro files.
+    Avro,
 }
 
 impl std::fmt::Display for Format {
@@ -63,6 +76,8 @@ impl std::fmt::Display for Format {
             Self::Json => "json",
             Self::Delta => "delta",
             Self::Text => "text",
+            Self::Iceberg => "iceberg",
+            Self::Avro => "avro",
         })
     }
 }

@@ -16,7 +16,9 @@
 //! - `upkeep`: `inspect`, `vacuum`, and choosing what to compact.
 
 mod buckets;
+mod catalog;
 mod commit;
+mod description;
 mod files;
 mod formats;
 mod hive;
@@ -32,13 +34,15 @@ mod write;
 
 use batchctl_job::{Format, Source, TextOptions};
 pub use buckets::{Buckets, bucket_numbers};
+pub use catalog::{Catalog, CatalogEntry, TableName, open_rest_catalog, open_warehouse};
 pub use commit::{TableCommitter, backfill_days, has_commit};
+pub use description::{CommitRecord, TableDescription};
 pub use files::listing::{Listing, PlannedFile};
 pub use files::metadata::{InPlace, MetadataRunner, MetadataTask};
 pub use files::scan::{Scan, Split};
 pub use files::usage::ColumnUsage;
 pub use formats::folder::tables_in;
-pub use formats::open_snapshot;
+pub use formats::{commits, describe, open_snapshot};
 pub use hive::{Values, partition_texts};
 pub use snapshot::{SchemaOptions, Snapshot, TableSchema};
 pub use storage::PinnedFile;

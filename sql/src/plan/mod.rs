@@ -9,6 +9,7 @@
 //! - `stored`: rows that are in no table.
 //! - `job`: a plan as a job carries it. `encoding`: its parts that are not ours, as JSON.
 
+mod change;
 mod encoding;
 mod expression;
 mod frame;
@@ -24,6 +25,7 @@ use std::fmt;
 use datafusion::common::{DataFusionError, plan_datafusion_err};
 use serde::{Deserialize, Serialize};
 
+pub use self::change::*;
 pub use self::expression::*;
 pub use self::frame::*;
 pub(crate) use self::job::Plan;

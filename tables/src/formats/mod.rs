@@ -6,6 +6,7 @@
 
 mod delta;
 pub(crate) mod folder;
+pub(crate) mod iceberg;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use batchctl_runtime::{ErrorClass, Failure};
 
 use self::folder::Folder;
+use crate::description::{CommitRecord, TableDescription};
 use crate::snapshot::Snapshot;
 use crate::transaction::WriteSupport;
 use crate::{Format, Result, Source};
@@ -31,7 +33,18 @@ pub(crate) trait TableFormat: WriteSupport {
     /// How to tell that a folder is such a table, so that it is never taken for a plain one.
     fn marker(&self) -> Option<TableMarker>;
 
-    /// The table as it is now.
+    /// `None` if the format has no log, or there is no table.
+    fn describe(&self, _table: &Path) -> Result<Option<TableDescription>> {
+        Ok(None)
+    }
+
+    /// Up to `limit` of the commits that the table still knows, the latest first.
+    fn commits(&self, table: &Path, _limit: usize) -> Result<Vec<CommitRecord>> {
+        Err(format!("{} is no Delta or Iceberg table, so it has no history", table.display())
+            .into())
+    }
+
+    /// The table as it is now, or as of the source's `as_of`.
     fn latest_snapshot(&self, source: &Source) -> Result<Arc<dyn Snapshot>>;
 
     /// The snapshot that gave `pin`, or `None` if that was another format's.
@@ -75,6 +88,16 @@ pub fn open_snapshot(source: &Source, pin: Option<&str>) -> Result<Arc<dyn Snaps
         None => format_of(source).and_then(|format| format.latest_snapshot(source)),
     };
     snapshot.map_err(|problem| ErrorClass::Invalid.because(problem))
+}
+
+/// `None` unless a table with a log is at `path`. It blocks.
+pub fn describe(path: &Path) -> Result<Option<TableDescription>, Failure> {
+    at(path).and_then(|it| it.describe(path)).map_err(|it| ErrorClass::Invalid.because(it))
+}
+
+/// Up to `limit` of the commits to the table at `path`, the latest first. It blocks.
+pub fn commits(path: &Path, limit: usize) -> Result<Vec<CommitRecord>, Failure> {
+    at(path).and_then(|it| it.commits(path, limit)).map_err(|it| ErrorClass::Invalid.because(it))
 }
 
 pub(crate) fn format_of(source: &Source) -> Result<&'static dyn TableFormat> {

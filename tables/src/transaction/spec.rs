@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use batchctl_job::engine::{JobKey, Mark, fold_case};
+use batchctl_job::engine::{JobKey, Mark, RowOperation, TableChange, fold_case};
 use batchctl_job::{Format, Mode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,11 @@ pub(crate) enum Operation {
     Rewrite {
         files: BTreeMap<String, u64>,
         rows: u64,
+    },
+    /// Other rows take the place of these files, which are given as for `Rewrite`.
+    ChangeRows {
+        statement: RowOperation,
+        files: BTreeMap<String, u64>,
     },
 }
 
@@ -78,6 +83,15 @@ pub(crate) struct WriteSpec {
     pub day_input: DayInput,
     #[serde(default)]
     pub key: Option<JobKey>,
+    /// What the commit does to the table besides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<TableChange>,
+    /// The table gains the fields that only the new files have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub merges_schema: bool,
+    /// The table gets the columns and the partitioning of the new files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overwrites_schema: bool,
     #[serde(flatten)]
     pub reads: Reads,
     /// It must come last, since it takes every key that no other field has.
@@ -124,6 +138,9 @@ impl WriteSpec {
             mark: None,
             day_input: DayInput::Present,
             key: None,
+            change: None,
+            merges_schema: false,
+            overwrites_schema: false,
             reads: Reads::default(),
             details: FormatDetails::default(),
         }
@@ -183,7 +200,7 @@ impl WriteSpec {
             Operation::Create | Operation::Append => false,
             Operation::Overwrite => true,
             Operation::OverwritePartitions => partitions.contains(&hive::values(&entry.folders)),
-            Operation::Rewrite { files, .. } => {
+            Operation::Rewrite { files, .. } | Operation::ChangeRows { files, .. } => {
                 files.get(&table.name(entry)) == Some(&entry.deleted_rows())
             }
         };

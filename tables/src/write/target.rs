@@ -57,6 +57,8 @@ impl Target {
         spec.partition_by = sink.partition_by.clone();
         spec.buckets = sink.buckets.map(|count| Buckets::new(sink.bucket_by.clone(), count));
         (spec.mark, spec.key) = (context.mark.clone(), context.key.clone());
+        spec.change = sink.change.as_deref().cloned();
+        (spec.merges_schema, spec.overwrites_schema) = (sink.merge_schema, sink.overwrite_schema);
         spec.allow_empty = sink.allow_empty;
         spec.extension = sink.frame.as_ref().map(|it| extension(format, it.compression));
 
