@@ -46,6 +46,24 @@ need_azurite() {
     touch "$dir/installed"
 }
 
+# An S3 server with an Iceberg REST catalog, from conda-forge.
+need_seaweedfs() {
+    local version=4.18
+    local dir=$BATCHCTL_CACHE/seaweedfs-$version
+    export PATH=$PATH:$dir/bin
+    command -v weed >/dev/null && return
+    if ! command -v micromamba >/dev/null; then
+        echo "Please install micromamba, or SeaweedFS $version, then run this again." >&2
+        exit 1
+    fi
+    micromamba create --quiet --yes --prefix "$dir" --channel conda-forge "seaweedfs=$version"
+}
+
+# Delta's Python API, for the environment on the PATH. Its own pin would replace our PySpark.
+need_delta_api() {
+    pip install --quiet --disable-pip-version-check --no-deps delta-spark==4.4.1
+}
+
 # venv NAME REQUIREMENTS_FILE: puts a Python environment with those packages on the PATH.
 venv() {
     local dir=$BATCHCTL_CACHE/$1

@@ -65,7 +65,7 @@ pub mod engine {
     pub use crate::frame_files::*;
     pub use crate::names::fold_case;
     pub use crate::params::Param;
-    pub use crate::paths::{Cloud, ObjectUrl, absolute, destination};
+    pub use crate::paths::{Cloud, LOCATOR_PREFIX, ObjectUrl, absolute, destination, is_locator};
     pub use crate::rules::Rule;
     pub use crate::settings::Settings;
     pub use crate::sink::{JobKey, Mark};

@@ -19,6 +19,15 @@ const AZURE_DOMAINS: [&str; 3] =
     ["core.windows.net", "core.usgovcloudapi.net", "core.chinacloudapi.cn"];
 const AZURE_ACCOUNT_VARIABLE: &str = "AZURE_STORAGE_ACCOUNT_NAME";
 
+/// What stands before a catalog's URL in a locator, which serves as the path of one of its tables.
+pub const LOCATOR_PREFIX: &str = "iceberg+";
+
+/// Whether `path` names a table of an Iceberg REST catalog, and so no folder.
+pub fn is_locator(path: &Path) -> bool {
+    let url = path.to_str().and_then(|it| it.strip_prefix(LOCATOR_PREFIX));
+    url.is_some_and(|it| it.starts_with("https://") || it.starts_with("http://"))
+}
+
 /// A kind of object store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cloud {
@@ -76,6 +85,9 @@ pub fn is_url(path: &Path) -> bool {
 /// The canonical spelling of `path`. A relative path starts from the current folder.
 pub fn absolute(path: &Path) -> Result<PathBuf, Failure> {
     let text = path.to_str().ok_or_else(|| invalid(format!("{path:?} is not UTF-8")))?;
+    if is_locator(path) {
+        return Ok(path.into());
+    }
     let Some((scheme, rest)) = text.split_once(":/").filter(|_| is_url(path)) else {
         return std::path::absolute(path).map_err(|it| invalid(format!("path {text:?}: {it}")));
     };
@@ -96,6 +108,7 @@ pub fn absolute(path: &Path) -> Result<PathBuf, Failure> {
 pub fn destination(path: &Path) -> Result<PathBuf, Failure> {
     let path = absolute(path)?;
     match (ObjectUrl::of(&path), path.components().next_back()) {
+        _ if is_locator(&path) => Ok(path),
         (Some(url), _) if !url.key.is_empty() => Ok(path),
         (None, Some(Component::Normal(_))) => Ok(path.components().collect()),
         _ => Err(invalid(format!("the output {} must end in a folder's name", path.display()))),

@@ -9,6 +9,7 @@
 //! - `files`: Parquet, CSV and JSON Lines files, and reading a task's splits of them.
 //! - `snapshot`: how a table format is read. `pruning`: ruling out files by their statistics.
 //! - `formats`: plain folders and Delta Lake, and finding the format of a path.
+//! - `catalog`: tables by name. `rest_catalog`: the client of Iceberg's REST catalogs.
 //! - `table`: a snapshot as one job reads it: its columns, and the files of each scan.
 //! - `survey`: what a DataFrame must know of its files before it has a plan.
 //! - `write`: what a sink's files are to be like, and writing them.
@@ -24,6 +25,7 @@ mod formats;
 mod hive;
 mod path_glob;
 mod pruning;
+mod rest_catalog;
 mod snapshot;
 mod storage;
 mod survey;

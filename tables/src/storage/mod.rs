@@ -20,13 +20,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use batchctl_job::engine::{Cloud, ObjectUrl};
+use batchctl_job::engine::{Cloud, ObjectUrl, is_locator};
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use url::Url;
 
 pub use self::pinned::PinnedFile;
-pub(crate) use self::remote::RUNTIME;
+pub(crate) use self::remote::{AwsSigner, Http, RUNTIME, variable};
 use self::remote::{Download, Object};
 pub(crate) use self::tree::Tree;
 pub(crate) use self::upload::Upload;
@@ -34,9 +34,9 @@ pub(crate) use self::urls::{path_in, url};
 
 const CONCURRENT_REQUESTS: usize = 16;
 
-/// Whether `path` is in an object store.
+/// Whether `path` is in an object store or a catalog.
 pub(crate) fn is_remote(path: &Path) -> bool {
-    ObjectUrl::of(path).is_some()
+    ObjectUrl::of(path).is_some() || is_locator(path)
 }
 
 /// Adds the action and the path to an error's message, and keeps its kind.

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use batchctl_job::engine::is_locator;
 use futures::TryStreamExt;
 
 use super::remote::Object;
@@ -33,7 +34,9 @@ impl Tree {
     /// The files below `folder`, with or without the hidden ones. A missing folder has none.
     pub(crate) fn below(folder: &Path, with_hidden: bool) -> io::Result<Self> {
         let mut tree = Self::default();
-        if let Some(object) = Object::at(folder)? {
+        if is_locator(folder) {
+            return Ok(tree);
+        } else if let Some(object) = Object::at(folder)? {
             let list = object.request(|store, key| async move {
                 store.list(Some(&key)).try_collect::<Vec<_>>().await
             });

@@ -11,7 +11,7 @@ use batchctl_job::engine::ObjectUrl;
 pub(super) const INSTANCE_CREDENTIALS: &str = "BATCHCTL_INSTANCE_CREDENTIALS";
 
 /// An empty variable counts as unset, since container templates often leave them so.
-pub(super) fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 

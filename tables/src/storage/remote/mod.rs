@@ -2,7 +2,7 @@
 //!
 //! - `clients`: one client for each bucket. `s3`, `gcs`, `azure`: how each is configured.
 //! - `aws_credentials`: fetching and refreshing AWS keys. `http`: the transport.
-//! - `environment`: the variables that all of them read.
+//! - `environment`: the variables that all of them read. `services`: requests to a catalog.
 
 mod aws_credentials;
 mod azure;
@@ -11,6 +11,7 @@ mod environment;
 mod gcs;
 mod http;
 mod s3;
+mod services;
 
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
@@ -19,15 +20,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use batchctl_bus::Progress;
-use batchctl_job::engine::{Cloud, ObjectUrl};
+use batchctl_job::engine::{Cloud, ObjectUrl, is_locator};
 use bytes::{Buf, Bytes};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use object_store::path::Path as Key;
 use object_store::{Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use self::clients::Purpose;
+pub(crate) use self::environment::variable;
 pub(crate) use self::http::RUNTIME;
 pub(super) use self::http::wait;
+pub(crate) use self::services::{AwsSigner, Http};
 use super::PinnedFile;
 
 const DOWNLOAD_BYTES: u64 = 8 << 20;
@@ -48,8 +51,14 @@ pub(super) struct Object {
 }
 
 impl Object {
-    /// Gives `None` for a local path.
+    /// Gives `None` for a local path. Nothing is found at or below a locator.
     pub(super) fn at(path: &Path) -> io::Result<Option<Self>> {
+        if is_locator(path) {
+            return Err(io::Error::new(
+                ErrorKind::NotFound,
+                "a table's name in a catalog is no folder",
+            ));
+        }
         ObjectUrl::of(path).map(|url| Self::new(url, Purpose::General)).transpose()
     }
 

@@ -82,6 +82,10 @@ fn load_profiles() -> io::Result<ProfileSet> {
     }))
 }
 
+pub(super) fn default_region() -> String {
+    region(load_profiles().ok().as_ref())
+}
+
 fn region(profiles: Option<&ProfileSet>) -> String {
     let region = variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION"));
     region.unwrap_or_else(|| profiles.and_then(|it| it.get("region")).unwrap_or("us-east-1").into())
