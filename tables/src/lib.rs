@@ -36,7 +36,7 @@ mod write;
 
 use batchctl_job::{Format, Source, TextOptions};
 pub use buckets::{Buckets, bucket_numbers};
-pub use catalog::{Catalog, CatalogEntry, TableName, open_rest_catalog, open_warehouse};
+pub use catalog::*;
 pub use commit::{TableCommitter, backfill_days, has_commit};
 pub use description::{CommitRecord, TableDescription};
 pub use files::listing::{Listing, PlannedFile};

@@ -1,12 +1,13 @@
 //! What outlives a request.
 //!
 //! - `settings`: `spark.conf`. `artifacts`: the files and rows that a client has uploaded.
-//! - `views`: temporary views. `functions`: registered Python functions.
+//! - `views`: temporary views. `catalogs`: where tables are. `functions`: registered Python functions.
 //! - `reads`: what has been learnt of the tables that were read. `caches`: cached DataFrames.
 //! - `writes`: the keys of a program's writes. `pivots`: the values that were found for pivots.
 
 pub(crate) mod artifacts;
 pub(crate) mod caches;
+pub(crate) mod catalogs;
 pub(crate) mod functions;
 pub(crate) mod pivots;
 pub(crate) mod reads;
@@ -20,6 +21,7 @@ pub(crate) struct Session {
     pub settings: settings::Settings,
     pub artifacts: artifacts::Artifacts,
     pub views: views::Views,
+    pub catalogs: catalogs::Catalogs,
     pub functions: functions::Functions,
     pub reads: reads::Reads,
     pub pivots: pivots::Pivots,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, LazyLock};
 
 use batchctl_sql::plan::{Column, Expression, PythonFunction, Relation};
+use batchctl_sql::syntax::ScriptPlace;
 use parking_lot::Mutex;
 
 /// A client never says that it is done with a DataFrame, so only the latest are remembered.
@@ -46,6 +47,7 @@ pub(crate) struct Arguments {
     pub positional: Vec<Expression>,
     /// The DataFrames that the text names, as `spark.sql("... {df}", df=df)` sends them.
     pub tables: Vec<(String, Relation)>,
+    pub script: Option<Arc<ScriptPlace>>,
 }
 
 /// A view's plan, and what that was made from.

@@ -14,13 +14,13 @@ use crate::stored;
 
 /// It is built a column at a time.
 #[derive(Default)]
-pub(super) struct Answer {
+pub(crate) struct Answer {
     columns: Vec<Column>,
     values: Vec<ArrayRef>,
 }
 
 impl Answer {
-    pub(super) fn texts(
+    pub(crate) fn texts(
         self,
         name: &str,
         values: impl IntoIterator<Item = impl AsRef<str>>,
@@ -28,7 +28,7 @@ impl Answer {
         self.column(name, Arc::new(StringViewArray::from_iter_values(values)), true)
     }
 
-    pub(super) fn optional_texts<'a>(
+    pub(crate) fn optional_texts<'a>(
         self,
         name: &str,
         values: impl IntoIterator<Item = Option<&'a str>>,
@@ -36,28 +36,28 @@ impl Answer {
         self.column(name, Arc::new(StringViewArray::from_iter(values)), false)
     }
 
-    pub(super) fn nulls(self, name: &str) -> Self {
+    pub(crate) fn nulls(self, name: &str) -> Self {
         let rows = self.rows();
         self.optional_texts(name, vec![None; rows])
     }
 
     /// The same text in each row.
-    pub(super) fn text(self, name: &str, value: &str) -> Self {
+    pub(crate) fn text(self, name: &str, value: &str) -> Self {
         let rows = self.rows();
         self.texts(name, vec![value; rows])
     }
 
-    pub(super) fn flags(self, name: &str, values: impl IntoIterator<Item = bool>) -> Self {
+    pub(crate) fn flags(self, name: &str, values: impl IntoIterator<Item = bool>) -> Self {
         self.column(name, Arc::new(BooleanArray::from(Vec::from_iter(values))), true)
     }
 
     /// The same in each row.
-    pub(super) fn flag(self, name: &str, value: bool) -> Self {
+    pub(crate) fn flag(self, name: &str, value: bool) -> Self {
         let rows = self.rows();
         self.flags(name, vec![value; rows])
     }
 
-    pub(super) fn lists<'a>(
+    pub(crate) fn lists<'a>(
         self,
         name: &str,
         values: impl IntoIterator<Item = Option<Vec<&'a str>>>,
@@ -67,7 +67,7 @@ impl Answer {
         self.column(name, Arc::new(lists.finish()), false)
     }
 
-    pub(super) fn finish(self) -> Result<Relation> {
+    pub(crate) fn finish(self) -> Result<Relation> {
         if self.columns.is_empty() {
             return stored::rows(Vec::new(), &[]);
         }
@@ -80,7 +80,7 @@ impl Answer {
         self.values.first().map_or(0, |it| it.len())
     }
 
-    fn column(mut self, name: &str, values: ArrayRef, is_never_null: bool) -> Self {
+    pub(crate) fn column(mut self, name: &str, values: ArrayRef, is_never_null: bool) -> Self {
         let (name, of_type) = (name.into(), canonical(values.data_type()).into());
         let nullability = Nullability { is_never_null, parts: Vec::new() };
         self.columns.push(Column { name, of_type, nullability });

@@ -10,7 +10,7 @@ use batchctl_sql::plan::{
     Column, Definition, Expression, ExpressionKind, Position, PythonFunction, Relation,
     RelationKind, Step,
 };
-use batchctl_sql::syntax::{self, Command, Environment, Parameter, ViewRows};
+use batchctl_sql::syntax::{self, Command, Environment, Parameter, ScriptPlace, ViewRows};
 use datafusion::common::ScalarValue;
 
 use super::names::{self, invalid};
@@ -57,6 +57,12 @@ impl<'a> Binder<'a> {
             _ if self.is_dry => {
                 let (_, view) = names::expect(self.request, parts)?;
                 stored::rows(view.columns.iter().map(|it| it.0.clone()).collect(), &[])?
+            }
+            (Some(view), [name])
+                if view.view(self.request).is_none()
+                    && let Some(source) = self.request.session.catalogs.table(name) =>
+            {
+                Definition::Source(source).into_relation(name)
             }
             (Some(name), _) => {
                 let rows = self.view(&name)?;
@@ -223,6 +229,10 @@ impl Environment for Text<'_> {
         let function = self.binder.request.session.functions.get(name);
         self.uses.borrow_mut().functions.insert(name.into(), function.clone());
         function
+    }
+
+    fn script(&self) -> Option<&ScriptPlace> {
+        self.arguments.script.as_deref()
     }
 
     fn parameter(&self, parameter: Parameter) -> Expression {

@@ -88,6 +88,8 @@ pub(super) fn run(binder: &Binder, command: Command, statement: Statement) -> Re
         Command::RefreshPath(path) => views::refresh_path(request, &path)?,
         Command::Use(name) if matches!(&name[..], [only] if fold_case(only) == CATALOG) => {}
         Command::Use(name) => names::expect_default_database(&name)?,
+        Command::Change(change) => return super::changes::run(request, change),
+        Command::Upkeep(upkeep) => return super::upkeep::run(request, upkeep),
         Command::Unsupported(words) => {
             return Err(Error::unsupported(format!("the statement {words}")));
         }

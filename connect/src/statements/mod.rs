@@ -5,12 +5,16 @@
 //! - `views`: creating, dropping and caching them. `binder`: what the names in a text stand for.
 //! - `names`: which view a name means. `variables`: `${key}` in a text.
 
-mod answers;
+pub(crate) mod answers;
 mod binder;
 mod catalog;
+pub(crate) mod changes;
 mod commands;
 mod listings;
 mod names;
+mod target;
+mod travel;
+pub(crate) mod upkeep;
 mod variables;
 mod views;
 
@@ -19,6 +23,9 @@ use batchctl_sql::syntax::{self, Command};
 
 use self::binder::Binder;
 pub(crate) use self::catalog::catalog;
+pub(crate) use self::names::parse as parse_name;
+pub(crate) use self::target::Target;
+pub(crate) use self::travel::as_of;
 pub(crate) use self::views::create_view;
 use crate::error::Result;
 use crate::proto;
@@ -45,7 +52,11 @@ pub(crate) fn sql(request: &Request, text: &str, arguments: &Arguments) -> Resul
     {
         return Ok(Outcome::Query(query));
     }
-    let (text, binder) = (variables::substituted(request, text)?, Binder::new(request));
+    let text = match arguments.script {
+        Some(_) => text.to_owned(),
+        None => variables::substituted(request, text)?,
+    };
+    let binder = Binder::new(request);
     match binder.parse(arguments, |it| syntax::parse_command(&text, it))? {
         (Command::Query(query), _) => Ok(Outcome::Query(query)),
         (command, uses) => {

@@ -14,7 +14,7 @@ pub(super) const CATALOG: &str = "spark_catalog";
 pub(super) const DATABASE: &str = "default";
 pub(super) const GLOBAL_DATABASE: &str = "global_temp";
 
-pub(super) fn parse(name: &str) -> Result<Vec<String>> {
+pub(crate) fn parse(name: &str) -> Result<Vec<String>> {
     syntax::parse_name(name).map_err(syntax_error)
 }
 
@@ -23,7 +23,7 @@ pub(super) fn syntax_error(error: DataFusionError) -> Error {
     Exception::Parse.because(message).with_condition("PARSE_SYNTAX_ERROR")
 }
 
-pub(super) fn invalid(condition: &'static str, message: String) -> Error {
+pub(crate) fn invalid(condition: &'static str, message: String) -> Error {
     Exception::Analysis.because(message).with_condition(condition)
 }
 

@@ -4,7 +4,8 @@ use datafusion::common::Result;
 
 use super::lexer::TokenKind;
 use super::parser::Parser;
-use crate::plan::Relation;
+use super::upkeep::Upkeep;
+use crate::plan::{Relation, RowChange};
 
 /// The parts of the name of a table or a database.
 type Name = Vec<String>;
@@ -53,6 +54,8 @@ pub enum Command {
     },
     ShowColumns(Name),
     Use(Name),
+    Change(RowChange),
+    Upkeep(Upkeep),
     /// One that Spark has and we lack, by its first words. The rest of it has not been read.
     Unsupported(String),
 }
@@ -110,6 +113,10 @@ impl Parser<'_> {
     pub(super) fn command(&mut self) -> Result<Command> {
         let command = if self.sees_query() {
             Command::Query(self.query()?)
+        } else if let Some(change) = self.attempt(Self::row_change)? {
+            Command::Change(change)
+        } else if let Some(upkeep) = self.attempt(Self::upkeep)? {
+            Command::Upkeep(upkeep)
         } else if self.take("create") {
             self.create()?
         } else if self.take("drop view") || self.take("drop table") {
@@ -151,6 +158,16 @@ impl Parser<'_> {
         };
         while self.take(";") {}
         Ok(command)
+    }
+
+    /// It takes nothing if `parse` gives `None`.
+    fn attempt<T>(&mut self, parse: fn(&mut Self) -> Result<Option<T>>) -> Result<Option<T>> {
+        let start = self.next;
+        let parsed = parse(self)?;
+        if parsed.is_none() {
+            self.next = start;
+        }
+        Ok(parsed)
     }
 
     /// Names the statement by the `taken` words before this one, and this one.
@@ -205,20 +222,7 @@ impl Parser<'_> {
     }
 
     fn options(&mut self) -> Result<Vec<(String, String)>> {
-        let option = |it: &mut Self| {
-            // Two strings in a row are a key and its value here.
-            let key = match it.peek().kind.clone() {
-                TokenKind::String(key) => {
-                    it.next += 1;
-                    key
-                }
-                _ => it.qualified_name()?.join("."),
-            };
-            it.take("=");
-            let is_bare = it.peek().kind == TokenKind::Number || it.sees_any(&["true", "false"]);
-            Ok((key, if is_bare { it.advance().text.to_lowercase() } else { it.string()? }))
-        };
-        Ok(self.after("options (", |it| it.list_until(")", option))?.unwrap_or_default())
+        Ok(self.after("options", Self::properties)?.unwrap_or_default())
     }
 
     /// A value is the rest of the text as it is written, quotes included.

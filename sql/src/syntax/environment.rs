@@ -1,11 +1,14 @@
 //! What the names in a session's SQL stand for. They are looked up as the text is parsed, so the
 //! plan needs no session afterwards.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use batchctl_job::engine::Param;
 
 use super::lexer::{Token, TokenKind};
 use super::parser::Parser;
-use crate::plan::{Expression, ExpressionKind, PythonFunction, Relation};
+use crate::plan::{Expression, ExpressionKind, Position, PythonFunction, Relation};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Parameter<'a> {
@@ -13,6 +16,13 @@ pub enum Parameter<'a> {
     Named(&'a str),
     /// A `?`, and how many there are before it.
     Positional(usize),
+}
+
+/// What a script adds to one of its statements.
+pub struct ScriptPlace {
+    pub params: BTreeMap<String, Param>,
+    /// Where the statement's text starts.
+    pub start: Position,
 }
 
 /// No look-up fails, since a mistake in the grammar is reported first, wherever it is. For a name
@@ -25,6 +35,11 @@ pub trait Environment {
     fn function(&self, name: &str) -> Option<Arc<PythonFunction>>;
 
     fn parameter(&self, parameter: Parameter) -> Expression;
+
+    /// Set if the text is one statement of a script.
+    fn script(&self) -> Option<&ScriptPlace> {
+        None
+    }
 }
 
 /// The value of the parameter that `tokens` start with, if any, and how many tokens it has.

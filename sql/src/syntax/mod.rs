@@ -11,7 +11,9 @@
 //! - `parser`: moving through the tokens. `lexer`: making them.
 
 mod calls;
+mod changes;
 mod commands;
+mod definitions;
 mod environment;
 mod hints;
 mod identifiers;
@@ -25,6 +27,7 @@ mod primaries;
 mod queries;
 mod relations;
 mod types;
+mod upkeep;
 
 use std::collections::BTreeMap;
 
@@ -34,9 +37,11 @@ use batchctl_job::engine::Param;
 use datafusion::common::{Result, plan_err};
 
 pub use self::commands::{Command, Listing, View, ViewRows};
-pub use self::environment::{Environment, Parameter};
+pub use self::definitions::*;
+pub use self::environment::{Environment, Parameter, ScriptPlace};
 use self::lexer::TokenKind;
 use self::parser::Parser;
+pub use self::upkeep::*;
 use crate::plan::{Column, Expression, NamedQuery, Relation, Script, Statement, Type};
 
 const MAX_SQL_BYTES: usize = 4 << 20;

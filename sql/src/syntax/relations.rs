@@ -158,7 +158,7 @@ impl Parser<'_> {
         self.sample(aliased)
     }
 
-    fn table(&mut self) -> Result<Relation> {
+    pub(super) fn table(&mut self) -> Result<Relation> {
         let (at, parts) = (self.at(), self.qualified_name()?);
         let kind = match (&parts[..], self.environment) {
             ([name], None) => RelationKind::Table(name.clone()),
@@ -183,7 +183,7 @@ impl Parser<'_> {
             && self.sees_unsupported().is_none()
     }
 
-    fn table_alias(&mut self, input: Relation) -> Result<Relation> {
+    pub(super) fn table_alias(&mut self, input: Relation) -> Result<Relation> {
         if !self.take("as") && !self.sees_alias() {
             return Ok(input);
         }

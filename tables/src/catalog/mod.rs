@@ -2,6 +2,7 @@
 //!
 //! - `warehouse`: a folder in Spark's layout. `rest`: an Iceberg REST catalog.
 
+mod binding;
 mod rest;
 mod warehouse;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use batchctl_runtime::Failure;
 
+pub use self::binding::Catalogs;
 use crate::Format;
 
 /// A table within one catalog.
