@@ -6,7 +6,8 @@ use batchctl_job::engine::fold_case;
 use batchctl_operators::engine::sort_column;
 use batchctl_runtime::Failure;
 use batchctl_tables::{Target, WriteContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 
 use crate::distribute::FileWrite;
 use crate::error::{invalid, planning_failure, unknown};
@@ -60,6 +61,18 @@ pub(crate) fn arrange(
                 .alias("__bucket"),
         );
     }
+    for (level, key) in target.layout.partition_keys().iter().enumerate() {
+        let Some(source) = target.layout.sources[key.column] else { continue };
+        if key.is_column() {
+            together.push(source);
+            continue;
+        }
+        let column = as_stored(rows, &target, &[key.column]).remove(0);
+        let value =
+            sink_functions::partition_key(key, column, target.schema.field(key.column).data_type());
+        together.push(all.len());
+        all.push(value.map_err(planning_failure)?.alias(format!("__partition_{level}")));
+    }
     let mut order = Vec::new();
     for (name, descending) in sink.sort_by.iter().map(|entry| sort_column(entry)) {
         order.push((index_of("sort_by", &name)?, descending));
@@ -90,9 +103,17 @@ pub(crate) fn arrange(
 
 /// One row for each partition that the sink would write to, with its values as text.
 pub(crate) fn partitions(rows: LogicalPlan, target: &Target) -> Result<LogicalPlan, Failure> {
-    let values = as_stored(&rows, target, &target.layout.partition_by).into_iter().enumerate();
-    let texts =
-        values.map(|(level, value)| sink_functions::folder_text(value).alias(level.to_string()));
+    let folders = as_stored(&rows, target, &target.layout.partition_by).into_iter();
+    let mut texts: Vec<_> = folders.map(sink_functions::folder_text).collect();
+    for key in target.layout.partition_keys() {
+        texts.push(match as_stored(&rows, target, &[key.column]).pop() {
+            Some(column) => {
+                sink_functions::partition_text(key, column).map_err(planning_failure)?
+            }
+            None => lit(ScalarValue::Utf8(None)),
+        });
+    }
+    let texts = texts.into_iter().enumerate().map(|(level, text)| text.alias(level.to_string()));
     let distinct =
         LogicalPlanBuilder::from(rows).project(texts).and_then(|it| it.distinct()?.build());
     distinct.map_err(planning_failure)

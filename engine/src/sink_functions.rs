@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringArray, UInt64Array};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
-use batchctl_tables::{bucket_numbers, partition_texts};
-use datafusion::common::{Result, ScalarValue, internal_err};
+use batchctl_tables::{PartitionKey, bucket_numbers, partition_texts};
+use datafusion::common::{DataFusionError, Result, ScalarValue, internal_err};
 use datafusion::functions::expr_fn::{random, r#struct};
 use datafusion::functions_aggregate::expr_fn::array_agg;
 use datafusion::logical_expr::{
@@ -21,6 +21,8 @@ const SAMPLE_ROWS: usize = 1 << RANK_BITS;
 enum Kind {
     Bucket,
     FolderText,
+    PartitionKey,
+    PartitionText,
     Zorder,
 }
 
@@ -31,8 +33,9 @@ fn function(kind: Kind) -> ScalarUDF {
     Function(kind, Signature::variadic_any(Volatility::Immutable)).into()
 }
 
-pub(crate) fn functions() -> [Arc<ScalarUDF>; 3] {
-    [Kind::Bucket, Kind::FolderText, Kind::Zorder].map(|kind| Arc::new(function(kind)))
+pub(crate) fn functions() -> [Arc<ScalarUDF>; 5] {
+    [Kind::Bucket, Kind::FolderText, Kind::PartitionKey, Kind::PartitionText, Kind::Zorder]
+        .map(|kind| Arc::new(function(kind)))
 }
 
 pub(crate) fn bucket(count: u32, keys: Vec<Expr>) -> Expr {
@@ -41,6 +44,29 @@ pub(crate) fn bucket(count: u32, keys: Vec<Expr>) -> Expr {
 
 pub(crate) fn folder_text(value: Expr) -> Expr {
     function(Kind::FolderText).call(vec![value])
+}
+
+/// One part of a hidden partition. `column` has the table's type, which is `data_type`.
+pub(crate) fn partition_key(
+    key: &PartitionKey,
+    column: Expr,
+    data_type: &DataType,
+) -> Result<Expr> {
+    let example = lit(ScalarValue::try_from(key.data_type(data_type))?);
+    Ok(function(Kind::PartitionKey).call(vec![encode(key)?, column, example]))
+}
+
+pub(crate) fn partition_text(key: &PartitionKey, column: Expr) -> Result<Expr> {
+    Ok(function(Kind::PartitionText).call(vec![encode(key)?, column]))
+}
+
+fn encode(key: &PartitionKey) -> Result<Expr> {
+    Ok(lit(serde_json::to_string(key).map_err(|it| DataFusionError::External(it.into()))?))
+}
+
+fn decode(key: &ScalarValue) -> Result<PartitionKey> {
+    let json = key.try_as_str().flatten().unwrap_or_default();
+    serde_json::from_str(json).map_err(|it| DataFusionError::External(it.into()))
 }
 
 /// Interleaves the bits of each key's rank in a sample of `rows`. With ranks, every key counts
@@ -60,6 +86,8 @@ impl ScalarUDFImpl for Function {
         match self.0 {
             Kind::Bucket => "batchctl_bucket",
             Kind::FolderText => "batchctl_folder_text",
+            Kind::PartitionKey => "batchctl_partition_key",
+            Kind::PartitionText => "batchctl_partition_text",
             Kind::Zorder => "batchctl_zorder",
         }
     }
@@ -68,10 +96,11 @@ impl ScalarUDFImpl for Function {
         &self.1
     }
 
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(match self.0 {
             Kind::Bucket => DataType::UInt32,
-            Kind::FolderText => DataType::Utf8,
+            Kind::FolderText | Kind::PartitionText => DataType::Utf8,
+            Kind::PartitionKey => arguments.last().cloned().unwrap_or(DataType::Null),
             Kind::Zorder => DataType::UInt64,
         })
     }
@@ -87,6 +116,13 @@ impl ScalarUDFImpl for Function {
             ) => Arc::new(bucket_numbers(&arrays(keys)?, *count)?),
             (Kind::FolderText, [value]) => {
                 Arc::new(StringArray::from(partition_texts(&value.to_array(call.number_rows)?)?))
+            }
+            (Kind::PartitionKey, [ColumnarValue::Scalar(key), column, _]) => {
+                decode(key)?.of(&column.to_array(call.number_rows)?)?
+            }
+            (Kind::PartitionText, [ColumnarValue::Scalar(key), column]) => {
+                let texts = decode(key)?.texts_of(&column.to_array(call.number_rows)?)?;
+                Arc::new(StringArray::from(texts))
             }
             (Kind::Zorder, [ColumnarValue::Scalar(ScalarValue::List(sample)), keys @ ..]) => {
                 Arc::new(interleave(sample.value(0).as_struct().columns(), &arrays(keys)?)?)

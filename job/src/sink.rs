@@ -140,7 +140,10 @@ impl Sink {
         let mut keys = self.partition_by.iter().chain(&self.bucket_by).chain(&self.zorder_by);
         Err(if let Some(twice) = keys.find(|name| !seen.insert(fold_case(name))) {
             format!("column {twice} is named twice in `partition_by`, `bucket_by` and `zorder_by`")
-        } else if self.mode == Mode::OverwritePartitions && self.partition_by.is_empty() {
+        } else if self.mode == Mode::OverwritePartitions
+            && self.partition_by.is_empty()
+            && format != Format::Iceberg
+        {
             "overwrite-partitions needs `partition_by`; to replace it all, use overwrite".into()
         } else if !self.sort_by.is_empty() && !self.zorder_by.is_empty() {
             "rows have one order: choose `sort_by` or `zorder_by`".into()
@@ -150,8 +153,8 @@ impl Sink {
             "`bucket_by` and `buckets` go together".into()
         } else if self.buckets.is_some_and(|count| !(1..=MAX_BUCKETS).contains(&count)) {
             format!("`buckets` must be from 1 to {MAX_BUCKETS}")
-        } else if self.buckets.is_some() && format != Format::Parquet {
-            "`bucket_by` is only for the format parquet".into()
+        } else if self.buckets.is_some() && !matches!(format, Format::Parquet | Format::Iceberg) {
+            "`bucket_by` is only for the formats parquet and iceberg".into()
         } else if !self.bloom_filter.is_empty() && matches!(format, Format::Csv | Format::Json) {
             "`bloom_filter` is only for the formats parquet and delta".into()
         } else if self

@@ -6,6 +6,7 @@
 //!
 //! - `storage`: files, local or in an object store. `hive`: the names of partition folders.
 //! - `path_glob`: patterns in a table's path. `buckets`: the hash of bucketed tables.
+//! - `partition_key`: the transforms of hidden partitioning.
 //! - `files`: Parquet, CSV and JSON Lines files, and reading a task's splits of them.
 //! - `snapshot`: how a table format is read. `pruning`: ruling out files by their statistics.
 //! - `formats`: plain folders and Delta Lake, and finding the format of a path.
@@ -23,6 +24,7 @@ mod description;
 mod files;
 mod formats;
 mod hive;
+mod partition_key;
 mod path_glob;
 mod pruning;
 mod rest_catalog;
@@ -46,6 +48,7 @@ pub use files::usage::ColumnUsage;
 pub use formats::folder::tables_in;
 pub use formats::{commits, describe, open_snapshot};
 pub use hive::{Values, partition_texts};
+pub use partition_key::PartitionKey;
 pub use snapshot::{SchemaOptions, Snapshot, TableSchema};
 pub use storage::PinnedFile;
 pub use survey::{Survey, SurveyError, path_exists, set_columns};

@@ -31,7 +31,8 @@ pub(crate) use self::history::CommitHistory;
 pub(crate) use self::partition_filter::PartitionFilter;
 pub(crate) use self::pending::{FileDetail, InPlaceName, NewFile, PendingCommit, job_in_name};
 pub(crate) use self::plan::{
-    FileRules, FileStatistics, Partitioning, Placement, TableSchema, WritePlan,
+    FileRules, FileStatistics, HiddenPartitioning, Partitioning, Placement, StoredField,
+    TableSchema, WritePlan,
 };
 pub(crate) use self::read_set::{ReadSet, Reads, Scope, checksum, fingerprint};
 pub(crate) use self::spec::{DayInput, FormatDetails, Operation, WriteSpec, too_many_folders};

@@ -81,7 +81,10 @@ impl PendingCommit {
     /// Fails unless each file is still as its task wrote it.
     pub(crate) fn check_files(&self, files: &[NewFile]) -> Result<()> {
         let incomplete = |path: &Path| Err(format!("{} is not whole", path.display()).into());
-        if self.spec.in_place {
+        if self.staging.is_absent() {
+            // Only the format knows where they are, and it looks as it commits.
+            return Ok(());
+        } else if self.spec.in_place {
             let check = |file: &NewFile| {
                 let path = self.table().join(&file.path);
                 let size = storage::found(storage::stat(&path))?.map(|stored| stored.size);

@@ -1,11 +1,14 @@
 //! What a table's format contributes to the plan of a write.
 
+use std::path::PathBuf;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
 use serde::{Deserialize, Serialize};
 
+use super::FormatDetails;
 use super::WriteSpec;
-use crate::{Buckets, Result};
+use crate::{Buckets, PartitionKey, Result};
 
 /// How a table's rows are divided among its folders and files.
 pub(crate) struct Partitioning {
@@ -36,6 +39,33 @@ pub(crate) struct FileRules {
     pub statistics_columns: Vec<Vec<String>>,
     /// The columns that were declared `varchar(n)` or `char(n)`, each with its `n`.
     pub max_characters: Vec<(usize, usize)>,
+    /// One for each column, if the files give them other names or field ids.
+    pub stored_fields: Vec<StoredField>,
+    /// The ids of the fields that rows have as text, and files as the 16 bytes of a UUID.
+    pub uuid_fields: Vec<i32>,
+    /// Set if the table's log alone says which partition a file has. It takes the place of the
+    /// sink's `partition_by` and buckets.
+    pub hidden_partitioning: Option<HiddenPartitioning>,
+    /// What only the format's [`FileStatistics`] understand.
+    pub details: FormatDetails,
+}
+
+/// A field as Parquet stores it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct StoredField {
+    pub name: String,
+    pub id: Option<i32>,
+    /// A struct's fields, a list's element, or a map's key and value. With none, those stay as
+    /// they are.
+    pub children: Vec<StoredField>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct HiddenPartitioning {
+    /// There are none if all rows are of one partition.
+    pub keys: Vec<PartitionKey>,
+    /// The folder within the table for the files of every partition, with a slash at its end.
+    pub folder: String,
 }
 
 /// Where tasks write their files.
@@ -49,6 +79,12 @@ pub(crate) enum Placement {
         /// For a table that has no commit yet, the folder by which readers recognise its format.
         /// A task puts an empty file there first, or its files would pass for a plain folder's.
         reserve: Option<String>,
+    },
+    /// As `InPlace`, for a table that a catalog keeps and that has no staging folder. Nothing tracks
+    /// the files, so those that are never committed stay until a vacuum.
+    Untracked {
+        /// The table's own folder, which its path does not tell.
+        root: PathBuf,
     },
 }
 

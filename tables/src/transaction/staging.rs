@@ -1,7 +1,8 @@
 //! A job's staging folder for one table, which tracks all that the job has not yet committed.
 //!
 //! On a file system it is a hidden folder beside the table, so that the table's folder can be
-//! swapped. In an object store it is inside the table's.
+//! swapped. In an object store it is inside the table's. A table of a REST catalog has none:
+//! storage finds nothing below its locator.
 //!
 //! | Name | Is |
 //! |---|---|
@@ -20,6 +21,7 @@ use std::path::{Path, PathBuf};
 
 use batchctl_bus::JobId;
 use batchctl_job::Format;
+use batchctl_job::engine::is_locator;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
@@ -81,8 +83,14 @@ impl Staging {
         Ok(folder)
     }
 
+    /// Whether the table is a catalog's, whose bucket may take no files but the table's own.
+    pub(crate) fn is_absent(&self) -> bool {
+        is_locator(&self.table)
+    }
+
     pub(crate) fn create(&self) -> io::Result<()> {
         match storage::is_remote(&self.root) {
+            _ if self.is_absent() => Ok(()),
             true => storage::touch(&self.root.join(OPEN)),
             false => {
                 fs::create_dir_all(self.attempts()).map_err(storage::cannot("write", &self.table))
@@ -179,7 +187,9 @@ impl Staging {
 
     /// After this, no late step of the job's commit can change the table.
     pub(crate) fn remove(&self) -> io::Result<()> {
-        if storage::is_remote(&self.root) {
+        if self.is_absent() {
+            return Ok(());
+        } else if storage::is_remote(&self.root) {
             // A marker that outlived the record of its commit would get its file removed.
             let (placed, closed) = (self.root.join(PLACED), self.root.join(CLOSED));
             let paths = storage::files(&self.root, true)?.into_iter().map(|file| file.path);

@@ -33,7 +33,20 @@ impl Destination {
 
     /// The folder that the names of files are relative to.
     pub(super) fn folder(&self) -> PathBuf {
-        if self.is_in_place() { self.staging.table.clone() } else { self.staging.attempts() }
+        match &self.placement {
+            Placement::Staged => self.staging.attempts(),
+            Placement::InPlace { .. } => self.staging.table.clone(),
+            Placement::Untracked { root } => root.clone(),
+        }
+    }
+
+    /// The path at which to write the file `name`.
+    pub(super) fn prepare(&self, name: &str) -> io::Result<PathBuf> {
+        let path = self.folder().join(name);
+        if self.is_in_place() && !storage::is_remote(&path) {
+            std::fs::create_dir_all(storage::parent(&path))?;
+        }
+        Ok(path)
     }
 
     /// The name of the attempt's file of this number, which has rows of the folder `partition`.
@@ -41,7 +54,7 @@ impl Destination {
         let (task, attempt, job) = (self.task, self.attempt, self.staging.job);
         match self.placement {
             Placement::Staged => format!("{attempt}-{file}.staged"),
-            Placement::InPlace { .. } => {
+            Placement::InPlace { .. } | Placement::Untracked { .. } => {
                 format!("{partition}{}", InPlaceName { task, file, attempt, job })
             }
         }
@@ -56,7 +69,7 @@ impl Destination {
         name: &str,
         complete: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
-        if !self.is_in_place() {
+        if !matches!(self.placement, Placement::InPlace { .. }) {
             return complete();
         }
         let stored = self.reserve_table().and_then(|()| self.mark(name)).and_then(|()| complete());

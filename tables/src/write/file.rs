@@ -153,6 +153,9 @@ fn parquet_options<'a>(
     let fields = fields.map(|it| Field::clone(it).with_data_type(without_views(it.data_type())));
     let metadata: HashMap<_, _> = layout.footer_keys.iter().cloned().collect();
     let hint = Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata);
-    add_encoded_arrow_schema_to_metadata(&hint, &mut properties);
+    // The hint has no field ids, and some readers would take its fields in place of Parquet's.
+    if layout.rules.stored_fields.is_empty() {
+        add_encoded_arrow_schema_to_metadata(&hint, &mut properties);
+    }
     ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true)
 }

@@ -3,6 +3,7 @@
 //! - `target`: the plan of a sink, given the table that is there.
 //! - `reads`: what its commit must know of the job's scans.
 //! - `writer`: one attempt's files. `destination`: where they go. `cast`: the types that they hold.
+//! - `stored`: the names and field ids that they hold.
 //! - `file`: one of those files. `text`: its rows as CSV or JSON Lines.
 //! - `json_maps`: maps whose keys are not strings, in JSON. `lines`: rows that are text already.
 
@@ -12,6 +13,7 @@ mod file;
 mod json_maps;
 mod lines;
 mod reads;
+mod stored;
 mod target;
 mod text;
 mod writer;

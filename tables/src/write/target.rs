@@ -88,6 +88,7 @@ impl Target {
             spec: &mut spec,
             rules: &mut layout.rules,
         })?;
+        layout.defer_to_hidden_partitioning();
         if context.is_explain_analyze {
             layout.rules.placement = Placement::Staged;
         }

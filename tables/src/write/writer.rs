@@ -15,8 +15,10 @@ use serde::{Deserialize, Serialize};
 use super::cast::cast_exactly;
 use super::destination::Destination;
 use super::file::{DataFile, EncodedFile};
+use super::stored::as_stored;
+use crate::partition_key::key_texts;
 use crate::transaction::{FileDetail, FileRules, Staging, too_many_folders};
-use crate::{Format, Result, Values, bucket_numbers, hive};
+use crate::{Format, PartitionKey, Result, Values, bucket_numbers, hive};
 
 /// How a task's rows become files. Columns are given by their index in the table's schema.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -44,6 +46,18 @@ impl Layout {
     /// Whether each task is to write just the rows that it has, in their order.
     pub fn keeps_tasks(&self) -> bool {
         self.frame.as_ref().is_some_and(|it| it.keeps_tasks)
+    }
+
+    /// The parts of a row's partition, if the table hides it. `partition_by` is then empty.
+    pub fn partition_keys(&self) -> &[PartitionKey] {
+        self.rules.hidden_partitioning.as_ref().map_or(&[], |it| &it.keys)
+    }
+
+    /// The format has made keys of whatever the sink partitions and buckets by.
+    pub(super) fn defer_to_hidden_partitioning(&mut self) {
+        if self.rules.hidden_partitioning.is_some() {
+            (self.partition_by, self.bucket_by, self.buckets) = (Vec::new(), Vec::new(), None);
+        }
     }
 }
 
@@ -128,8 +142,15 @@ impl StagedWriter {
         );
         let batch = RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_>>()?)?;
         self.check_lengths(&batch)?;
-        let rows = batch.project(&self.stored)?;
-        for (run, values, bucket) in self.runs(&batch)? {
+        let rows = as_stored(&batch, &self.layout.rules)?.project(&self.stored)?;
+        let runs = match self.layout.partition_keys() {
+            [] => self.runs(&batch)?,
+            _ => self.hidden_runs(&batch)?,
+        };
+        if self.partitions.len() > self.layout.max_folders {
+            return Err(too_many_folders(self.layout.max_folders).into());
+        }
+        for (run, values, bucket) in runs {
             let mut left = rows.slice(run.start, run.len());
             while left.num_rows() > 0 {
                 let fits =
@@ -194,8 +215,20 @@ impl StagedWriter {
             }
             runs.push((run.clone(), values, buckets.as_ref().map(|it| it.value(run.start))));
         }
-        if self.partitions.len() > self.layout.max_folders {
-            return Err(too_many_folders(self.layout.max_folders).into());
+        Ok(runs)
+    }
+
+    fn hidden_runs(&mut self, batch: &RecordBatch) -> Result<Vec<Run>> {
+        let keys = self.layout.partition_keys();
+        let columns = keys.iter().map(|key| key.of(batch.column(key.column)));
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let mut runs = Vec::new();
+        for run in partition(&columns)?.ranges() {
+            let texts = keys.iter().zip(&columns);
+            let texts = texts.map(|(key, all)| key_texts(key.transform, &all.slice(run.start, 1)));
+            let values = texts.collect::<Result<Vec<_>, _>>()?.concat();
+            self.partitions.insert(values.clone());
+            runs.push((run, values, None));
         }
         Ok(runs)
     }
@@ -204,10 +237,16 @@ impl StagedWriter {
         self.close()?;
         let column_name = |column: &usize| self.schema.field(*column).name();
         let keys: Vec<_> = self.layout.partition_by.iter().map(column_name).cloned().collect();
-        let name = self.destination.name(self.closed.len(), &hive::folder(&keys, &detail.values)?);
-        let path = self.destination.folder().join(&name);
-        let schema = Arc::new(self.schema.project(&self.stored)?);
-        let bloom_filters = self.layout.bloom_filter.iter().map(column_name);
+        let folder = match &self.layout.rules.hidden_partitioning {
+            Some(hidden) => hidden.folder.clone(),
+            None => hive::folder(&keys, &detail.values)?,
+        };
+        let name = self.destination.name(self.closed.len(), &folder);
+        let path = self.destination.prepare(&name)?;
+        let whole = as_stored(&RecordBatch::new_empty(self.schema.clone()), &self.layout.rules)?;
+        let whole = whole.schema();
+        let schema = Arc::new(whole.project(&self.stored)?);
+        let bloom_filters = self.layout.bloom_filter.iter().map(|it| whole.field(*it).name());
         let data = DataFile::create(&path, schema, &self.layout, bloom_filters)?;
         self.open = Some(OpenFile { name, detail, data });
         Ok(())
