@@ -118,6 +118,16 @@ class Sail:
     def write(self, sql: str, folder: Path) -> None:
         self._call("write", sql, folder)
 
+    def execute(self, statement: str) -> None:
+        self._call("execute", statement)
+
+
+@contextmanager
+def start_sail(cache: Path) -> Iterator[Sail]:
+    command = [cache / "sail-venv/bin/python", Path(__file__).with_name("spark_like.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        yield Sail(child)
+
 
 @contextmanager
 def local_spark() -> Iterator[SparkSession]:
@@ -166,9 +176,7 @@ def start(name: str, release: Path, cache: Path) -> Iterator[tuple[str, Engine]]
             with local_spark() as session:
                 yield session.version, SparkLike(session)
         elif name == "sail":
-            command = [cache / "sail-venv/bin/python", Path(__file__).with_name("spark_like.py")]
-            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-                sail = Sail(child)
+            with start_sail(cache) as sail:
                 yield sail.version, sail
         elif name == "datafusion":
             yield datafusion.__version__, DataFusion()

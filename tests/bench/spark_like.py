@@ -34,6 +34,9 @@ class SparkLike:
     def write(self, sql: str, folder: Path) -> None:
         self.session.sql(sql).write.parquet(str(folder), compression="snappy")
 
+    def execute(self, statement: str) -> None:
+        self.session.sql(statement).collect()
+
 
 def statements(script: str) -> list[str]:
     """Splits at semicolons, which no TPC-H query has inside a string."""
