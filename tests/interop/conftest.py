@@ -14,7 +14,9 @@ from desk import Desk
 # Nothing of the caller's cloud account or cluster may reach a test.
 CLOUDS = ("AWS_", "AZURE_", "AZURITE_", "GOOGLE_", "GCE_", "STORAGE_EMULATOR_HOST")
 for variable in list(os.environ):
-    is_ours = variable.startswith(("NATS_", "BATCHCTL_INSTANCE_CREDENTIALS"))
+    is_ours = variable.startswith(
+        ("NATS_", "BATCHCTL_INSTANCE_CREDENTIALS", "BATCHCTL_CATALOG_", "BATCHCTL_WAREHOUSE")
+    )
     if is_ours or variable.startswith(CLOUDS) or "proxy" in variable.lower():
         del os.environ[variable]
 os.environ.update(
@@ -69,6 +71,14 @@ def connect_url(tmp_path_factory):
             yield url
         finally:
             server.terminate()
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    from seaweed import run_seaweed
+
+    with run_seaweed(tmp_path_factory.mktemp("seaweed")) as server:
+        yield server
 
 
 @pytest.fixture

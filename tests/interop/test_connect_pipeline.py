@@ -5,8 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import pyarrow.parquet as pq
 import pytest
+
+from table_peers import DeltaPeer, IcebergPeer, bag
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "pyspark"
 TABLES = {
@@ -59,3 +62,23 @@ def test_the_pipeline_gives_sparks_tables(desk, spark, on_spark):
     assert set(problems) == {"malformed", "no customer", "bad time"}
     raw, clean = (pq.read_table(desk / "spark" / it / "events") for it in ["bronze", "silver"])
     assert len(raw) > len(clean) + len(problems)
+
+    check_nights(desk)
+
+
+def check_nights(desk):
+    """nights.py ends with the totals of the whole week, but for one customer."""
+    silver = desk / "ours/silver"
+    totals = duckdb.sql(f"""
+        select customer_id, count(distinct event_id) orders, sum(amount) spent, max(day) last_day,
+            if(min(day) <= '2026-07-17', max(known.country), null) country
+        from '{silver}/order_lines/*.parquet'
+        join (from '{silver}/customers/*.parquet' where is_current) known using (customer_id)
+        group by all
+    """)
+    erased, *expected = totals.to_arrow_table().to_pylist()
+    for kind in [DeltaPeer, IcebergPeer]:
+        flags = [f"--format={kind.format}", f"--erase={erased['customer_id']}"]
+        program = [EXAMPLES / "nights.py", "--", "ours", *flags]
+        desk.batchctl("run", "--warehouse", kind.format, *program).ok()
+        assert bag(kind(desk / kind.format / "shop.db/customers").rows()) == bag(expected)
