@@ -1,4 +1,4 @@
-"""Iceberg REST catalogs: SeaweedFS's, beside pyiceberg, and through a proxy that adds what it lacks."""
+"""SeaweedFS's REST catalog, beside pyiceberg, and through a proxy that adds what it lacks."""
 
 from contextlib import closing
 from urllib.parse import parse_qs
@@ -45,7 +45,8 @@ def test_we_and_pyiceberg_take_turns_with_a_table(desk, seaweed, catalog):
         seaweed,
         """
         create namespace lake.turns;
-        create table lake.turns.t (id bigint, who string) using iceberg partitioned by (bucket(2, id));
+        create table lake.turns.t (id bigint, who string) using iceberg
+            partitioned by (bucket(2, id));
         insert into lake.turns.t values (1, 'ours'), (2, 'ours'), (3, 'erase me')
         """,
     ).ok()
@@ -60,7 +61,8 @@ def test_we_and_pyiceberg_take_turns_with_a_table(desk, seaweed, catalog):
         f"""
         alter table lake.turns.t add columns (n int);
         merge into lake.turns.t t using values (4, 40), (5, 50) s(id, n) on t.id = s.id
-            when matched then update set n = s.n when not matched then insert (id, n) values (id, n);
+            when matched then update set n = s.n
+            when not matched then insert (id, n) values (id, n);
         delete from lake.turns.t where id = 3;
         optimize lake.turns.t;
         select sum(id) from lake.turns.t version as of {first}
