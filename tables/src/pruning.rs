@@ -20,6 +20,9 @@ use datafusion::physical_plan::expressions::{
 
 type Expression = Arc<dyn PhysicalExpr>;
 
+/// Whether a file may have any of these values in the pruner's column at this index.
+type MayHave<'a> = &'a dyn Fn(usize, &[ScalarValue]) -> bool;
+
 /// A column, or a field of a struct column, whose statistics a pruner needs. It is not nested.
 #[derive(Debug, PartialEq)]
 pub(crate) struct StatisticsColumn {
@@ -100,16 +103,21 @@ impl FilePruner {
 
     /// False only if no row of the file can pass. `file` has an item for each of the columns.
     pub(crate) fn may_match(&self, file: &[ColumnStatistics]) -> bool {
-        self.condition.may_match(file)
+        self.may_match_hashed(file, &|_, _| true)
+    }
+
+    /// As [`may_match`](Self::may_match), for a file that a hash of some columns has chosen.
+    pub(crate) fn may_match_hashed(&self, file: &[ColumnStatistics], may_have: MayHave) -> bool {
+        self.condition.may_match(file, may_have)
     }
 }
 
 impl Condition {
-    fn may_match(&self, file: &[ColumnStatistics]) -> bool {
+    fn may_match(&self, file: &[ColumnStatistics], may_have: MayHave) -> bool {
         match self {
             Self::Unknown => true,
-            Self::And(parts) => parts.iter().all(|part| part.may_match(file)),
-            Self::Or(parts) => parts.iter().any(|part| part.may_match(file)),
+            Self::And(parts) => parts.iter().all(|part| part.may_match(file, may_have)),
+            Self::Or(parts) => parts.iter().any(|part| part.may_match(file, may_have)),
             Self::IsNull(column) => file[*column].may_have_nulls,
             Self::IsNotNull(column) => file[*column].may_have_values,
             Self::Compare(Operand { column, casts }, test) => {
@@ -118,7 +126,12 @@ impl Condition {
                     let cast = casts.iter().try_fold(bound.clone()?, |it, to| it.cast_to(to).ok());
                     cast.filter(|value| !value.is_null())
                 };
-                *may_have_values && test.may_pass(&Bounds { min: cast(min), max: cast(max) })
+                *may_have_values
+                    && test.may_pass(&Bounds { min: cast(min), max: cast(max) })
+                    && match test {
+                        Test::OneOf(values) if casts.is_empty() => may_have(*column, values),
+                        _ => true,
+                    }
             }
         }
     }

@@ -12,8 +12,10 @@ use parquet::arrow::arrow_reader::RowSelection;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::parquet::footers;
-use crate::{PinnedFile, Result, storage};
+use super::delete_files;
+use super::parquet::{KeyColumn, footers};
+use super::scan::Split;
+use crate::{Result, storage};
 
 /// Opens a bitmap in Roaring's portable format.
 const MAGIC: u32 = 1_681_511_377;
@@ -40,31 +42,39 @@ pub(crate) enum Location {
     },
 }
 
-impl DeletionVector {
-    /// The rows to read of `data`, in the row groups that start in `bytes`.
-    pub(crate) fn live_rows(
-        &self,
-        data: &PinnedFile,
-        bytes: &Range<u64>,
-    ) -> Result<ParquetAccessPlan> {
-        let (deleted, footer) = (self.load()?, footers::read(data)?);
-        let (mut groups, mut first_row) = (Vec::new(), 0);
-        for group in footer.row_groups() {
-            let rows = first_row..first_row + u64::try_from(group.num_rows())?;
-            first_row = rows.end;
-            groups.push(match footers::starts_in(group, bytes) {
-                true => live_among(rows, &deleted),
-                false => RowGroupAccess::Skip,
-            });
-        }
-        match deleted.max() {
-            Some(row) if row >= first_row => {
-                Err(format!("it deletes row {row} of only {first_row} rows").into())
-            }
-            _ => Ok(ParquetAccessPlan::new(groups)),
-        }
+/// For each split, the deleted rows of its file. Only those within the split are sure to be there.
+pub(super) fn deleted_rows(splits: &[Split], keys: &[KeyColumn]) -> Result<Vec<RoaringTreemap>> {
+    let mut deleted = delete_files::deleted_rows(splits, keys)?;
+    for (split, deleted) in splits.iter().zip(&mut deleted) {
+        *deleted |=
+            split.deletions.as_ref().map_or(Ok(RoaringTreemap::new()), DeletionVector::load)?;
     }
+    Ok(deleted)
+}
 
+/// The rows to read of the row groups that start in `split`, but for those of its deletion vector
+/// and those that delete files have `listed`.
+pub(super) fn live_rows(split: &Split, listed: &RoaringTreemap) -> Result<ParquetAccessPlan> {
+    let vector = split.deletions.as_ref().map(DeletionVector::load).transpose()?;
+    let (deleted, footer) = (vector.unwrap_or_default() | listed, footers::read(&split.file)?);
+    let (mut groups, mut first_row) = (Vec::new(), 0);
+    for group in footer.row_groups() {
+        let rows = first_row..first_row + u64::try_from(group.num_rows())?;
+        first_row = rows.end;
+        groups.push(match footers::starts_in(group, &split.bytes) {
+            true => live_among(rows, &deleted),
+            false => RowGroupAccess::Skip,
+        });
+    }
+    match deleted.max() {
+        Some(row) if row >= first_row => {
+            Err(format!("it deletes row {row} of only {first_row} rows").into())
+        }
+        _ => Ok(ParquetAccessPlan::new(groups)),
+    }
+}
+
+impl DeletionVector {
     fn load(&self) -> Result<RoaringTreemap> {
         let bytes = match &self.location {
             Location::Inline(text) => z85::decode(text).map_err(|_| "it is not in Z85")?.into(),

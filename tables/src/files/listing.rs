@@ -1,9 +1,12 @@
 //! The live files of a table.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::constant::Constant;
+use super::delete_files::DeleteFile;
 use super::deletions::DeletionVector;
 use crate::hive::{self, Folders};
 use crate::{Buckets, PinnedFile, Result};
@@ -30,9 +33,26 @@ pub(crate) struct Entry {
     pub file: PinnedFile,
     /// Its partition.
     pub folders: Folders,
-    /// The rows that the table has deleted from the file.
+    /// The file's deletion vector. Its `extras` may delete more rows.
     #[serde(skip)]
     pub deletions: Option<DeletionVector>,
+    #[serde(skip)]
+    pub extras: Option<Arc<Extras>>,
+}
+
+/// What a table with hidden partitions and delete files knows of a data file besides.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    /// Its whole partition, of which its folders have only the parts that are columns.
+    #[serde(skip)]
+    pub partition: Folders,
+    /// What its partition says of fields that it may lack, by their ids.
+    pub constants: Vec<(i32, Option<Constant>)>,
+    /// Those that may delete some of its rows.
+    pub delete_files: Vec<Arc<DeleteFile>>,
+    /// How those name it. This and the next are set only if there are any.
+    pub location: String,
+    pub sequence_number: i64,
 }
 
 /// A file that a scan must read.
@@ -45,8 +65,23 @@ pub struct PlannedFile {
 }
 
 impl Entry {
+    /// Those that its deletion vector has. Only a task can count what its delete files add.
     pub(crate) fn deleted_rows(&self) -> u64 {
         self.deletions.as_ref().map_or(0, |it| it.cardinality)
+    }
+
+    pub(crate) fn delete_files(&self) -> &[Arc<DeleteFile>] {
+        self.extras.as_ref().map_or(&[], |it| &it.delete_files)
+    }
+
+    /// False only if every row that the file stores is live.
+    pub(crate) fn has_deletions(&self) -> bool {
+        self.deletions.is_some() || !self.delete_files().is_empty()
+    }
+
+    /// Its partition, the hidden parts included.
+    pub(crate) fn partition(&self) -> &Folders {
+        self.extras.as_ref().map_or(&self.folders, |it| &it.partition)
     }
 }
 
@@ -55,7 +90,7 @@ impl Listing {
     pub(crate) fn new(root: &Path, files: Vec<PinnedFile>, buckets: Option<Buckets>) -> Self {
         let entry = |file: PinnedFile| {
             let folders = file.path.strip_prefix(root).map(hive::folders_of).unwrap_or_default();
-            Entry { file, folders, deletions: None }
+            Entry { file, folders, deletions: None, extras: None }
         };
         Self {
             root: root.into(),

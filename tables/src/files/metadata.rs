@@ -7,7 +7,7 @@ use batchctl_runtime::{ErrorClass, Failure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::parquet::{FooterTask, RewriteTask};
+use super::parquet::{DeletionTask, FooterTask, RewriteTask};
 use super::text::TextTask;
 
 /// One task's share of the work. It is the same bytes whenever its job is planned again.
@@ -17,6 +17,7 @@ pub struct MetadataTask(pub(super) Work);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Work {
+    Deletions(DeletionTask),
     Footers(FooterTask),
     Rewrite(RewriteTask),
     Text(Box<TextTask>),
@@ -33,6 +34,7 @@ impl MetadataTask {
     /// A task that can take long gives up once `is_cancelled` is true.
     pub fn run(&self, is_cancelled: &dyn Fn() -> bool) -> Result<String, Failure> {
         match &self.0 {
+            Work::Deletions(task) => encode(&task.run()?),
             Work::Footers(task) => encode(&task.run()?),
             Work::Rewrite(task) => encode(&task.run()?),
             Work::Text(task) => task.run(is_cancelled),

@@ -1,6 +1,7 @@
 //! Data files: what they hold, and how a task reads them. It knows no table format.
 //!
 //! - `listing`: a table's files. `deletions`: the rows that a table has deleted from one.
+//! - `delete_files`: files that list such rows. `constant`: a value for a column that a file lacks.
 //! - `metadata`: reading footers and inferring types in tasks. `outline`: where a file can be split.
 //! - `scan`: reading a task's splits. `types`: the leaves of nested types.
 //! - `encoded_schema`: Arrow types in the JSON of tasks and answers.
@@ -8,7 +9,9 @@
 //! - `parquet`, `csv`, `json`: one file format each. `text`: what CSV and JSON Lines share.
 //! - `lines`: text files as a row for each line.
 
+pub(crate) mod constant;
 pub(crate) mod csv;
+pub(crate) mod delete_files;
 pub(crate) mod deletions;
 mod encoded_schema;
 pub(crate) mod json;

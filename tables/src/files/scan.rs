@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deletions::DeletionVector;
 use super::lines;
-use super::listing::Entry;
+use super::listing::{Entry, Extras};
 use super::outline::Piece;
 use super::parquet::ParquetScan;
 use super::text::TextScan;
@@ -68,6 +68,8 @@ pub struct Split {
     folders: Values,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) deletions: Option<DeletionVector>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) extras: Option<Arc<Extras>>,
 }
 
 impl Split {
@@ -78,6 +80,7 @@ impl Split {
             first_line: piece.first_line,
             folders: hive::values(&entry.folders),
             deletions: entry.deletions.clone(),
+            extras: entry.extras.clone(),
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A format is one folder here that implements [`TableFormat`], and a line in [`ALL`].
 //!
-//! - `folder`: a folder of plain files. `delta`: Delta Lake.
+//! - `folder`: a folder of plain files. `delta`: Delta Lake. `iceberg`: Apache Iceberg.
 
 mod delta;
 pub(crate) mod folder;
@@ -11,6 +11,7 @@ pub(crate) mod iceberg;
 use std::path::Path;
 use std::sync::Arc;
 
+use batchctl_job::engine::is_locator;
 use batchctl_runtime::{ErrorClass, Failure};
 
 use self::folder::Folder;
@@ -19,8 +20,9 @@ use crate::snapshot::Snapshot;
 use crate::transaction::WriteSupport;
 use crate::{Format, Result, Source};
 
-/// Every table format. A plain folder is last, since it is whatever no other format claims.
-pub(crate) const ALL: &[&dyn TableFormat] = &[&delta::Delta, &Folder];
+/// Every table format. A plain folder is last, since it is whatever no other format claims. Delta is
+/// before Iceberg, whose metadata in a Delta table is a copy that may lag.
+pub(crate) const ALL: &[&dyn TableFormat] = &[&delta::Delta, &iceberg::Iceberg, &Folder];
 
 /// Finds and opens the tables of one format. [`WriteSupport`] is its other half.
 pub(crate) trait TableFormat: WriteSupport {
@@ -102,6 +104,7 @@ pub fn commits(path: &Path, limit: usize) -> Result<Vec<CommitRecord>, Failure> 
 
 pub(crate) fn format_of(source: &Source) -> Result<&'static dyn TableFormat> {
     match source.format {
+        _ if is_locator(&source.path) => Ok(&iceberg::Iceberg),
         _ if folder::is_pattern(&source.path) => Ok(&Folder),
         Some(format) if !Folder.is_named(format) => Ok(named(format)),
         // A file format is no reason to read another format's table as a plain folder.

@@ -49,7 +49,10 @@ pub(crate) fn checksum(name: &Path) -> u32 {
 /// Changes when the file does, and when rows of it are deleted.
 pub(crate) fn fingerprint(name: &Path, entry: &Entry) -> Result<u64> {
     let state = (name, entry.file.size, entry.file.modified(), &entry.deletions);
-    Ok(u64::from(checksum(name)) << 32 | u64::from(crc32fast::hash(&serde_json::to_vec(&state)?)))
+    // Summed, since a table may list its delete files in any order.
+    let delete_files = entry.delete_files().iter().map(|it| checksum(&it.file.path));
+    let state = delete_files.fold(crc32fast::hash(&serde_json::to_vec(&state)?), u32::wrapping_add);
+    Ok(u64::from(checksum(name)) << 32 | u64::from(state))
 }
 
 impl ReadSet {

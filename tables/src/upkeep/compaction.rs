@@ -87,7 +87,8 @@ fn sink_for(table: &Table, request: &Sink, example: usize) -> Result<Sink> {
         (sink.bucket_by, sink.buckets) = (columns, Some(count));
     }
     if sink.bloom_filter.is_empty() {
-        sink.bloom_filter = bloom_filters(&listing.entries[example].file).unwrap_or_default();
+        sink.bloom_filter =
+            bloom_filters(table, &listing.entries[example].file).unwrap_or_default();
     }
     Ok(sink)
 }
@@ -106,7 +107,8 @@ fn choose(table: &Table, filter: Option<&dyn PhysicalExpr>, request: &Sink) -> R
     let (entries, whole) = (&table.listing().entries, table_around(&request.path));
     if !matches!(table.files, FileMetadata::Parquet(_)) {
         return Err(
-            "only Parquet and Delta tables can be compacted, since text would be respelt".into()
+            "only Parquet, Delta and Iceberg tables can be compacted, since text would be respelt"
+                .into(),
         );
     } else if whole != request.path {
         return Err(format!(
@@ -124,24 +126,27 @@ fn choose(table: &Table, filter: Option<&dyn PhysicalExpr>, request: &Sink) -> R
     for (index, entry) in entries.iter().enumerate() {
         // We would write the empty string as NULL.
         let can_write = entry.folders.iter().all(|(_, value)| value.as_deref() != Some(""));
-        let gains = takes_all || is_small(entry, target) || entry.deletions.is_some();
+        let gains = takes_all || is_small(entry, target) || entry.has_deletions();
         if can_write && gains && verdicts.as_ref().is_none_or(|verdicts| verdicts[index]) {
             groups
-                .entry((&entry.folders, Buckets::number_in(&entry.file.path)))
+                .entry((entry.partition(), Buckets::number_in(&entry.file.path)))
                 .or_default()
                 .push(index);
         }
     }
     let is_worth_it =
-        |group: &Vec<usize>| takes_all || group.len() > 1 || entries[group[0]].deletions.is_some();
+        |group: &Vec<usize>| takes_all || group.len() > 1 || entries[group[0]].has_deletions();
     Ok(groups.into_values().filter(is_worth_it).flatten().collect())
 }
 
 /// The columns that have a Bloom filter in this file.
-fn bloom_filters(file: &PinnedFile) -> Option<Vec<String>> {
-    let footer = footers::read(file).ok()?;
+fn bloom_filters(table: &Table, file: &PinnedFile) -> Option<Vec<String>> {
+    let (FileMetadata::Parquet(parquet), footer) = (&table.files, footers::read(file).ok()?) else {
+        return None;
+    };
     let chunks = footer.row_groups().first()?.columns().iter();
     let filtered = chunks
         .filter(|it| it.bloom_filter_offset().is_some() && it.column_path().parts().len() == 1);
-    Some(filtered.map(|chunk| chunk.column_path().string()).collect())
+    let names = filtered.filter_map(|it| parquet.column_name(it.column_descr().self_type()));
+    Some(names.map(String::from).collect())
 }

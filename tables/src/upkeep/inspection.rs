@@ -73,8 +73,8 @@ fn describe(path: &Path, table: &Table, files: &[Outline]) -> Result<Inspection>
     let (listing, schema) = (table.listing(), table.schema());
     let (mut total, mut partitions) = (Amount::default(), BTreeMap::<_, Amount>::new());
     for (entry, outline) in listing.entries.iter().zip(files) {
-        let own = (!entry.folders.is_empty())
-            .then(|| partitions.entry(hive::label(&entry.folders)).or_default());
+        let own = (!entry.partition().is_empty())
+            .then(|| partitions.entry(hive::label(entry.partition())).or_default());
         for amount in own.into_iter().chain([&mut total]) {
             amount.files += 1;
             amount.bytes += entry.file.size;
@@ -113,7 +113,7 @@ fn advise(table: &Inspection, listing: &Listing) -> Result<Vec<String>> {
     let (mut advice, is_text) = (Vec::new(), matches!(format, Format::Csv | Format::Json));
     let mut small = BTreeMap::<_, u64>::new();
     for entry in listing.entries.iter().filter(|entry| is_small(entry, TARGET_FILE_BYTES)) {
-        *small.entry((&entry.folders, Buckets::number_in(&entry.file.path))).or_default() += 1;
+        *small.entry((entry.partition(), Buckets::number_in(&entry.file.path))).or_default() += 1;
     }
     let mergeable: u64 = small.into_values().filter(|files| *files > 1).sum();
     if mergeable > 0 && !is_text {
@@ -136,6 +136,12 @@ fn advise(table: &Inspection, listing: &Listing) -> Result<Vec<String>> {
     if deleted > 0 {
         advice.push(format!(
             "{deleted} deleted rows are still stored: `batchctl compact` drops them"
+        ));
+    }
+    let listed = listing.entries.iter().filter(|it| !it.delete_files().is_empty()).count();
+    if listed > 0 {
+        advice.push(format!(
+            "every query applies delete files to {listed} data files: `batchctl compact` does it once"
         ));
     }
     if listing.root == storage::resolved(path) || listing.root == *path {

@@ -16,7 +16,7 @@ use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapter, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
 use datafusion::physical_plan::PhysicalExpr;
-use datafusion::physical_plan::expressions::Column;
+use datafusion::physical_plan::expressions::{Column, lit};
 
 use super::calendar::Calendar;
 use super::columns::{counterpart, leaves, list_item, map_parts, with_list_item};
@@ -50,8 +50,13 @@ impl PhysicalExprAdapterFactory for FileAdapterFactory {
                 replacements.push((place, column));
             }
         }
+        let mut constants = Vec::new();
+        for (name, constant) in &notes.constants {
+            let value = constant.value(table.field_with_name(name)?.data_type())?;
+            constants.push((name.clone(), lit(value)));
+        }
         let default = DefaultPhysicalExprAdapter::new(table, Arc::new(Schema::new(shown)));
-        Ok(Arc::new(FileAdapter { default, replacements }))
+        Ok(Arc::new(FileAdapter { default, replacements, constants }))
     }
 }
 
@@ -96,11 +101,20 @@ struct FileAdapter {
     default: DefaultPhysicalExprAdapter,
     /// By the column's place in the file.
     replacements: Vec<(usize, Expression)>,
+    /// By the name of a column that the file lacks.
+    constants: Vec<(String, Expression)>,
 }
 
 impl PhysicalExprAdapter for FileAdapter {
     fn rewrite(&self, expression: Expression) -> Result<Expression> {
-        let expression = self.default.rewrite(expression)?;
+        let fill_in = |part: Expression| {
+            let name = part.downcast_ref::<Column>().map(Column::name);
+            Ok(match self.constants.iter().find(|it| Some(it.0.as_str()) == name) {
+                Some((_, constant)) => Transformed::yes(constant.clone()),
+                None => Transformed::no(part),
+            })
+        };
+        let expression = self.default.rewrite(expression.transform_up(fill_in).data()?)?;
         if self.replacements.is_empty() {
             return Ok(expression);
         }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, MapArray, StructArray, make_array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, MapArray, StringArray, StructArray, make_array, new_null_array,
+};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Fields, IntervalUnit, TimeUnit};
+use uuid::Uuid;
 
 use super::calendar::Calendar;
 use super::columns::{counterpart, in_utc, list_item, map_parts, with_list_item};
@@ -27,7 +30,8 @@ pub(super) fn rebase(
     Ok(make_array(data.into_builder().child_data(children).build()?))
 }
 
-/// Struct fields are matched by name, and one that the file lacks is NULL.
+/// Struct fields are matched by name, and one that the file lacks is NULL. Where the table has
+/// text, 16 bytes are a UUID.
 pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let from = values.data_type();
     if from == to {
@@ -55,6 +59,12 @@ pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let pairs = StructArray::try_new(vec![key.clone(), value.clone()].into(), parts, None)?;
             let (offsets, nulls) = (map.offsets().clone(), map.nulls().cloned());
             Ok(Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, nulls, *sorted)?))
+        }
+        (DataType::FixedSizeBinary(16), _) if to.is_string() => {
+            let text = |bytes| Uuid::from_slice(bytes).ok().map(|id| id.to_string());
+            let texts: StringArray =
+                values.as_fixed_size_binary().iter().map(|it| text(it?)).collect();
+            cast(&(Arc::new(texts) as ArrayRef), to)
         }
         _ => convert_leaf(values, to),
     }

@@ -6,11 +6,13 @@
 //! - `columns`: the types of one file's columns. `spark`: what Spark's footer keys add to them.
 //! - `merge`: the columns of a folder whose files differ. `schema_check`: whether a file fits those.
 //! - `rewrite`: what a compaction must keep of the files, or else refuse.
+//! - `deletion_tasks`: counting the rows that delete files remove.
 //!
 //! A task uses these, to give DataFusion's reader what it would get wrong:
 //! - `scan`: setting the reader up.
 //! - `reader`: a corrected footer. `statistics`: which minimums and maximums can be trusted.
 //! - `adapter`: a query's columns in terms of one file's. `convert`: the values that this changes.
+//! - `mapping`: fields that files know by id or by another name. `keys`: the fields of deletes.
 //! - `calendar`: Spark's legacy dates and timestamps.
 //! - `floats`: the filters that may not skip rows.
 
@@ -18,9 +20,12 @@ mod adapter;
 mod calendar;
 mod columns;
 mod convert;
+mod deletion_tasks;
 mod floats;
 mod footer_tasks;
 pub(crate) mod footers;
+mod keys;
+mod mapping;
 mod merge;
 mod reader;
 mod rewrite;
@@ -32,8 +37,11 @@ mod statistics;
 mod table;
 
 pub(crate) use self::columns::{FileColumns, in_utc};
+pub(crate) use self::deletion_tasks::DeletionTask;
 pub use self::floats::remove_unsafe_float_filters;
 pub(crate) use self::footer_tasks::FooterTask;
+pub(crate) use self::keys::{KeyColumn, KeyReader};
+pub(crate) use self::mapping::{FieldMapping, MappedField};
 pub(crate) use self::merge::merged_columns;
 pub(crate) use self::rewrite::{RewriteTask, footer_keys};
 pub(crate) use self::scan::ParquetScan;

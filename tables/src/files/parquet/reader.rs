@@ -24,12 +24,16 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{
     FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder, RowGroupMetaData,
 };
+use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor};
 use serde::{Deserialize, Serialize};
 
 use super::calendar::Calendar;
 use super::columns::{FileColumns, decoded_schema};
+use super::mapping::{FieldMapping, Mapped};
 use super::schema_check::{SchemaCheck, check_readable};
 use super::statistics::untrusted_columns;
+use crate::files::constant::Constant;
+use crate::files::listing::Extras;
 
 const NOTES_KEY: &str = "batchctl.notes";
 
@@ -40,6 +44,8 @@ pub(super) struct FileNotes {
     pub path: String,
     /// The leaf columns that must be rebased, by their place.
     pub calendars: Vec<(usize, Calendar)>,
+    /// The columns that the file lacks and that are not NULL in it, by name.
+    pub constants: Vec<(String, Constant)>,
 }
 
 impl FileNotes {
@@ -50,11 +56,12 @@ impl FileNotes {
     }
 }
 
-/// Wraps the readers of another factory. Each file needs its path as an extension.
+/// Wraps the readers of another factory. Each file needs its path and its extras as extensions.
 #[derive(Debug)]
 pub(super) struct CorrectingReaderFactory {
     pub inner: Arc<dyn ParquetFileReaderFactory>,
     pub check: Option<Arc<ColumnCheck>>,
+    pub mapping: Option<Arc<FieldMapping>>,
 }
 
 /// A check that each footer must pass, and the columns that are read.
@@ -69,8 +76,10 @@ impl ParquetFileReaderFactory for CorrectingReaderFactory {
         metrics: &ExecutionPlanMetricsSet,
     ) -> datafusion::error::Result<Box<dyn AsyncFileReader + Send>> {
         let path = file.extensions.get::<PathBuf>().cloned().unwrap_or_default();
+        let extras = file.extensions.get::<Option<Arc<Extras>>>().cloned().flatten();
+        let mapping = self.mapping.clone().map(|it| (it, extras.unwrap_or_default()));
         let inner = self.inner.create_reader(partition, file, footer_bytes, metrics)?;
-        Ok(Box::new(CorrectingReader { inner, path, check: self.check.clone() }))
+        Ok(Box::new(CorrectingReader { inner, path, check: self.check.clone(), mapping }))
     }
 }
 
@@ -78,6 +87,7 @@ struct CorrectingReader {
     inner: Box<dyn AsyncFileReader + Send>,
     path: PathBuf,
     check: Option<Arc<ColumnCheck>>,
+    mapping: Option<(Arc<FieldMapping>, Arc<Extras>)>,
 }
 
 impl AsyncFileReader for CorrectingReader {
@@ -101,7 +111,13 @@ impl AsyncFileReader for CorrectingReader {
                 check_columns(&path, footer.file_metadata(), check)
                     .map_err(|it| ParquetError::External(ErrorClass::User.because(it).into()))?;
             }
-            corrected(&footer, path).map(Arc::new)
+            let schema = footer.file_metadata().schema();
+            let mapped = self.mapping.as_ref().map(|(it, extras)| it.apply(schema, extras));
+            let mapped = mapped.transpose().map_err(|error| {
+                let message = format!("cannot read {path}: {error}");
+                ParquetError::External(ErrorClass::User.because(message).into())
+            })?;
+            corrected(&footer, path, mapped).map(Arc::new)
         }
         .boxed()
     }
@@ -129,23 +145,33 @@ fn check_columns(
     check.check(path, &columns, wanted)
 }
 
-fn corrected(footer: &ParquetMetaData, path: String) -> Result<ParquetMetaData> {
+fn corrected(
+    footer: &ParquetMetaData,
+    path: String,
+    mapped: Option<Mapped>,
+) -> Result<ParquetMetaData> {
     let (file, untrusted) = (footer.file_metadata(), untrusted_columns(footer));
-    let keys = corrected_keys(file, &FileNotes { path, calendars: Calendar::of_columns(footer) })?;
+    let (schema, constants) = mapped.map(|it| (it.schema, it.constants)).unzip();
+    let renamed = schema.filter(|schema| schema != file.schema());
+    let renamed = renamed.map(|schema| Arc::new(SchemaDescriptor::new(Arc::new(schema))));
     // The reader limits its batches to the file's total, so it reads nothing if that says 0.
     let rows = footer.row_groups().iter().fold(0, |sum: i64, it| sum.saturating_add(it.num_rows()));
-    if untrusted.is_empty() && rows == file.num_rows() {
+    let remade = |schema: SchemaDescPtr, keys| {
+        let (writer, orders) = (file.created_by().map(String::from), file.column_orders().cloned());
+        FileMetaData::new(file.version(), rows, writer, keys, schema, orders)
+    };
+    let (calendars, constants) = (Calendar::of_columns(footer), constants.unwrap_or_default());
+    let notes = FileNotes { path, calendars, constants };
+    let keys = match &renamed {
+        // Arrow's hint has the old names.
+        Some(schema) => corrected_keys(&remade(schema.clone(), None), &notes)?,
+        None => corrected_keys(file, &notes)?,
+    };
+    if untrusted.is_empty() && rows == file.num_rows() && renamed.is_none() {
         // This shares the row groups, of which a large file has many.
         return Ok(footer.clone().into_builder().set_key_value_metadata(Some(keys)).build());
     }
-    let file = FileMetaData::new(
-        file.version(),
-        rows,
-        file.created_by().map(String::from),
-        Some(keys),
-        file.schema_descr_ptr(),
-        file.column_orders().cloned(),
-    );
+    let file = remade(renamed.unwrap_or_else(|| file.schema_descr_ptr()), Some(keys));
     let groups = footer.row_groups().iter().map(|group| without_statistics(group, &untrusted));
     Ok(ParquetMetaDataBuilder::new(file).set_row_groups(groups.collect::<Result<_>>()?).build())
 }

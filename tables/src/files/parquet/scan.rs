@@ -18,14 +18,16 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::expressions::col;
 use datafusion::physical_plan::projection::ProjectionExec;
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::adapter::FileAdapterFactory;
-use super::footers;
 use super::reader::CorrectingReaderFactory;
 use super::rewrite::check_no_nanoseconds;
 use super::schema_check::SchemaCheck;
+use super::{FieldMapping, KeyColumn, footers};
 use crate::files::scan::{Column, Origin, Split};
+use crate::files::{delete_files, deletions};
 use crate::storage;
 
 /// What a task must check of the Parquet files that it reads.
@@ -35,6 +37,11 @@ pub(crate) struct ParquetScan {
     pub(super) schema_check: Option<SchemaCheck>,
     /// The files will be replaced by what is read of them, so no timestamp may be rounded.
     pub(super) keeps_nanoseconds: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) mapping: Option<Arc<FieldMapping>>,
+    /// The fields by which delete files name rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) keys: Vec<KeyColumn>,
 }
 
 impl ParquetScan {
@@ -62,9 +69,13 @@ impl ParquetScan {
             storage::for_each(near, splits, |it| check_no_nanoseconds(&it.file, &it.bytes))
                 .map_err(|error| read_error(error.to_string(), &*error))?;
         }
-        let open = |split: &Split| partitioned_file(split, &constants);
-        let files = match splits.iter().any(|split| split.deletions.is_some()) {
-            true => storage::for_each(near, splits, open)?,
+        let listed = delete_files::deleted_rows(splits, &self.keys).map_err(|error| {
+            read_error(format!("cannot tell which rows are deleted: {error}"), &*error)
+        })?;
+        let splits: Vec<_> = splits.iter().zip(listed).collect();
+        let open = |(split, listed): &(&Split, _)| partitioned_file(split, listed, &constants);
+        let files = match splits.iter().any(|it| it.0.deletions.is_some() || !it.1.is_empty()) {
+            true => storage::for_each(near, &splits, open)?,
             false => splits.iter().map(open).collect::<Result<_>>()?,
         };
         let table = TableSchema::builder(Arc::new(Schema::new(in_files.clone())))
@@ -82,7 +93,11 @@ impl ParquetScan {
         let check = self.schema_check.map(|check| Arc::new((check, in_files)));
         let source = ParquetSource::new(table)
             .with_metadata_size_hint(footers::tail_bytes(near))
-            .with_parquet_file_reader_factory(Arc::new(CorrectingReaderFactory { inner, check }));
+            .with_parquet_file_reader_factory(Arc::new(CorrectingReaderFactory {
+                inner,
+                check,
+                mapping: self.mapping,
+            }));
         let config = FileScanConfigBuilder::new(ObjectStoreUrl::parse(url)?, Arc::new(source))
             .with_expr_adapter(Some(Arc::new(FileAdapterFactory)))
             .with_file_group(FileGroup::new(files));
@@ -97,16 +112,25 @@ impl ParquetScan {
 }
 
 /// `constants` has the origin and the type of each column that is read and that no file holds.
-fn partitioned_file(split: &Split, constants: &[(Origin, DataType)]) -> Result<PartitionedFile> {
+fn partitioned_file(
+    split: &Split,
+    listed: &RoaringTreemap,
+    constants: &[(Origin, DataType)],
+) -> Result<PartitionedFile> {
     let values = constants.iter().map(|(origin, data_type)| split.constant(*origin, data_type));
     let file = PartitionedFile::new_from_meta(split.file.object()?)
         .with_range(split.bytes.start as i64, split.bytes.end as i64)
         .with_partition_values(values.collect::<Result<_>>()?)
-        .with_extension(split.file.path.clone());
-    let Some(deletions) = &split.deletions else { return Ok(file) };
-    let live_rows = deletions.live_rows(&split.file, &split.bytes).map_err(|error| {
+        .with_extension(split.file.path.clone())
+        .with_extension(split.extras.clone());
+    let deletes = match &split.deletions {
+        Some(_) => "the deletion vector",
+        None if listed.is_empty() => return Ok(file),
+        None => "a delete file",
+    };
+    let live_rows = deletions::live_rows(split, listed).map_err(|error| {
         let path = split.file.path.display();
-        read_error(format!("cannot use the deletion vector of {path}: {error}"), &*error)
+        read_error(format!("cannot use {deletes} of {path}: {error}"), &*error)
     })?;
     Ok(file.with_extension(live_rows))
 }

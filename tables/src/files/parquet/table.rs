@@ -6,14 +6,17 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields};
 use batchctl_runtime::{ErrorClass, Failure};
+use parquet::schema::types::Type;
 use tokio::sync::Mutex;
 
 use super::columns::in_utc;
+use super::deletion_tasks::count_deleted_rows;
 use super::footer_tasks::{Footer, MAX_FOOTERS_IN_PLACE, read_footers};
 use super::merge::{merge, merge_or_replace};
 use super::sample::sample;
 use super::scan::ParquetScan;
 use super::schema_check::{ExtraColumns, SchemaCheck, check_readable};
+use super::{FieldMapping, KeyColumn};
 use crate::files::listing::{Listing, PlannedFile};
 use crate::files::metadata::MetadataRunner;
 use crate::files::outline::{Outline, Piece};
@@ -38,6 +41,10 @@ pub(crate) struct ParquetTable {
     footers: Mutex<Footers>,
     /// `None` if a log gives the table's columns.
     merged: Option<MergedSchema>,
+    /// `None` if the files have the table's names.
+    mapping: Option<FieldMapping>,
+    /// The fields by which delete files name rows.
+    keys: Vec<KeyColumn>,
 }
 
 /// How the columns were found from the files' footers.
@@ -50,6 +57,22 @@ struct MergedSchema {
 }
 
 impl ParquetTable {
+    /// A table whose log gives its columns, and says how they are found in its files.
+    pub(crate) fn mapped(mapping: FieldMapping) -> Self {
+        Self { mapping: Some(mapping), ..Self::default() }
+    }
+
+    pub(crate) fn with_keys(self, keys: Vec<KeyColumn>) -> Self {
+        Self { keys, ..self }
+    }
+
+    /// The table's name for a column of one of its files.
+    pub(crate) fn column_name<'a>(&'a self, stored: &'a Type) -> Option<&'a str> {
+        let Some(mapping) = &self.mapping else { return Some(stored.name()) };
+        let has_id = stored.get_basic_info().has_id();
+        Some(&mapping.fields.iter().find(|field| field.matches(stored, has_id))?.name)
+    }
+
     /// A folder of which only certain columns are wanted, whichever others its files have.
     pub(crate) fn with_given_columns() -> Self {
         Self { merged: Some(MergedSchema { sample: None, retyped_by: None }), ..Self::default() }
@@ -88,7 +111,10 @@ impl ParquetTable {
         };
         let sample = (footers.len() < entries.len()).then_some((footers.len(), entries.len()));
         let merged = Some(MergedSchema { sample, retyped_by });
-        Ok((Self { footers: footers.into(), merged }, fields.into_iter().map(in_utc).collect()))
+        Ok((
+            Self { footers: footers.into(), merged, ..Self::default() },
+            fields.into_iter().map(in_utc).collect(),
+        ))
     }
 
     /// The merged columns of `files` with their own time zones, if the files give the table's columns.
@@ -111,7 +137,8 @@ impl ParquetTable {
         ))
     }
 
-    /// The outline of each of `files`. With `read_all`, every one is made from a footer.
+    /// The outline of each of `files`. With `read_all`, every one is made from a footer and has
+    /// its exact count of rows. Otherwise that still includes what delete files remove.
     pub(crate) async fn outlines(
         &self,
         listing: &Listing,
@@ -151,7 +178,17 @@ impl ParquetTable {
                 columns,
             })
         };
-        files.iter().map(outline).collect()
+        let mut outlines = files.iter().map(outline).collect::<Result<Vec<_>, Failure>>()?;
+        let entry = |outline: &Outline| &listing.entries[outline.file];
+        let uncounted =
+            outlines.iter_mut().filter(|it| read_all && !entry(it).delete_files().is_empty());
+        let uncounted: Vec<_> = uncounted.collect();
+        let entries: Vec<_> = uncounted.iter().map(|it| entry(it)).collect();
+        let counts = count_deleted_rows(&entries, &self.keys, runner).await?;
+        for (outline, deleted) in uncounted.into_iter().zip(counts) {
+            outline.rows = (outline.rows + entry(outline).deleted_rows()).saturating_sub(deleted);
+        }
+        Ok(outlines)
     }
 
     /// How to read the columns `wanted` of `files`. Fails if a footer shows that something would be
@@ -164,7 +201,11 @@ impl ParquetTable {
         extra: ExtraColumns,
         is_for_compaction: bool,
     ) -> crate::Result<ParquetScan> {
-        let Some(merged) = &self.merged else { return Ok(ParquetScan::default()) };
+        let Some(merged) = &self.merged else {
+            let is_wanted = |name: &str| wanted.find(name).is_some();
+            let mapping = self.mapping.as_ref().map(|it| Arc::new(it.only(is_wanted)));
+            return Ok(ParquetScan { mapping, keys: self.keys.clone(), ..ParquetScan::default() });
+        };
         let retyped = merged.retyped_by.as_ref().map(|later| {
             let later = later.display();
             format!("later files such as {later} give the types, so rewrite this one or leave out its partition")
@@ -182,7 +223,11 @@ impl ParquetTable {
             check.iter().try_for_each(|check| check.check(&path, columns, wanted))?;
         }
         let schema_check = check.filter(|_| files.iter().any(|file| file.columns.is_none()));
-        Ok(ParquetScan { schema_check, keeps_nanoseconds: is_for_compaction })
+        Ok(ParquetScan {
+            schema_check,
+            keeps_nanoseconds: is_for_compaction,
+            ..ParquetScan::default()
+        })
     }
 }
 

@@ -61,6 +61,7 @@ impl Log {
                     file: PinnedFile::immutable(self.path_of(&file.path)?, file.size.try_into()?),
                     folders: keys.iter().map(folder).collect::<Result<_>>()?,
                     deletions: vectors.remove(&file.path),
+                    extras: None,
                 };
                 let json = statistics.get(file.path.as_str()).map(|json| Box::from(*json));
                 let rows = file.stats.map(|stats| stats.num_records);

@@ -134,7 +134,7 @@ impl Marker {
             Self::Supported(TableMarker { description, format, .. }) => {
                 format!("{shown} is {description}, which must be named by itself, with format {format}")
             }
-            Self::Iceberg => unsupported("an Iceberg table"),
+            Self::Iceberg => format!("{shown} is an Iceberg table, which must be named by itself, with format iceberg"),
             Self::Hudi => unsupported("a Hudi table (it has .hoodie)"),
             Self::Paimon => unsupported("a Paimon table"),
             Self::SparkStream if access == Access::Read => return check_stream(folder, tree),

@@ -1,0 +1,93 @@
+//! The files of a snapshot, from its manifest list and its manifests.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use iceberg::spec::{
+    DataContentType, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestStatus, Snapshot,
+    SnapshotRef, TableMetadata,
+};
+
+use super::storage::path_of;
+use crate::{Result, storage};
+
+/// A data file or a delete file that a snapshot has.
+#[derive(Debug, Clone)]
+pub(super) struct LiveFile {
+    pub entry: ManifestEntry,
+    pub spec_id: i32,
+    /// Its manifest's index in the snapshot's list.
+    pub manifest: usize,
+    pub path: PathBuf,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct LiveFiles {
+    pub manifests: Vec<ManifestFile>,
+    /// In order of path, as are the `deletes`.
+    pub data: Vec<LiveFile>,
+    pub deletes: Vec<LiveFile>,
+}
+
+impl LiveFiles {
+    /// A table has no snapshot until it is first written.
+    pub(super) fn of(table: &TableMetadata, snapshot: Option<&SnapshotRef>) -> Result<Self> {
+        let Some(snapshot) = snapshot else { return Ok(Self::default()) };
+        let manifests = manifest_list(table, snapshot)?;
+        let mut files = map_live_files(&manifests, Ok)?;
+        files.sort_by(|one, other| one.path.cmp(&other.path));
+        let is_data = |file: &LiveFile| file.entry.content_type() == DataContentType::Data;
+        let (data, deletes) = files.into_iter().partition(is_data);
+        Ok(Self { manifests, data, deletes })
+    }
+}
+
+pub(super) fn manifest_list(
+    table: &TableMetadata,
+    snapshot: &Snapshot,
+) -> Result<Vec<ManifestFile>> {
+    let path = path_of(snapshot.manifest_list())?;
+    let list = ManifestList::parse_with_version(&storage::read_all(&path)?, table.format_version())
+        .map_err(|error| format!("cannot read the manifest list {}: {error}", path.display()))?;
+    Ok(list.consume_entries().into_iter().collect())
+}
+
+/// What `keep` makes of each live file. Entries are large, so few manifests are held at once.
+pub(super) fn map_live_files<T: Send>(
+    manifests: &[ManifestFile],
+    keep: impl Fn(LiveFile) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let has_live_files = |it: &ManifestFile| it.has_added_files() || it.has_existing_files();
+    let wanted: Vec<_> = manifests.iter().enumerate().filter(|it| has_live_files(it.1)).collect();
+    let Some((_, first)) = wanted.first() else { return Ok(Vec::new()) };
+    let kept =
+        storage::for_each(&path_of(&first.manifest_path)?, &wanted, |(manifest, listed)| {
+            let (manifest, spec_id) = (*manifest, listed.partition_spec_id);
+            let live = entries(listed)?.into_iter().filter(ManifestEntry::is_alive);
+            live.map(|entry| {
+                keep(LiveFile { path: path_of(entry.file_path())?, entry, spec_id, manifest })
+            })
+            .collect::<Result<Vec<_>>>()
+        })?;
+    Ok(kept.into_iter().flatten().collect())
+}
+
+/// The entries of every status, with what they inherit from the manifest list filled in.
+pub(super) fn entries(manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
+    let path = path_of(&manifest.manifest_path)?;
+    if manifest.key_metadata.is_some() {
+        return Err(format!("the manifest {} is encrypted", path.display()).into());
+    }
+    let parsed = Manifest::parse_avro(&storage::read_all(&path)?)
+        .map_err(|error| format!("cannot read the manifest {}: {error}", path.display()))?;
+    let inherit = |mut entry: ManifestEntry| {
+        entry.snapshot_id.get_or_insert(manifest.added_snapshot_id);
+        // Files from before version 2 have the sequence number 0.
+        if entry.status == ManifestStatus::Added || manifest.sequence_number == 0 {
+            entry.sequence_number.get_or_insert(manifest.sequence_number);
+            entry.file_sequence_number.get_or_insert(manifest.sequence_number);
+        }
+        entry
+    };
+    Ok(parsed.into_parts().0.into_iter().map(Arc::unwrap_or_clone).map(inherit).collect())
+}
