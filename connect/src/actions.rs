@@ -1,5 +1,6 @@
 //! Running a plan to its end as a job, over the caches that it can use.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -7,20 +8,22 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
 use batchctl_bus::JobId;
-use batchctl_client::{Bookmark, FindingKind, JobError, JobHandle, JobStatus};
+use batchctl_client::{Bookmark, FindingKind, JobError, JobHandle, JobStatus, ResultSink};
 use batchctl_functions::types::canonical;
-use batchctl_job::Sink;
-use batchctl_job::engine::destination;
+use batchctl_job::engine::{KeyRecord, destination};
+use batchctl_job::{JobSpec, Sink};
 use batchctl_sql::plan::Relation;
 use futures::TryStreamExt;
 
-use crate::error::Result;
+use crate::error::{Error, Exception, Result};
 use crate::request::Request;
 use crate::results::cast_batch;
 use crate::stored;
 
 /// How long a cancelled request waits for its query to end.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
+
+type Ended = std::result::Result<JobStatus, JobError>;
 
 impl Request {
     /// All of its rows, in canonical types, in at least one batch.
@@ -61,28 +64,87 @@ impl Request {
     }
 
     pub(crate) fn write(&self, relation: &Relation, sink: Sink) -> Result<()> {
-        let mut turn = self.turn_for(&sink)?;
-        let key = turn.as_ref().map(|it| it.key.clone()).unwrap_or_else(|| {
+        self.commit(&sink.path, relation, |it| self.spec(it, Some(sink.clone()))).map(drop)
+    }
+
+    /// Runs a job that commits to `table`. `spec` makes it from `relation`, with its cached parts replaced.
+    pub(crate) fn commit(
+        &self,
+        table: &Path,
+        relation: &Relation,
+        spec: impl Fn(&Relation) -> Result<JobSpec>,
+    ) -> Result<JobStatus> {
+        let mut turn = self.turn_for(table)?;
+        let statement = self.session.script.as_ref().and_then(|it| it.key.lock().take());
+        let lasting_key = turn.as_ref().map(|it| it.key.clone());
+        let lasting_key = lasting_key.or_else(|| Some(statement.as_ref()?.in_cluster()));
+        let key = lasting_key.clone().unwrap_or_else(|| {
             let count = self.writes_begun.fetch_add(1, Ordering::Relaxed) + 1;
             format!("operation/{}/{count}", self.operation_id)
         });
-        let (listings, mut is_outcome_unknown) = (stored::listings_at(self, &sink.path), false);
+        let (listings, mut is_outcome_unknown) = (stored::listings_at(self, table), false);
         let outcome = stored::with_caches(self, relation, |relation| {
-            let spec = self.spec(relation, Some(sink.clone()))?;
-            let job = self.runtime.block_on(self.submitted(&spec, Some(key.clone())));
-            let ended = job.and_then(|job| self.runtime.block_on(self.end_of(job)));
+            let mut spec = spec(relation)?;
+            if let Some(statement) = &statement {
+                statement.apply(&mut spec);
+            } else if lasting_key.is_none() {
+                spec.key_record = KeyRecord::Nothing;
+            }
+            let ended = self.run_to_end(&spec, Some(key.clone()));
             is_outcome_unknown = matches!(ended, Err(JobError::UnknownOutcome { .. }));
-            let ended = ended.inspect(warn_of_malformed_records)?;
-            ended.error.map_or(Ok(()), |failure| Err(failure.into()))
+            self.succeeded(ended)
         });
         if outcome.is_ok() || is_outcome_unknown {
             self.session.reads.keep_listings(listings);
         }
-        stored::written(self, &sink.path);
+        stored::written(self, table);
         if let Some(turn) = &mut turn {
             turn.has_failed = outcome.is_err() && !is_outcome_unknown;
         }
         outcome
+    }
+
+    /// Runs a job that changes no row of `table`, and so needs no key.
+    pub(crate) fn rewrite(&self, table: &Path, mut spec: JobSpec) -> Result<JobStatus> {
+        self.session.settings.apply(&mut spec)?;
+        spec.validate()?;
+        let ended = self.run_to_end(&spec, None);
+        stored::written(self, table);
+        self.succeeded(ended)
+    }
+
+    /// Writes its rows to `sink`, which starts again if some are lost.
+    pub(crate) fn read_into(&self, relation: &Relation, sink: &mut impl ResultSink) -> Result<()> {
+        stored::with_caches(self, relation, |relation| {
+            let job = self.runtime.block_on(self.submitted(&self.spec(relation, None)?, None));
+            let job = job.map_err(|error| self.lost(error))?;
+            self.cancelling(job.id(), || {
+                self.succeeded(self.wait(job.read_result(sink, |it| self.show(it)))?).map(drop)
+            })
+        })
+    }
+
+    fn run_to_end(&self, spec: &JobSpec, key: Option<String>) -> Ended {
+        self.runtime.block_on(async { self.end_of(self.submitted(spec, key).await?).await })
+    }
+
+    fn succeeded(&self, ended: Ended) -> Result<JobStatus> {
+        let status = ended.map_err(|error| self.lost(error))?;
+        warn_of_malformed_records(&status);
+        status.error.clone().map_or(Ok(status), |failure| Err(failure.into()))
+    }
+
+    fn show(&self, status: &JobStatus) {
+        self.session.script.iter().for_each(|script| (script.watcher)(status));
+    }
+
+    pub(crate) fn lost(&self, error: JobError) -> Error {
+        match &self.session.script {
+            Some(script) if !matches!(error, JobError::Failed(_)) => {
+                Exception::Runtime.because(script.lost_job.lock().insert(error))
+            }
+            _ => error.into(),
+        }
     }
 
     /// Whether a write may be one that an earlier run of the program has committed.
@@ -92,20 +154,20 @@ impl Request {
 
     /// Counts a write that is left out, so that the later ones have the same keys in every run.
     pub(crate) fn skip_write(&self, sink: &Sink) -> Result<()> {
-        self.turn_for(sink).map(drop)
+        self.turn_for(&sink.path).map(drop)
     }
 
-    fn turn_for(&self, sink: &Sink) -> Result<Option<crate::session::writes::Turn<'_>>> {
-        let table = destination(&sink.path)?.display().to_string();
+    fn turn_for(&self, table: &Path) -> Result<Option<crate::session::writes::Turn<'_>>> {
+        let table = destination(table)?.display().to_string();
         self.session.writes.as_ref().map(|writes| writes.next(&table)).transpose()
     }
 
     /// A job that is already committing cannot be cancelled, and then the write succeeds.
-    async fn end_of(&self, job: JobHandle) -> std::result::Result<JobStatus, JobError> {
-        match self.cancelled.run_until_cancelled(job.wait(|_| {})).await {
+    async fn end_of(&self, job: JobHandle) -> Ended {
+        match self.cancelled.run_until_cancelled(job.wait(|it| self.show(it))).await {
             Some(ended) => ended,
             None => match job.cancel().await {
-                Err(JobError::Refused(_)) => job.wait(|_| {}).await,
+                Err(JobError::Refused(_)) => job.wait(|it| self.show(it)).await,
                 ended => ended,
             },
         }

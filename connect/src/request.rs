@@ -83,7 +83,7 @@ impl Request {
     ) -> std::result::Result<JobHandle, JobError> {
         let (mut request, uploads) = (spec.request(key).map_err(JobError::Failed)?, spec.uploads());
         // A plan has ids and seeds that differ each time its program runs.
-        request.identity = Some(request.destinations.join("\n"));
+        request.identity = request.identity.or_else(|| Some(request.destinations.join("\n")));
         request.is_minor = request.destinations.is_empty();
         let prepared = self.cancelled.run_until_cancelled(self.client.prepare(request, &uploads));
         let cancelled = || ErrorClass::Cancelled.because(Error::cancelled().message);

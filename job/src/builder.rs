@@ -98,7 +98,10 @@ impl Job {
         }
         let checks = by_folded_name("checks", take(&mut self.checks), Ok)?;
         let sinks = by_folded_name("sinks", take(&mut self.sinks), |sink| {
-            let path = destination(&resolve(&sink.path))?;
+            let path = match is_named(&sink.path, &sink.table)? {
+                true => PathBuf::new(),
+                false => destination(&resolve(&sink.path))?,
+            };
             Ok(Sink { input: fold_case(&sink.input), path, ..sink })
         })?;
         let mut spec =
@@ -114,11 +117,24 @@ impl Job {
         spec.sources.extend(by_folded_name("sources", self.sources, |mut source| {
             let quarantine = source.options.quarantine.as_deref().map(resolve);
             source.options.quarantine = quarantine.as_deref().map(destination).transpose()?;
-            Ok(Source { path: absolute(&resolve(&source.path))?, ..source })
+            source.settle_time_travel().map_err(invalid)?;
+            if !is_named(&source.path, &source.table)? {
+                source.path = absolute(&resolve(&source.path))?;
+            }
+            Ok(source)
         })?);
         spec.params.extend(by_folded_name("params", self.params, Ok)?);
         self.settings.iter().for_each(|(key, value)| spec.set(key, value));
         Ok(spec)
+    }
+}
+
+/// Whether a source or a sink gives its table's name, and not its path.
+fn is_named(path: &Path, table: &Option<String>) -> Result<bool, Failure> {
+    match (path.as_os_str().is_empty(), table) {
+        (true, None) => Err(invalid("missing key `path`, or `table` in its place")),
+        (false, Some(_)) => Err(invalid("give `path` or `table`, not both")),
+        (is_named, _) => Ok(is_named),
     }
 }
 

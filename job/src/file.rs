@@ -12,8 +12,8 @@ use crate::{Job, JobSpec, Sink, Source, Step};
 
 const FILE_VERSION: i64 = 1;
 
-/// Only a DataFrame's sources and sinks have it.
-const FRAME_KEY: &str = "frame";
+/// Only the sources and sinks of a DataFrame or a statement have these.
+const HIDDEN_KEYS: [&str; 3] = ["frame", "as_of", "change"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -66,10 +66,13 @@ fn parse(path: &Path, text: &str) -> Result<JobSpec, Failure> {
     if version.is_none() {
         return Err(invalid(format!("the first line must be `version = {FILE_VERSION}`")));
     }
-    let has_frame = file.sources.values().any(|it| it.frame.is_some())
-        || file.sinks.values().any(|it| it.frame.is_some());
-    if has_frame {
-        return Err(invalid(format!("unknown key `{FRAME_KEY}`")));
+    let of_sources =
+        file.sources.values().map(|it| [it.frame.is_some(), it.as_of.is_some(), false]);
+    let of_sinks = file.sinks.values().map(|it| [it.frame.is_some(), false, it.change.is_some()]);
+    let mut hidden =
+        of_sources.chain(of_sinks).flat_map(|given| HIDDEN_KEYS.into_iter().zip(given));
+    if let Some((key, _)) = hidden.find(|(_, is_given)| *is_given) {
+        return Err(invalid(format!("unknown key `{key}`")));
     }
     let param = |(name, ParamEntry { kind, default })| {
         let as_text = |value| match value {
@@ -95,7 +98,7 @@ fn parse(path: &Path, text: &str) -> Result<JobSpec, Failure> {
 fn describe(error: &toml::de::Error, text: &str) -> String {
     // Serde writes: unknown field `x`, expected one of `a`, `b`
     let quoted = error.message().split('`').skip(1).step_by(2).enumerate();
-    let is_shown = |(place, name): &(usize, &str)| *place == 0 || *name != FRAME_KEY;
+    let is_shown = |(place, name): &(usize, &str)| *place == 0 || !HIDDEN_KEYS.contains(name);
     let quoted: Vec<_> = quoted.filter(is_shown).map(|(_, name)| name).collect();
     let message = match (error.message(), quoted.split_first()) {
         (message, Some((name, known))) if message.starts_with("unknown field") => {

@@ -69,7 +69,7 @@ pub mod engine {
     pub use crate::rules::Rule;
     pub use crate::settings::Settings;
     pub use crate::sink::{JobKey, Mark};
-    pub use crate::spec::Work;
+    pub use crate::spec::{KeyRecord, Work};
     pub use crate::step::{CachePolicy, LoopStep, OperatorStep, Repartitioning, StepSpec};
     pub use crate::table_change::*;
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use chrono::Utc;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::frame_files::FrameRead;
 use crate::table_change::AsOf;
@@ -31,7 +33,13 @@ pub struct Source {
     // Left out when false, since tables store a checksum of the job that wrote them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub merge_schema: bool,
-    /// Without it, the table is read as it is when the job is planned.
+    /// Reads this version of a Delta table, or this snapshot of an Iceberg table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<i64>,
+    /// Reads the table as it was at this time, which is in UTC unless it has an offset.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "time")]
+    pub timestamp: Option<String>,
+    /// What those two become. Without it, the table is read as it is when the job is planned.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub as_of: Option<AsOf>,
@@ -45,6 +53,31 @@ impl Source {
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), ..Self::default() }
     }
+
+    /// Turns `version` or `timestamp` into `as_of`.
+    pub(crate) fn settle_time_travel(&mut self) -> Result<(), String> {
+        match (self.version.take(), self.timestamp.take()) {
+            (None, None) => {}
+            (Some(version), None) => self.as_of = Some(AsOf::Version(version)),
+            (None, Some(text)) => {
+                let time = string_to_datetime(&Utc, &text).map_err(|_| {
+                    format!("`timestamp` must be a time such as 2026-01-31T09:00:00Z, not {text:?}")
+                })?;
+                self.as_of = Some(AsOf::Instant(time.timestamp_micros()));
+            }
+            (Some(_), Some(_)) => return Err("give `version` or `timestamp`, not both".into()),
+        }
+        Ok(())
+    }
+}
+
+/// TOML has times both with and without quotes.
+fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<toml::Value>::deserialize(from)?.map(|value| match value {
+        toml::Value::String(text) => text,
+        toml::Value::Datetime(time) => time.to_string(),
+        other => other.to_string(),
+    }))
 }
 
 /// A file format.

@@ -59,6 +59,31 @@ pub struct JobSpec {
     #[doc(hidden)]
     #[serde(skip)]
     pub key: Option<JobKey>,
+    /// What the job's tables record of that key.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "KeyRecord::is_whole")]
+    pub key_record: KeyRecord,
+    /// For a plan that was made from a script: what tells it from another job with the same key.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyRecord {
+    #[default]
+    Whole,
+    /// The key only lets a request that is sent twice find its job, so it need not outlive that.
+    Nothing,
+    /// This, in its place.
+    Other(JobKey),
+}
+
+impl KeyRecord {
+    fn is_whole(&self) -> bool {
+        matches!(self, Self::Whole)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -122,6 +147,8 @@ impl JobSpec {
             preview: None,
             is_explain: false,
             key: None,
+            key_record: KeyRecord::Whole,
+            identity: None,
         }
     }
 
@@ -129,7 +156,10 @@ impl JobSpec {
     fn checksum(&self) -> Result<u32, Failure> {
         let definition = match self.work {
             // A plan has ids and seeds that differ each time its program runs.
-            Work::Plan { .. } => serde_json::to_vec(&self.destinations()),
+            Work::Plan { .. } => match &self.identity {
+                Some(identity) => serde_json::to_vec(identity),
+                None => serde_json::to_vec(&self.destinations()),
+            },
             _ => serde_json::to_vec(&(&self.sources, &self.params, &self.work)),
         };
         Ok(crc32fast::hash(&definition.map_err(invalid)?))
@@ -137,7 +167,11 @@ impl JobSpec {
 
     /// Makes the job's commits record the `--id` that it was submitted with.
     pub fn set_key(&mut self, key: &str) -> Result<(), Failure> {
-        self.key = Some(JobKey { key: key.into(), job_checksum: self.checksum()? });
+        self.key = match &self.key_record {
+            KeyRecord::Whole => Some(JobKey { key: key.into(), job_checksum: self.checksum()? }),
+            KeyRecord::Nothing => None,
+            KeyRecord::Other(other) => Some(other.clone()),
+        };
         Ok(())
     }
 
@@ -202,8 +236,15 @@ impl JobSpec {
 
     /// Adds a table, or gives one of the job's sources another path.
     pub fn set_table(&mut self, name: &str, path: &Path) -> Result<(), Failure> {
-        self.sources.entry(fold_case(name)).or_default().path = absolute(path)?;
+        let source = self.sources.entry(fold_case(name)).or_default();
+        (source.path, source.table) = (absolute(path)?, None);
         Ok(())
+    }
+
+    /// The sinks of a job file, so that those that name a table can be given its path.
+    pub fn named_sinks_mut(&mut self) -> impl Iterator<Item = (&String, &mut Sink)> {
+        let sinks = if let Work::Steps { sinks, .. } = &mut self.work { Some(sinks) } else { None };
+        sinks.into_iter().flatten()
     }
 
     /// A job file must declare the parameter. In a script it is a string.
@@ -239,6 +280,7 @@ impl JobSpec {
         for (name, param) in &self.params {
             param.check(name).map_err(invalid)?;
         }
+        self.check_bound()?;
         for (name, sink) in self.sinks() {
             sink.check().map_err(|problem| invalid(problem).context(format!("sink {name}")))?;
         }
@@ -268,6 +310,19 @@ impl JobSpec {
         Ok(())
     }
 
+    /// A cluster knows no catalog.
+    fn check_bound(&self) -> Result<(), Failure> {
+        let sinks = self.sinks();
+        let sources = self.sources.iter().map(|(name, it)| ("source", name, &it.table));
+        let mut all = sources.chain(sinks.iter().map(|(name, it)| ("sink", name, &it.table)));
+        let unbound = all.find_map(|(kind, name, table)| Some((kind, name, table.as_ref()?)));
+        unbound.map_or(Ok(()), |(kind, name, table)| {
+            Err(invalid(format!(
+                "{kind} {name}: the table {table} has not been looked up in a catalog; give its `path`, or call `bind_{kind}` of `batchctl_tables::Catalogs` first"
+            )))
+        })
+    }
+
     /// The job's SQL and operators. Their configs are left out, since they may hold secrets.
     fn text(&self) -> String {
         let step = |(name, step): (&String, &StepSpec)| match step {
@@ -295,7 +350,7 @@ impl JobSpec {
             destinations: self.destinations(),
             node_wait: settings.cluster_wait,
             speculate: settings.speculate,
-            identity: None,
+            identity: self.identity.clone(),
             is_minor: false,
         })
     }

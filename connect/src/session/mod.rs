@@ -3,6 +3,7 @@
 //! - `settings`: `spark.conf`. `artifacts`: the files and rows that a client has uploaded.
 //! - `views`: temporary views. `catalogs`: where tables are. `functions`: registered Python functions.
 //! - `reads`: what has been learnt of the tables that were read. `caches`: cached DataFrames.
+//! - `script`: what a script's session has besides.
 //! - `writes`: the keys of a program's writes. `pivots`: the values that were found for pivots.
 
 pub(crate) mod artifacts;
@@ -11,6 +12,7 @@ pub(crate) mod catalogs;
 pub(crate) mod functions;
 pub(crate) mod pivots;
 pub(crate) mod reads;
+pub(crate) mod script;
 pub(crate) mod settings;
 pub(crate) mod views;
 pub(crate) mod writes;
@@ -28,5 +30,6 @@ pub(crate) struct Session {
     pub caches: caches::Caches,
     /// Set for a program that has an `--id`.
     pub writes: Option<std::sync::Arc<writes::Writes>>,
+    pub script: Option<script::ScriptState>,
     pub describer: batchctl_sql::Describer,
 }
