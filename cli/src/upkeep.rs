@@ -101,7 +101,7 @@ pub async fn vacuum(args: args::Vacuum) -> Result<(), CommandError> {
     if args.json {
         return print_json(&report);
     }
-    let Vacuumed { older_than_seconds, finished_commit, removed, bytes } = report;
+    let Vacuumed { older_than_seconds, finished_commit, removed, bytes, removed_from_log } = report;
     let (finish, remove) =
         if dry_run { ("would finish", "would remove") } else { ("finished", "removed") };
     removed.iter().try_for_each(|path| print(plain(&path.to_string_lossy())))?;
@@ -109,5 +109,8 @@ pub async fn vacuum(args: args::Vacuum) -> Result<(), CommandError> {
     let age = humantime::format_duration(Duration::from_secs(older_than_seconds));
     let leftovers = count(removed.len() as u64, "leftover");
     tell(format_args!("{remove} {leftovers} ({}) older than {age}", ByteSize(bytes)));
+    if !removed_from_log.is_empty() {
+        tell(format_args!("{remove} {} of the log", count(removed_from_log.len() as u64, "file")));
+    }
     Ok(())
 }

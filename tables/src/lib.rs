@@ -39,7 +39,7 @@ mod write;
 use batchctl_job::{Format, Source, TextOptions};
 pub use buckets::{Buckets, bucket_numbers};
 pub use catalog::*;
-pub use commit::{TableCommitter, backfill_days, has_commit};
+pub use commit::{TableCommitter, backfill_days, checksums_of_keys, has_commit};
 pub use description::{CommitRecord, TableDescription};
 pub use files::listing::{Listing, PlannedFile};
 pub use files::metadata::{InPlace, MetadataRunner, MetadataTask};

@@ -78,6 +78,15 @@ pub fn has_commit(path: &Path, key: &JobKey) -> Result<bool, Failure> {
     read().map_err(|error| ErrorClass::Invalid.because(error).context(path.display()))
 }
 
+/// For each of `keys`, the checksum of the job that committed with it to the table at `path`.
+pub fn checksums_of_keys(path: &Path, keys: &[String]) -> Result<Vec<Option<u32>>, Failure> {
+    let read = || {
+        let history = formats::at(path)?.history(path)?;
+        keys.iter().map(|key| history.checksum_of_key(key)).collect::<Result<_>>()
+    };
+    read().map_err(|error| ErrorClass::Invalid.because(error).context(path.display()))
+}
+
 /// The job whose commit to `table` is decided but not yet fully applied, in any format.
 pub(crate) fn unfinished_commit(table: &Path) -> Result<Option<JobId>> {
     formats::ALL.iter().find_map(|format| format.unfinished_commit(table).transpose()).transpose()

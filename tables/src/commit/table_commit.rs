@@ -60,7 +60,8 @@ impl TableCommit {
         let digits = files.len().to_string().len().max(5);
         let has_rows = files.iter().any(|file| file.rows > 0);
         let mut adds = Vec::new();
-        for (index, file) in files.iter().filter(|it| it.rows > 0 || !has_rows).enumerate() {
+        let kept = files.iter().filter(|it| (it.rows > 0 || !has_rows) && !spec.ignores_rows());
+        for (index, file) in kept.enumerate() {
             let detail: FileDetail = match file.detail.as_str() {
                 "" => FileDetail::default(),
                 json => serde_json::from_str(json)?,
@@ -89,6 +90,10 @@ impl TableCommit {
 
     fn spec(&self) -> &WriteSpec {
         &self.pending.spec
+    }
+
+    fn changes_rows(&self) -> bool {
+        matches!(self.spec().operation, Operation::ChangeRows { .. })
     }
 
     fn has_rows(&self) -> bool {
@@ -194,7 +199,9 @@ impl TableCommit {
     fn removes<'a>(&self, transaction: &'a dyn Transaction) -> Result<Vec<&'a Entry>> {
         self.spec().check_table(transaction)?;
         let removes = self.spec().removes(transaction.files(), &self.adds)?;
-        let Some(own) = self.spec().mark.as_ref().filter(|_| !removes.is_empty()) else {
+        // A statement that changes rows keeps those of other days in the files that it rewrites.
+        let loses_rows = !removes.is_empty() && !self.changes_rows();
+        let Some(own) = self.spec().mark.as_ref().filter(|_| loses_rows) else {
             return Ok(removes);
         };
         for (entry, day) in removes.iter().zip(transaction.history()?.days_of_files(&removes)?) {

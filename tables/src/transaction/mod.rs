@@ -102,7 +102,20 @@ pub(crate) trait WriteSupport: Sync {
         &self,
         _table: &Path,
         _cutoff: DateTime<Utc>,
+        _dry_run: bool,
         _running_jobs: &dyn Fn() -> Result<HashSet<JobId>>,
+    ) -> Result<Vec<PinnedFile>> {
+        Ok(Vec::new())
+    }
+
+    /// Once the expired files are `removed`, removes what the table's log still tells of them. Gives
+    /// the log's files that it removed, or in a `dry_run` would remove.
+    fn expire_history(
+        &self,
+        _table: &Path,
+        _cutoff: DateTime<Utc>,
+        _dry_run: bool,
+        _removed: &[PathBuf],
     ) -> Result<Vec<PinnedFile>> {
         Ok(Vec::new())
     }

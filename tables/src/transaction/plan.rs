@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
+use batchctl_job::engine::{TableChange, TableDefinition};
 use serde::{Deserialize, Serialize};
 
-use super::FormatDetails;
-use super::WriteSpec;
+use super::{FormatDetails, Operation, WriteSpec};
 use crate::{Buckets, PartitionKey, Result};
 
 /// How a table's rows are divided among its folders and files.
@@ -22,7 +22,8 @@ pub(crate) struct Partitioning {
 pub(crate) struct TableSchema {
     /// A field of type NULL has a name only, and takes values of any type.
     pub fields: Vec<Field>,
-    /// New rows may have no other columns, and are written with all of these, in order.
+    /// New rows are written with all of these, in order. They may have no other column or nested
+    /// field, unless the write merges its schema into the table's.
     pub is_fixed: bool,
     pub rules: FileRules,
 }
@@ -90,7 +91,8 @@ pub(crate) enum Placement {
 
 /// A write whose columns are decided, for its format to complete.
 pub(crate) struct WritePlan<'a> {
-    /// The columns to write, those of the partition folders included.
+    /// The columns to write, those of the partition folders included. A field that the table does
+    /// not have yet comes last in its struct.
     pub schema: &'a Schema,
     /// For each of them, its index in the job's rows, if those have it.
     pub sources: &'a [Option<usize>],
@@ -98,6 +100,27 @@ pub(crate) struct WritePlan<'a> {
     pub partition_by: &'a [usize],
     pub spec: &'a mut WriteSpec,
     pub rules: &'a mut FileRules,
+}
+
+impl WriteSpec {
+    /// What the table is to be like, if the write creates it or [replaces](Self::replaces_definition) it.
+    pub(crate) fn definition(&self) -> Option<&TableDefinition> {
+        match &self.change {
+            Some(TableChange::Define(definition)) => Some(definition),
+            _ => None,
+        }
+    }
+
+    /// Whether the columns and the partitioning of a table that is there give way to the write's.
+    pub(crate) fn replaces_definition(&self) -> bool {
+        self.operation == Operation::Overwrite
+            && (self.overwrites_schema || self.definition().is_some())
+    }
+
+    /// Whether it alters or restores the table, and so adds no file of its own.
+    pub(crate) fn ignores_rows(&self) -> bool {
+        matches!(self.change, Some(TableChange::Alter(_) | TableChange::Restore(_)))
+    }
 }
 
 /// Collects the statistics of one file while it is written.

@@ -32,7 +32,24 @@ pub(crate) enum Operation {
     ChangeRows {
         statement: RowOperation,
         files: BTreeMap<String, u64>,
+        counts: RowCounts,
     },
+}
+
+/// What becomes of a table's rows when a statement changes some.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RowCounts {
+    pub updated: u64,
+    pub deleted: u64,
+    pub inserted: u64,
+    /// Those that stay as they are, in files that are replaced.
+    pub copied: u64,
+}
+
+impl RowCounts {
+    fn written(self) -> u64 {
+        self.updated + self.inserted + self.copied
+    }
 }
 
 impl From<Mode> for Operation {
@@ -190,6 +207,19 @@ impl WriteSpec {
         .into())
     }
 
+    /// For the table's history, if the commit of `adds` changes rows.
+    pub(crate) fn row_counts(&self, adds: &[NewFile]) -> Option<RowCounts> {
+        let Operation::ChangeRows { statement, mut counts, .. } = self.operation else {
+            return None;
+        };
+        let rows = adds.iter().map(|file| file.rows).sum::<u64>();
+        // Its new rows go straight to their files, so nothing has counted them before.
+        if statement == RowOperation::ReplaceWhere {
+            counts.inserted = rows.saturating_sub(counts.copied);
+        }
+        Some(counts)
+    }
+
     /// The files of `table` that new rows in `partitions` would replace.
     pub(crate) fn replaced<'a>(
         &self,
@@ -232,6 +262,17 @@ impl WriteSpec {
             )),
             Operation::Rewrite { rows: read, .. } if *read != rows => Some(format!(
                 "the files of {path} hold {read} rows, but {rows} were written; nothing was changed"
+            )),
+            Operation::ChangeRows { files, .. } if files.len() != removes.len() => Some(format!(
+                "another job has deleted or replaced rows of {path} since this one read them; run this job again"
+            )),
+            Operation::ChangeRows { counts, .. } if self.row_counts(adds).map(RowCounts::written) != Some(rows) => Some(format!(
+                "the change leaves {} rows in the files of {path} that it replaces, but {rows} were written; nothing was changed",
+                counts.written()
+            )),
+            Operation::ChangeRows { statement: RowOperation::ReplaceWhere, counts, .. } if rows == counts.copied && counts.deleted > 0 && !self.allow_empty => Some(format!(
+                "there are no rows to replace {} of {path} with; to delete those, set the sink's allow_empty = true",
+                counts.deleted
             )),
             _ => None,
         };

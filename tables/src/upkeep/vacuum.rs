@@ -20,7 +20,10 @@ pub struct Vacuumed {
     pub finished_commit: Option<String>,
     /// Staging folders, and data files that are no part of the table.
     pub removed: Vec<PathBuf>,
+    /// Their size.
     pub bytes: u64,
+    /// The files of the table's log that told of rows which have expired.
+    pub removed_from_log: Vec<PathBuf>,
 }
 
 /// With no `age`, it keeps seven days, or longer if the table asks for that. A shorter age than
@@ -34,6 +37,7 @@ pub fn vacuum(
     let stagings = Staging::all(table).map_err(|error| ErrorClass::Invalid.because(error))?;
     if stagings.is_empty()
         && !storage::entries(table).is_ok_and(|it| !it.is_empty() || table.is_dir())
+        && formats::describe(table)?.is_none()
     {
         return Err(
             ErrorClass::Invalid.because(format!("there is no table at {}", table.display()))
@@ -70,7 +74,7 @@ fn remove_older_than(table: &Path, age: Duration, dry_run: bool) -> Result<Vacuu
         let jobs = Staging::all(table)?.into_iter().map(|staging| staging.job);
         Ok(jobs.filter(|job| !(dry_run && abandoned.contains(job))).collect())
     };
-    let mut expired = formats::at(table)?.expired_files(table, cutoff, &running_jobs)?;
+    let mut expired = formats::at(table)?.expired_files(table, cutoff, dry_run, &running_jobs)?;
     // A dry run finds the files of abandoned jobs a second time.
     let reported: HashSet<_> = report.removed.iter().collect();
     expired.retain(|file| !reported.contains(&file.path));
@@ -80,6 +84,8 @@ fn remove_older_than(table: &Path, age: Duration, dry_run: bool) -> Result<Vacuu
     if !dry_run {
         storage::remove(paths)?;
     }
+    let from_log = formats::at(table)?.expire_history(table, cutoff, dry_run, &report.removed)?;
+    report.removed_from_log = from_log.into_iter().map(|file| file.path).collect();
     Ok(report)
 }
 

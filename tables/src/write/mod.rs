@@ -1,6 +1,6 @@
 //! Writing a sink's rows to files that no reader sees until they are committed.
 //!
-//! - `target`: the plan of a sink, given the table that is there.
+//! - `target`: the plan of a sink, given the table that is there. `matching`: its columns.
 //! - `reads`: what its commit must know of the job's scans.
 //! - `writer`: one attempt's files. `destination`: where they go. `cast`: the types that they hold.
 //! - `stored`: the names and field ids that they hold.
@@ -12,6 +12,7 @@ mod destination;
 mod file;
 mod json_maps;
 mod lines;
+mod matching;
 mod reads;
 mod stored;
 mod target;

@@ -1,20 +1,18 @@
 //! Planning a sink: its keys are checked against its rows and against the table that is there.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use batchctl_job::Sink;
-use batchctl_job::engine::{Compression, JobKey, Mark, fold_case, unknown};
+use batchctl_job::engine::{
+    Compression, JobKey, Mark, PartitionField, Transform, fold_case, unknown,
+};
 use batchctl_runtime::{ErrorClass, Failure};
 
 use super::Layout;
-use super::cast::{changes_kind_of_time, has_shape_of};
+use super::matching::Matcher;
 use crate::files::TARGET_FILE_BYTES;
-use crate::files::types::{has_leaf, map_leaves};
-use crate::transaction::{
-    FileRules, Operation, Placement, ReadSet, TableSchema, View, WritePlan, WriteSpec,
-};
+use crate::transaction::{FileRules, Operation, Placement, ReadSet, View, WritePlan, WriteSpec};
 use crate::{Buckets, Compaction, Format, Result, formats, hive, storage};
 
 const MAX_FOLDERS: usize = 5000;
@@ -59,7 +57,13 @@ impl Target {
         (spec.mark, spec.key) = (context.mark.clone(), context.key.clone());
         spec.change = sink.change.as_deref().cloned();
         (spec.merges_schema, spec.overwrites_schema) = (sink.merge_schema, sink.overwrite_schema);
-        spec.allow_empty = sink.allow_empty;
+        spec.allow_empty = sink.allow_empty || spec.definition().is_some();
+        if let Some(definition) = spec.definition().filter(|_| sink.partition_by.is_empty()) {
+            spec.partition_by = plain_columns(&definition.partitioning).unwrap_or_default();
+        }
+        if spec.overwrites_schema && spec.operation != Operation::Overwrite {
+            return Err("`overwrite_schema` is only for an overwrite of the whole table".into());
+        }
         spec.extension = sink.frame.as_ref().map(|it| extension(format, it.compression));
 
         let ignores_table = context.is_explain_analyze && spec.operation == Operation::Create;
@@ -67,11 +71,19 @@ impl Target {
         let table = formats::named(format).begin(&sink.path, view)?;
         let partitioning = spec.check_table(table.as_ref())?;
         let rewritten = compaction.as_ref().map(|it| &it.file_columns[..]);
-        let existing = table.table_schema(&spec, rewritten)?;
-        let (fields, sources): (Vec<_>, _) =
-            match_columns(input, &existing, format, context)?.into_iter().unzip();
+        let (columns, rules) = if !spec.ignores_rows() {
+            let existing = table.table_schema(&spec, rewritten)?;
+            let may_grow = !existing.is_fixed || spec.merges_schema;
+            (Matcher { format, context, may_grow }.columns(input, &existing)?, existing.rules)
+        } else if table.table_exists() {
+            spec.partition_by.clear();
+            (vec![(Field::new("unused", DataType::Boolean, true), None)], FileRules::default())
+        } else {
+            return Err(format!("there is no table at {}", sink.path.display()).into());
+        };
+        let (fields, sources): (Vec<_>, _) = columns.into_iter().unzip();
         let schema = Arc::new(Schema::new(fields));
-        let mut layout = plan_layout(sink, format, &schema, sources, existing.rules)?;
+        let mut layout = plan_layout(sink, &spec, &schema, sources, rules)?;
 
         spec.max_folders = layout.max_folders;
         spec.partition_by = match partitioning {
@@ -101,6 +113,15 @@ impl Target {
     }
 }
 
+/// `None` if any of the fields is nested or has a transform, which is for the format to judge.
+fn plain_columns(partitioning: &[PartitionField]) -> Option<Vec<String>> {
+    let name = |field: &PartitionField| match (&field.column[..], field.transform) {
+        ([name], Transform::Identity) => Some(name.clone()),
+        _ => None,
+    };
+    partitioning.iter().map(name).collect()
+}
+
 /// As Spark names its files.
 fn extension(format: Format, compression: Compression) -> String {
     let codec = match compression {
@@ -122,7 +143,7 @@ fn extension(format: Format, compression: Compression) -> String {
 /// Finds the columns of `schema` that the sink's keys name.
 fn plan_layout(
     sink: &Sink,
-    format: Format,
+    spec: &WriteSpec,
     schema: &Schema,
     sources: Vec<Option<usize>>,
     rules: FileRules,
@@ -144,13 +165,13 @@ fn plan_layout(
         };
         given.iter().map(find).collect::<Result<Vec<_>>>()
     };
-    let partition_by = find_all("partition_by", &sink.partition_by, hive::can_partition_by)?;
+    let partition_by = find_all("partition_by", &spec.partition_by, hive::can_partition_by)?;
     if partition_by.len() == names.len() {
         return Err("every column is in `partition_by`, which leaves none for the files".into());
     }
     let lookup_keys = [&sink.sort_by, &sink.zorder_by, &sink.bloom_filter];
     Ok(Layout {
-        format,
+        format: spec.format,
         partition_by,
         bucket_by: find_all("bucket_by", &sink.bucket_by, Buckets::can_hash)?,
         buckets: sink.buckets,
@@ -168,75 +189,4 @@ fn plan_layout(
         sources,
         rules,
     })
-}
-
-/// The columns to write, each with its index in `input` if that has it.
-fn match_columns(
-    input: &Schema,
-    table: &TableSchema,
-    format: Format,
-    context: &WriteContext,
-) -> Result<Vec<(Field, Option<usize>)>> {
-    let (mut columns, mut names) = (Vec::new(), HashSet::new());
-    let index_in_table =
-        |name: &str| table.fields.iter().position(|it| fold_case(it.name()) == fold_case(name));
-    for (source, field) in input.fields().iter().enumerate() {
-        let (name, data_type) = (field.name(), field.data_type());
-        if !names.insert(fold_case(name)) {
-            return Err(
-                format!("the result has two columns named {name}; rename one with AS").into()
-            );
-        }
-        let new = |name| {
-            new_column_type(field, format, context.nanoseconds).map(|it| Field::new(name, it, true))
-        };
-        let stored = match index_in_table(name).map(|index| &table.fields[index]) {
-            Some(stored) if stored.data_type().is_null() => new(stored.name())?,
-            Some(stored)
-                if context.has_other_zone
-                    && changes_kind_of_time(data_type, stored.data_type()) =>
-            {
-                return Err(format!("of column {name} and the table's, one has a time zone and one has none; cast it to TIMESTAMP or TIMESTAMP_NTZ, as the table has it").into());
-            }
-            Some(stored) if has_shape_of(data_type, stored.data_type()) => stored.clone(),
-            Some(stored) => {
-                return Err(format!(
-                    "column {name} is {data_type}, and the table has {}; cast it",
-                    stored.data_type()
-                )
-                .into());
-            }
-            None if table.is_fixed => {
-                let names: Vec<_> = table.fields.iter().map(Field::name).collect();
-                return Err(format!(
-                    "the table has no such column: {}",
-                    unknown("column", name, &names)
-                )
-                .into());
-            }
-            None => new(name)?,
-        };
-        columns.push((stored, Some(source)));
-    }
-    if columns.is_empty() {
-        return Err("the result has no columns".into());
-    } else if table.is_fixed {
-        for field in table.fields.iter().filter(|it| !names.contains(&fold_case(it.name()))) {
-            columns.push((field.clone(), None));
-        }
-        columns.sort_by_key(|(field, _)| index_in_table(field.name()));
-    }
-    Ok(columns)
-}
-
-/// The type that a column gets if the table does not have it yet.
-fn new_column_type(field: &Field, format: Format, nanoseconds: bool) -> Result<DataType> {
-    use DataType::{Interval, Null, Union, Utf8};
-    let (name, data_type) = (field.name(), field.data_type());
-    let has_no_stored_form =
-        has_leaf(data_type, |it| matches!(it, Union(..) | Interval(IntervalUnit::MonthDayNano)));
-    let typed = map_leaves(data_type, &|leaf| if *leaf == Null { Utf8 } else { leaf.clone() });
-    let stored = formats::named(format).column_type(format, &typed, nanoseconds);
-    let refusal = || format!("{format:?} cannot hold column {name} of type {data_type}; cast it");
-    Ok(stored.filter(|_| !has_no_stored_form).ok_or_else(refusal)?)
 }

@@ -1,14 +1,19 @@
-//! The files that single commits of a Delta log added and removed.
+//! The files of a Delta log, and what single commits did.
 //!
 //! The kernel only gives a table's state, and says nothing of the commits behind a checkpoint.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::{LOG, Log};
+use super::{LOG, Log, with_retries};
 use crate::{PinnedFile, Result, storage};
+
+/// The name of most files in a log starts with a version of this many digits.
+const DIGITS: usize = 20;
 
 /// One line of a commit. Other kinds of action have neither field.
 #[derive(Deserialize)]
@@ -24,29 +29,99 @@ pub(super) struct FileAction {
     pub deletion_timestamp: Option<i64>,
 }
 
+/// What a log's folder holds. Each list is in order of version.
+#[derive(Default)]
+pub(super) struct LogFiles {
+    pub commits: Vec<(u64, PinnedFile)>,
+    /// A version has several if its checkpoint has parts, or was written in several forms.
+    pub checkpoints: Vec<(u64, PinnedFile)>,
+    /// Checksums, and summaries of several commits. Each is given with its first version.
+    pub derived: Vec<(u64, PinnedFile)>,
+    /// The parts of V2 checkpoints.
+    pub sidecars: Vec<PinnedFile>,
+    /// What writers have begun and not published.
+    pub drafts: Vec<PinnedFile>,
+}
+
+impl LogFiles {
+    pub(super) fn list(table: &Path) -> Result<Self> {
+        let (folder, mut files) = (table.join(LOG), Self::default());
+        for file in with_retries(|| Ok(storage::files(&folder, true)?))? {
+            let name = file.path.strip_prefix(&folder)?.to_string_lossy().into_owned();
+            let numbered = name
+                .split_at_checked(DIGITS)
+                .and_then(|(number, rest)| Some((number.parse().ok()?, rest)));
+            match numbered {
+                _ if name.contains('#') || name.ends_with(".tmp") => files.drafts.push(file),
+                Some((version, ".json")) => files.commits.push((version, file)),
+                Some((version, rest)) if rest.starts_with(".checkpoint.") => {
+                    files.checkpoints.push((version, file))
+                }
+                Some((version, rest)) if rest == ".crc" || rest.ends_with(".compacted.json") => {
+                    files.derived.push((version, file));
+                }
+                _ if name.starts_with("_sidecars/") => files.sidecars.push(file),
+                _ => {}
+            }
+        }
+        Ok(files)
+    }
+
+    /// The first and the last version that can be read.
+    pub(super) fn versions(&self) -> Option<(u64, u64)> {
+        let last =
+            self.commits.last().into_iter().chain(self.checkpoints.last()).map(|it| it.0).max()?;
+        // From this commit on, none is missing.
+        let unbroken = self.commits.chunk_by(|one, next| one.0 + 1 == next.0).next_back();
+        let first = match unbroken.map_or(last, |commits| commits[0].0) {
+            0 => 0,
+            start => self.checkpoints.iter().map(|it| it.0).find(|it| it + 1 >= start)?,
+        };
+        Some((first, last))
+    }
+}
+
 pub(super) fn path(table: &Path, version: u64) -> PathBuf {
-    table.join(LOG).join(format!("{version:020}.json"))
+    table.join(LOG).join(format!("{version:0DIGITS$}.json"))
 }
 
-/// The commits that the log still has, with their versions, in order.
-pub(super) fn list(table: &Path) -> Result<Vec<(u64, PinnedFile)>> {
-    let folder = table.join(LOG);
-    let numbered = |file: PinnedFile| {
-        let name = file.path.strip_prefix(&folder).ok()?.to_str()?;
-        Some((name.strip_suffix(".json")?.parse().ok()?, file))
-    };
-    Ok(storage::files(&folder, false)?.into_iter().filter_map(numbered).collect())
-}
-
-pub(super) fn parse(commit: &Path, json: &[u8]) -> Result<Vec<Action>> {
-    let actions = serde_json::Deserializer::from_slice(json).into_iter().collect::<Result<_, _>>();
-    Ok(actions.map_err(|error| format!("cannot read {}: {error}", commit.display()))?)
+fn lines<'a, T: DeserializeOwned + 'a>(
+    commit: &'a Path,
+    json: &'a [u8],
+) -> impl Iterator<Item = Result<T>> + 'a {
+    let actions = serde_json::Deserializer::from_slice(json).into_iter();
+    actions
+        .map(|it| it.map_err(|error| format!("cannot read {}: {error}", commit.display()).into()))
 }
 
 /// The files that `version` of the table added, or `None` if the log has no such commit.
 pub(super) fn added_by(log: &Log, version: u64) -> Result<Option<HashSet<PathBuf>>> {
     let commit = path(&log.root, version);
     let Some(json) = storage::found(storage::read_all(&commit))? else { return Ok(None) };
-    let adds = parse(&commit, &json)?.into_iter().filter_map(|action| action.add);
-    Ok(Some(adds.map(|add| log.path_or_url(&add.path)).collect()))
+    let adds = lines(&commit, &json).filter_map(|it| it.map(|it: Action| it.add).transpose());
+    adds.map(|add| Ok(log.path_or_url(&add?.path))).collect::<Result<_>>().map(Some)
+}
+
+/// The files that `commit` removed, each with the time. One that gives none has the commit's.
+pub(super) fn removed_by(commit: &PinnedFile) -> Result<Vec<(String, i64)>> {
+    let json = storage::read(&commit.path, 0..commit.size)?;
+    let removes =
+        lines(&commit.path, &json).filter_map(|it| it.map(|it: Action| it.remove).transpose());
+    let removal = |FileAction { path, deletion_timestamp }| {
+        (path, deletion_timestamp.unwrap_or(commit.modified().timestamp_millis()))
+    };
+    removes.map(|it| it.map(removal)).collect()
+}
+
+/// The `commitInfo` of `commit`. It is empty if there is none.
+pub(super) fn info(commit: &PinnedFile) -> Result<BTreeMap<String, Value>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Line {
+        commit_info: Option<BTreeMap<String, Value>>,
+    }
+    let json = storage::read(&commit.path, 0..commit.size)?;
+    let info =
+        lines(&commit.path, &json).find_map(|it| it.map(|it: Line| it.commit_info).transpose());
+    Ok(info.transpose()?.unwrap_or_default())
 }

@@ -4,15 +4,13 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::DataType;
-use delta_kernel::engine::arrow_conversion::TryIntoArrow;
+use arrow::datatypes::{DataType, Field};
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::scan::state::ScanFile;
 use delta_kernel::scan::{ScanMetadata, StatsOptions};
-use delta_kernel::schema::StructField;
 
-use super::Log;
 use super::statistics::FileStatistics;
+use super::{Log, columns};
 use crate::files::listing::{Entry, Listing};
 use crate::{PinnedFile, Result, hive};
 
@@ -40,9 +38,10 @@ impl Log {
 
     /// In order of path. The statistics of columns take much memory, and are kept only on request.
     pub(super) fn live_files(&self, with_columns: bool) -> Result<Vec<(Entry, FileStatistics)>> {
-        let (schema, keys, mut files) = (self.schema(), self.partition_columns(), Vec::new());
-        let keys = keys.iter().map(|key| schema.field(key).ok_or("a partition column is missing"));
-        let keys = keys.collect::<Result<Vec<_>, _>>()?;
+        let (mapping, mut files) = (self.definition.mapping(), Vec::new());
+        let keys: Vec<_> = self.definition.partition_columns()?.into_iter().cloned().collect();
+        let keys: Vec<_> =
+            keys.iter().map(|key| mapping.name_of(key)).zip(columns::to_arrow(&keys)?).collect();
         // The kernel reads a checkpoint's struct of statistics only if it is asked for structs too.
         let has_json = self.snapshot.table_properties().should_write_stats_as_json();
         let options =
@@ -53,8 +52,8 @@ impl Log {
             let statistics =
                 if with_columns { statistics_by_path(&batch)? } else { HashMap::new() };
             for file in batch.visit_scan_files(Vec::new(), Vec::<ScanFile>::push)? {
-                let folder = |key: &&StructField| {
-                    let text = file.partition_values.get(key.physical_name(self.mapping()));
+                let folder = |(stored, key): &(&str, Field)| {
+                    let text = file.partition_values.get(*stored);
                     Ok((key.name().clone(), standard_spelling(text, key)?))
                 };
                 let entry = Entry {
@@ -100,12 +99,12 @@ pub(super) fn text_at(texts: &dyn Array, row: usize) -> Result<&str> {
 }
 
 /// Writers spell times and decimals in several ways, and one partition must have one name.
-fn standard_spelling(text: Option<&String>, column: &StructField) -> Result<Option<String>> {
+fn standard_spelling(text: Option<&String>, column: &Field) -> Result<Option<String>> {
     let text = text.filter(|text| !text.is_empty());
-    let data_type: DataType = column.data_type().try_into_arrow()?;
-    match (text, &data_type) {
+    let data_type = column.data_type();
+    match (text, data_type) {
         (Some(text), DataType::Timestamp(..) | DataType::Decimal128(..)) => {
-            Ok(hive::normalise_value(text, &data_type)?)
+            Ok(hive::normalise_value(text, data_type)?)
         }
         _ => Ok(text.cloned()),
     }

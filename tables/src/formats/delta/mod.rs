@@ -1,27 +1,48 @@
-//! Delta Lake tables. The kernel reads and writes the log, and we read and write the data files.
+//! Delta Lake tables. The kernel reads the log and makes checkpoints. We write the commits, and read
+//! and write the data files.
 //!
+//! What a table is:
+//! - `definition`: its metadata. `columns`, `mapping`, `properties` and `protocol` are parts of that.
+//! - `requirements`: what it asks of us, and whether we do it.
+//!
+//! Reading it:
 //! - `snapshot`: one version, as a job reads it. `live_files`: its files. `statistics`: their bounds.
-//! - `properties`: a table's settings. `requirements`: what it asks of us, and whether we do it.
-//! - `deletions`: its deleted rows. `tombstones`: its removed files.
-//! - `write`: what it asks of new files. `transaction`: changing it. `log_writer`: writing a commit.
-//! - `transaction_ids`: what it remembers of our jobs. `commit_files`: reading single commits.
-//! - `vacuum`: which of its files have expired.
+//! - `deletions`: its deleted rows. `history`: its versions. `commit_files`: the files of its log.
+//!
+//! Changing it:
+//! - `write`: what it asks of new files. `planned`: their columns. `transaction`: committing them.
+//! - `alteration` and `restore`: the changes that write no rows. `vacancy`: where a table may be made.
+//! - `log_writer`: writing a commit, of `commit_info`, `file_actions` and `transaction_ids`.
+//! - `checkpoint`: writing one of those.
+//! - `vacuum`: which data files have expired, by their `tombstones`. `log_expiry`: cutting the log.
 
+mod alteration;
+mod checkpoint;
+mod columns;
 mod commit_files;
+mod commit_info;
+mod definition;
 mod deletions;
+mod file_actions;
+mod history;
 mod live_files;
+mod log_expiry;
 mod log_writer;
+mod mapping;
+mod planned;
 mod properties;
+mod protocol;
 mod requirements;
+mod restore;
 mod snapshot;
 mod statistics;
 mod tombstones;
 mod transaction;
 mod transaction_ids;
+mod vacancy;
 mod vacuum;
 mod write;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -29,12 +50,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
-use delta_kernel::actions::Metadata;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::scan::{ScanMetadata, StatsOptions};
 use delta_kernel::schema::{DataType as DeltaType, StructField, StructType};
-use delta_kernel::table_configuration::TableConfiguration;
-use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{Engine, Snapshot, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
@@ -42,18 +60,25 @@ use object_store::ObjectStore;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use self::definition::Definition;
 use self::properties::{MAPPING_MODE, Properties};
 use self::snapshot::DeltaSnapshot;
 use super::{TableFormat, TableMarker};
+use crate::description::{CommitRecord, TableDescription};
 use crate::{Format, Result, Source, storage};
 
 const LOG: &str = "_delta_log";
+const CHANGE_FILES: &str = "_change_data";
 
 /// Stands for an empty log on S3, which has no empty folders.
 const CLAIM: &str = "_batchctl/delta";
 
 /// The kernel opens this many files of a log at once, and each takes some megabytes.
 const FILES_AT_ONCE: NonZero<usize> = NonZero::new(16).unwrap();
+
+/// While others commit, a listing of the log can show a version but miss the one before. A vacuum
+/// may also remove files that were listed.
+const READ_TRIES: u32 = 3;
 
 /// The format of Delta Lake tables.
 pub(crate) struct Delta;
@@ -69,7 +94,15 @@ impl TableFormat for Delta {
 
     fn marker(&self) -> Option<TableMarker> {
         let (format, description) = (Format::Delta, "a Delta table");
-        Some(TableMarker { format, description, log: LOG, private_folders: &["_change_data"] })
+        Some(TableMarker { format, description, log: LOG, private_folders: &[CHANGE_FILES] })
+    }
+
+    fn describe(&self, table: &Path) -> Result<Option<TableDescription>> {
+        Log::latest(table)?.map(|log| log.describe()).transpose()
+    }
+
+    fn commits(&self, table: &Path, limit: usize) -> Result<Vec<CommitRecord>> {
+        with_retries(|| Log::open(table, None)?.commits(limit))
     }
 
     fn latest_snapshot(&self, source: &Source) -> Result<Arc<dyn crate::Snapshot>> {
@@ -79,7 +112,9 @@ impl TableFormat for Delta {
                 format!("{shown} is no Delta table: it has no {LOG}")
             }
             None | Some(Format::Delta) => {
-                return Ok(Arc::new(DeltaSnapshot::open(&source.path, None)?));
+                let version = |as_of| Log::open(&source.path, None)?.version_as_of(as_of);
+                let version = source.as_of.as_ref().map(version).transpose()?;
+                return Ok(Arc::new(DeltaSnapshot::open(&source.path, version)?));
             }
             Some(_) => format!("{shown} is a Delta table; leave out the source's `format`"),
         }
@@ -123,24 +158,8 @@ fn engine_over(store: Arc<dyn ObjectStore>) -> Arc<dyn Engine> {
     Arc::new(builder.with_task_executor(executor).build())
 }
 
-/// The same version, with its properties given these values. Nothing stores them.
-fn with_properties(snapshot: &Snapshot, properties: Properties) -> Result<SnapshotRef> {
-    let table = snapshot.table_configuration();
-    let stored = table.metadata();
-    let metadata = Metadata::from_parts(
-        stored.id().into(),
-        stored.name().map(Into::into),
-        stored.description().map(Into::into),
-        stored.format_provider().into(),
-        stored.format_options().clone(),
-        stored.schema_string().clone(),
-        stored.partition_columns().to_vec(),
-        stored.created_time(),
-        properties.values,
-    );
-    let (protocol, root) = (table.protocol().clone(), table.table_root().clone());
-    let table = TableConfiguration::try_new(metadata, protocol, root, table.version())?;
-    Ok(Arc::new(Snapshot::new(snapshot.log_segment().clone(), table)?))
+fn with_retries<T>(read: impl Fn() -> Result<T>) -> Result<T> {
+    (1..READ_TRIES).fold(read(), |outcome, _| outcome.or_else(|_| read()))
 }
 
 /// One version of a table.
@@ -149,8 +168,7 @@ pub(crate) struct Log {
     root: PathBuf,
     engine: Arc<dyn Engine>,
     snapshot: SnapshotRef,
-    /// The properties that keep us from changing the table, with their values.
-    refused_properties: BTreeMap<String, String>,
+    definition: Arc<Definition>,
 }
 
 impl fmt::Debug for Log {
@@ -161,7 +179,7 @@ impl fmt::Debug for Log {
 
 impl Log {
     pub(crate) fn open(path: &Path, version: Option<u64>) -> Result<Self> {
-        Self::try_open(path, version)
+        with_retries(|| Self::try_open(path, version))
             .map_err(|it| format!("cannot read the Delta table {}: {it}", path.display()).into())
     }
 
@@ -172,17 +190,19 @@ impl Log {
             version.into_iter().fold(Snapshot::builder_for(url), |it, v| it.at_version(v));
         let mut snapshot = builder.build(engine.as_ref())?;
         let metadata = snapshot.table_configuration().metadata();
-        let properties = Properties::read(metadata.configuration());
-        let refused_properties = properties.refused.clone();
+        let definition = Arc::new(Definition::read(snapshot.table_configuration())?);
+        let properties = Properties::read(&definition.properties);
         // The protocol's features say all else that a reader must know.
-        if let Some(mode) = refused_properties.get(MAPPING_MODE) {
+        if let Some(mode) = properties.refused.get(MAPPING_MODE) {
             return Err(format!("batchctl does not know its {MAPPING_MODE}, '{mode}'").into());
         } else if !metadata.format_provider().eq_ignore_ascii_case("parquet") {
             return Err(format!("its files have the format {}", metadata.format_provider()).into());
         } else if properties.values != *metadata.configuration() {
-            snapshot = with_properties(&snapshot, properties)?;
+            let table =
+                definition.configuration(snapshot.table_root().clone(), snapshot.version())?;
+            snapshot = Arc::new(Snapshot::new(snapshot.log_segment().clone(), table)?);
         }
-        Ok(Self { root, engine, snapshot, refused_properties })
+        Ok(Self { root, engine, snapshot, definition })
     }
 
     /// `None` until the table has a commit.
@@ -202,12 +222,10 @@ impl Log {
         self.snapshot.table_configuration().logical_partition_columns().to_vec()
     }
 
-    pub(crate) fn schema(&self) -> Arc<StructType> {
-        self.snapshot.schema()
-    }
-
-    fn mapping(&self) -> ColumnMappingMode {
-        self.snapshot.table_configuration().column_mapping_mode()
+    /// The physical path of each column that it is clustered by.
+    fn clustering_columns(&self) -> Result<Vec<Vec<String>>> {
+        let columns = self.snapshot.get_physical_clustering_columns(self.engine.as_ref())?;
+        Ok(columns.into_iter().flatten().map(|column| column.into_inner()).collect())
     }
 
     /// The live files, a batch at a time.

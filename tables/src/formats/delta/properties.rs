@@ -5,7 +5,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::Result;
+
 pub(super) const MAPPING_MODE: &str = "delta.columnMapping.mode";
+pub(super) const IN_COMMIT_TIMESTAMPS: &str = "delta.enableInCommitTimestamps";
+pub(super) const ENABLEMENT_VERSION: &str = "delta.inCommitTimestampEnablementVersion";
+pub(super) const ENABLEMENT_TIMESTAMP: &str = "delta.inCommitTimestampEnablementTimestamp";
+
+/// The name of a CHECK constraint follows this.
+pub(super) const CONSTRAINTS: &str = "delta.constraints.";
 
 const PREFIX: &str = "delta.";
 
@@ -30,11 +38,13 @@ const KNOWN: &[(&str, Kind)] = &[
     ("enableChangeDataCapture", Kind::Flag),
     ("enableChangeDataFeed", Kind::Flag),
     ("enableDeletionVectors", Kind::Flag),
+    ("enableExpiredLogCleanup", Kind::Flag),
     ("enableInCommitTimestamps", Kind::Flag),
     ("enableRowTracking", Kind::Flag),
     ("enableTypeWidening", Kind::Flag),
     ("rowTrackingSuspended", Kind::Flag),
     ("deletedFileRetentionDuration", Kind::Interval),
+    ("logRetentionDuration", Kind::Interval),
     ("setTransactionRetentionDuration", Kind::Interval),
     ("checkpointInterval", Kind::Number(1)),
     ("columnMapping.maxColumnId", Kind::Number(0)),
@@ -60,13 +70,11 @@ const KNOWN: &[(&str, Kind)] = &[
     ("minWriterVersion", Kind::Advice),
     ("requireCheckpointProtectionBeforeVersion", Kind::Advice),
     ("rowTracking.", Kind::Advice),
-    // We never remove an entry of the log.
+    // A vacuum cuts the log only where its versions have lost their files.
     ("checkpointRetentionDuration", Kind::Advice),
     ("dropFeatureTruncateHistory.retentionDuration", Kind::Advice),
-    ("enableExpiredLogCleanup", Kind::Advice),
     ("enableFullRetentionRollback", Kind::Advice),
     ("logCompactionInterval", Kind::Advice),
-    ("logRetentionDuration", Kind::Advice),
     ("sampleRetentionDuration", Kind::Advice),
     // Our commits are serialisable, which meets every level.
     ("isolationLevel", Kind::Advice),
@@ -98,10 +106,10 @@ pub(super) struct Properties {
 }
 
 impl Properties {
-    pub(super) fn read(stored: &HashMap<String, String>) -> Self {
+    pub(super) fn read(stored: &BTreeMap<String, String>) -> Self {
         let mut properties = Self::default();
         // In order, so that of two spellings of one name the same one always stands.
-        for (name, value) in BTreeMap::from_iter(stored) {
+        for (name, value) in stored {
             let (name, kind) = look_up(name);
             let understood = kind.and_then(|kind| kind.respell(value));
             if understood.is_none() {
@@ -115,6 +123,84 @@ impl Properties {
         }
         properties
     }
+}
+
+/// Those that record a table's state, without their prefix and in lower case.
+const KEPT_BY_WRITERS: [&str; 5] = [
+    "columnmapping.maxcolumnid",
+    "incommittimestampenablement",
+    "requirecheckpointprotection",
+    "rowtracking.",
+    "rowtrackingsuspended",
+];
+
+pub(super) fn is_kept_by_writers(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.strip_prefix(PREFIX)
+        .is_some_and(|it| KEPT_BY_WRITERS.iter().any(|kept| it.starts_with(kept)))
+}
+
+/// It is the same for all spellings of one property.
+pub(super) fn identity(name: &str) -> String {
+    Some(name.to_lowercase()).filter(|it| it.starts_with(PREFIX)).unwrap_or_else(|| name.into())
+}
+
+/// What setting a property does to a table.
+pub(super) enum Setting {
+    /// In the spelling that every reader knows, and with the feature that it needs.
+    Stored {
+        name: String,
+        value: String,
+        feature: Option<&'static str>,
+    },
+    Feature(String),
+    ReaderVersion(i32),
+    WriterVersion(i32),
+}
+
+/// For a property that [`Properties::read`] does not refuse. Fails if we cannot turn it on.
+pub(super) fn setting(name: &str, value: &str) -> Result<Setting> {
+    let ((name, kind), plain) = (look_up(name), value.trim().to_lowercase());
+    let refusal = || format!("batchctl cannot set the property {name} = '{value}'");
+    let feature = match (identity(&name).strip_prefix(PREFIX).unwrap_or_default(), plain.as_str()) {
+        ("minreaderversion", _) => {
+            return Ok(Setting::ReaderVersion(plain.parse().map_err(|_| refusal())?));
+        }
+        ("minwriterversion", _) => {
+            return Ok(Setting::WriterVersion(plain.parse().map_err(|_| refusal())?));
+        }
+        (key, "supported" | "enabled") if key.starts_with("feature.") => {
+            return Ok(Setting::Feature(name.splitn(3, '.').last().unwrap_or_default().into()));
+        }
+        (key, _)
+            if key.starts_with("feature.")
+                || key.starts_with("constraints.")
+                || is_kept_by_writers(&name) =>
+        {
+            return Err(refusal().into());
+        }
+        (
+            "enablerowtracking"
+            | "enablevariantshredding"
+            | "enablematerializepartitioncolumnsfeature",
+            "true",
+        ) => {
+            return Err(refusal().into());
+        }
+        ("appendonly", "true") => Some("appendOnly"),
+        ("enablechangedatafeed" | "enablechangedatacapture", "true") => Some("changeDataFeed"),
+        ("enabledeletionvectors", "true") => Some("deletionVectors"),
+        ("enableincommittimestamps", "true") => Some("inCommitTimestamp"),
+        ("enabletypewidening", "true") => Some("typeWidening"),
+        ("checkpointpolicy", "v2") => Some("v2Checkpoint"),
+        ("columnmapping.mode", "name" | "id") => Some("columnMapping"),
+        _ => None,
+    };
+    let value = match kind {
+        Some(Kind::Flag | Kind::Choice(_) | Kind::Number(_)) => plain,
+        _ => value.into(),
+    };
+    Ok(Setting::Stored { name, value, feature })
 }
 
 /// The property's usual spelling, and its kind if we know it.

@@ -1,18 +1,17 @@
 //! What a Delta table asks of its readers, its writers and a vacuum, and whether we do it.
 
-use delta_kernel::committer::FileSystemCommitter;
-use delta_kernel::schema::{DataType, MetadataValue, PrimitiveType, StructField};
-use delta_kernel::table_features::{ColumnMappingMode, MAX_VALID_WRITER_VERSION, TableFeature};
-use delta_kernel::transaction::{Transaction, UpdateTableOperation};
+use batchctl_job::engine::{Alteration, RowOperation, TableChange};
+use delta_kernel::table_features::MAX_VALID_WRITER_VERSION;
 
 use super::Log;
+use super::columns::{Column, DECLARED_TEXT_TYPE, DEFAULT};
+use super::definition::Definition;
+use super::properties::{CONSTRAINTS, Properties};
 use crate::Result;
-use crate::transaction::Operation;
+use crate::transaction::{Operation, WriteSpec};
 
-pub(super) const ENGINE: &str = concat!("batchctl/", env!("CARGO_PKG_VERSION"));
-
-/// The features whose rules we have been through. The kernel refuses some of them to writers, but
-/// none makes a vacuum unsafe. A later kernel may accept more, whose duties would fall to us.
+/// The features whose rules we have been through. We honour them, or refuse the writes that
+/// they bear on, and none makes a vacuum unsafe.
 const KNOWN_FEATURES: [&str; 26] = [
     "allowColumnDefaults",
     "appendOnly",
@@ -42,167 +41,147 @@ const KNOWN_FEATURES: [&str; 26] = [
     "variantType-preview",
 ];
 
-/// Spark stores `varchar(10)` as a string, with the declared type under this key.
-const DECLARED_TEXT_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
+pub(super) const NEEDS_CHANGE_FILES: &str = "with delta.enableChangeDataFeed, a change to some of a file's rows needs change files, which batchctl does not write";
 
 impl Log {
     /// Fails if the table has a feature or a property that we do not understand.
-    pub(crate) fn check_understood(&self) -> Result<(), String> {
-        let protocol = self.snapshot.table_configuration().protocol();
-        let mut features =
-            protocol.writer_features().into_iter().flatten().map(|it| it.to_string());
-        Err(if protocol.min_writer_version() > MAX_VALID_WRITER_VERSION {
-            format!("batchctl does not know its writer protocol {}", protocol.min_writer_version())
+    pub(super) fn check_understood(&self) -> Result<(), String> {
+        let Definition { protocol, properties, .. } = &*self.definition;
+        let mut features = protocol.features().into_iter();
+        Err(if protocol.min_writer_version > MAX_VALID_WRITER_VERSION {
+            format!("batchctl does not know its writer protocol {}", protocol.min_writer_version)
         } else if let Some(feature) = features.find(|it| !KNOWN_FEATURES.contains(&it.as_str())) {
             format!("batchctl does not support its feature {feature}")
-        } else if let Some((name, value)) = self.refused_properties.first_key_value() {
+        } else if let Some((name, value)) = Properties::read(properties).refused.first_key_value() {
             format!("batchctl does not support its property {name} = '{value}'")
         } else {
             return Ok(());
         })
     }
 
-    /// Fails if the table asks of its writers what we do not do.
-    pub(crate) fn begin(&self, operation: &Operation) -> Result<Transaction> {
-        let cannot =
-            |why| format!("cannot write to the Delta table {}: {why}", self.root.display());
-        if self.mapping() != ColumnMappingMode::None {
-            return Err(cannot("it uses column mapping".into()).into());
-        }
-        self.check_understood().map_err(cannot)?;
-        for column in self.schema().fields() {
-            if let Some(what) = unwritable(column) {
-                return Err(cannot(format!("column {} has {what}", column.name())).into());
-            }
-        }
-        // The kernel would only say so when it commits.
-        let (is_rewrite, asked) =
-            (matches!(operation, Operation::Rewrite { .. }), self.snapshot.table_properties());
-        let forbids_removal = [
-            ("delta.appendOnly", asked.append_only.filter(|_| !is_rewrite)),
-            ("delta.enableChangeDataFeed", asked.enable_change_data_feed.filter(|_| !is_rewrite)),
-            ("delta.enableRowTracking", asked.enable_row_tracking),
-        ];
-        if let Some((name, _)) =
-            forbids_removal.iter().find(|it| it.1 == Some(true) && *operation != Operation::Append)
-        {
-            return Err(cannot(format!("with {name}, batchctl can only append to it")).into());
-        }
-        let kind =
-            if is_rewrite { UpdateTableOperation::Optimize } else { UpdateTableOperation::Write };
-        let builder = self.snapshot.clone().update_table(kind, ENGINE, !is_rewrite);
-        let built = builder.build(self.engine.as_ref(), Box::new(FileSystemCommitter::new()));
-        Ok(built.map_err(|error| cannot(error.to_string()))?)
-    }
-
-    /// Whether its data files must hold the partition columns too.
-    pub(crate) fn materializes_partition_columns(&self) -> bool {
-        let feature = TableFeature::MaterializePartitionColumns;
-        self.snapshot.table_configuration().is_feature_enabled(&feature)
-    }
-
-    /// Whether its checkpoints drop old transaction ids.
-    pub(crate) fn forgets_transactions(&self) -> bool {
-        self.snapshot.table_properties().set_transaction_retention_duration.is_some()
+    /// Fails if the table asks of such a write what we do not do.
+    pub(super) fn check_write(&self, spec: &WriteSpec) -> Result<()> {
+        let checked = (self.check_understood())
+            .and_then(|()| check_removals(&self.definition, spec))
+            .and_then(|()| check_values(&self.definition, spec));
+        checked.map_err(|why| {
+            format!("cannot write to the Delta table {}: {why}", self.root.display()).into()
+        })
     }
 }
 
-/// Why a query would not give this column's values as the table means them.
-pub(super) fn unreadable(column: &StructField, mapping: ColumnMappingMode) -> Option<String> {
-    let parts = Parts::of(column);
-    let has_struct = parts.types.iter().any(|it| matches!(it, DataType::Struct(_)));
-    let what = match mapping {
-        ColumnMappingMode::Id => Some("Delta's column mapping by id"),
-        ColumnMappingMode::Name if has_struct => Some("a struct under Delta's column mapping"),
-        _ => parts.foreign_type(),
+/// Fails if the table forbids what the write takes away from it.
+fn check_removals(table: &Definition, spec: &WriteSpec) -> Result<(), String> {
+    let changes_rows = match &spec.operation {
+        Operation::ChangeRows { statement: RowOperation::Merge, files, .. } => !files.is_empty(),
+        other => matches!(other, Operation::ChangeRows { .. }),
     };
-    what.map(|what| format!("batchctl cannot read {what}"))
-}
-
-/// What this column has that new files would not honour.
-fn unwritable(column: &StructField) -> Option<String> {
-    let parts = Parts::of(column);
-    let mut keys = parts.fields.iter().flat_map(|field| field.metadata().keys());
-    let is_rule = |key: &&String| {
-        let name = key.strip_prefix("delta.");
-        name.is_some_and(|it| !it.starts_with("columnMapping.") && it != "typeChanges")
+    let removes_rows = changes_rows
+        || matches!(spec.operation, Operation::Overwrite | Operation::OverwritePartitions)
+        || matches!(spec.change, Some(TableChange::Restore(_)));
+    let removes_files = removes_rows || matches!(spec.operation, Operation::Rewrite { .. });
+    let drops_columns = spec.replaces_definition()
+        || matches!(spec.change, Some(TableChange::Alter(Alteration::DropColumns { .. })));
+    // A feed shows each row of a removed file as deleted, and each of a new file as inserted.
+    let needs_change_files = match &spec.operation {
+        Operation::ChangeRows {
+            statement: RowOperation::Delete | RowOperation::ReplaceWhere,
+            counts,
+            ..
+        } => counts.copied > 0,
+        _ => changes_rows,
     };
-    let has_limit = |field: &&StructField| field.metadata().contains_key(DECLARED_TEXT_TYPE);
-    if let Some(what) = parts.foreign_type() {
-        Some(what.into())
-    } else if parts.types.contains(&&DataType::VOID) {
-        Some("the type void".into())
-    } else if let Some(key) = keys.find(is_rule) {
-        Some(format!("a rule that batchctl does not enforce, {key}"))
-    } else if parts.fields.iter().any(has_limit) && max_characters(column).is_none() {
-        Some("a nested char or varchar, whose length batchctl does not check".into())
+    let asked = table.settings();
+    Err(if removes_rows && asked.append_only == Some(true) {
+        "with delta.appendOnly, batchctl can only append to it"
+    } else if removes_files && asked.enable_row_tracking == Some(true) {
+        "with delta.enableRowTracking, batchctl can only append to it"
+    } else if needs_change_files && asked.enable_change_data_feed == Some(true) {
+        NEEDS_CHANGE_FILES
+    } else if drops_columns && table.protocol.supports("clustering") {
+        "it has clustering, so batchctl cannot drop or replace its columns"
     } else {
-        None
+        return Ok(());
     }
+    .into())
 }
 
-/// The `n` of a column that was declared `varchar(n)` or `char(n)`.
-pub(crate) fn max_characters(column: &StructField) -> Option<usize> {
-    let declared = text_of(column, DECLARED_TEXT_TYPE)?.to_lowercase();
-    let length = declared.trim_start_matches("var").strip_prefix("char(")?.strip_suffix(')')?;
-    length.parse().ok()
-}
-
-/// Fails unless rows that lack the column are to have NULL in it.
-pub(crate) fn check_may_be_left_out(column: &StructField) -> Result<()> {
-    let name = column.name();
-    match text_of(column, "CURRENT_DEFAULT").filter(|it| !it.trim().eq_ignore_ascii_case("null")) {
-        Some(default) => Err(format!(
-            "column {name} has the default {default}, which batchctl does not fill in; select a value for it"
-        )
-        .into()),
-        None if !column.is_nullable() => Err(format!("the table needs a column {name}").into()),
+/// Fails if new files would not hold the table's values, or might break its rules.
+fn check_values(table: &Definition, spec: &WriteSpec) -> Result<(), String> {
+    if spec.ignores_rows() || spec.replaces_definition() && spec.definition().is_some() {
+        return Ok(());
+    }
+    let only_copies = matches!(
+        spec.operation,
+        Operation::Rewrite { .. } | Operation::ChangeRows { statement: RowOperation::Delete, .. }
+    );
+    for column in &table.columns {
+        let rule = || unenforced_rule(column).filter(|_| !only_copies);
+        if let Some(what) = unwritable(column).or_else(rule) {
+            return Err(format!("column {} has {what}", column.name));
+        }
+    }
+    match constraint(table).filter(|_| !only_copies) {
+        Some(name) => {
+            Err(format!("it has the CHECK constraint {name}, which batchctl does not enforce"))
+        }
         None => Ok(()),
     }
 }
 
-fn text_of<'a>(column: &'a StructField, key: &str) -> Option<&'a str> {
-    match column.metadata().get(key)? {
-        MetadataValue::String(text) => Some(text),
-        _ => None,
+fn constraint(table: &Definition) -> Option<&String> {
+    table.properties.keys().find(|name| name.to_lowercase().starts_with(CONSTRAINTS))
+}
+
+/// The name of a constraint, or of the kind of a column's rule, if the table has any.
+pub(super) fn rule_in_sql(table: &Definition) -> Option<&String> {
+    constraint(table).or_else(|| table.columns.iter().find_map(rule_key))
+}
+
+fn rule_key(column: &Column) -> Option<&String> {
+    column.fields().flat_map(|field| field.metadata.keys()).find(|key| {
+        let name = key.strip_prefix("delta.");
+        name.is_some_and(|it| !it.starts_with("columnMapping.") && it != "typeChanges")
+    })
+}
+
+/// A type that the kernel hands over as a plainer one, which means something else.
+pub(super) fn foreign_type(column: &Column) -> Option<&'static str> {
+    if column.has_leaf(|it| it == "variant") {
+        Some("the type variant")
+    } else if column.has_leaf(|it| it.starts_with("interval")) {
+        Some("the type interval")
+    } else {
+        let is_collated = column.fields().any(|it| it.metadata.contains_key("__COLLATIONS"));
+        is_collated.then_some("text with a collation")
     }
 }
 
-/// The fields and types of a column, at every depth.
-#[derive(Default)]
-struct Parts<'a> {
-    fields: Vec<&'a StructField>,
-    types: Vec<&'a DataType>,
+/// What this column has that our files cannot hold.
+pub(super) fn unwritable(column: &Column) -> Option<String> {
+    let void = || column.has_leaf(|it| it == "void").then_some("the type void");
+    foreign_type(column).or_else(void).map(Into::into)
 }
 
-impl<'a> Parts<'a> {
-    fn of(column: &'a StructField) -> Self {
-        let (mut parts, mut left) = (Self::default(), vec![column.data_type()]);
-        parts.fields.push(column);
-        while let Some(data_type) = left.pop() {
-            parts.types.push(data_type);
-            match data_type {
-                DataType::Array(array) => left.push(array.element_type()),
-                DataType::Map(map) => left.extend([map.key_type(), map.value_type()]),
-                DataType::Struct(inner) => {
-                    parts.fields.extend(inner.fields());
-                    left.extend(inner.fields().map(StructField::data_type));
-                }
-                _ => {}
-            }
-        }
-        parts
+/// What this column asks of new values that we do not check.
+pub(super) fn unenforced_rule(column: &Column) -> Option<String> {
+    let has_limit = column.fields().any(|field| field.metadata.contains_key(DECLARED_TEXT_TYPE));
+    match rule_key(column) {
+        Some(key) => Some(format!("a rule that batchctl does not enforce, {key}")),
+        None => (has_limit && column.max_characters().is_none())
+            .then(|| "a nested char or varchar, whose length batchctl does not check".into()),
     }
+}
 
-    /// A type that the kernel hands over as a plainer one, which means something else.
-    fn foreign_type(&self) -> Option<&'static str> {
-        use PrimitiveType::{IntervalDayTime, IntervalYearMonth};
-        let is_collated = self.fields.iter().any(|it| it.metadata().contains_key("__COLLATIONS"));
-        let by_type = self.types.iter().find_map(|data_type| match data_type {
-            DataType::Variant(_) => Some("the type variant"),
-            DataType::Primitive(IntervalDayTime | IntervalYearMonth) => Some("the type interval"),
-            _ => None,
-        });
-        by_type.or(is_collated.then_some("text with a collation"))
+/// Fails unless rows that lack the column are to have NULL in it.
+pub(super) fn check_may_be_left_out(column: &Column) -> Result<()> {
+    let name = &column.name;
+    match column.text(DEFAULT).filter(|it| !it.trim().eq_ignore_ascii_case("null")) {
+        Some(default) => Err(format!(
+            "column {name} has the default {default}, which batchctl does not fill in; select a value for it"
+        )
+        .into()),
+        None if !column.nullable => Err(format!("the table needs a column {name}").into()),
+        None => Ok(()),
     }
 }

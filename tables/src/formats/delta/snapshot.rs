@@ -7,23 +7,18 @@ use arrow::datatypes::{DataType, Field, Schema};
 use async_trait::async_trait;
 use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::physical_plan::PhysicalExpr;
-use delta_kernel::engine::arrow_conversion::TryIntoArrow;
-use delta_kernel::schema::StructField;
 use serde::{Deserialize, Serialize};
 
 use super::statistics::FileStatistics;
-use super::{Log, requirements};
+use super::{Log, columns, requirements, with_retries};
 use crate::files::FileMetadata;
 use crate::files::listing::{Listing, PlannedFile};
 use crate::files::parquet::ParquetTable;
 use crate::files::scan::{Column, Origin};
 use crate::files::types::map_leaves;
-use crate::pruning::FilePruner;
+use crate::pruning::{FilePruner, StatisticsColumn};
 use crate::snapshot::{SchemaOptions, Snapshot, TableColumn, TableSchema};
 use crate::{Format, Result};
-
-/// While others commit, a listing of the log's folder can show a version but miss the one before.
-const OPEN_TRIES: u32 = 3;
 
 /// What a job's journal stores. It is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -42,12 +37,12 @@ pub(super) struct DeltaSnapshot {
 impl DeltaSnapshot {
     /// With no `version`, the latest.
     pub(super) fn open(path: &Path, version: Option<u64>) -> Result<Self> {
-        let mut log = Log::open(path, version);
-        for _ in 1..OPEN_TRIES {
-            log = log.or_else(|_| Log::open(path, version));
-        }
-        let log = log?;
-        let (entries, statistics) = log.live_files(true)?.into_iter().unzip();
+        let log = Log::open(path, version)?;
+        // A vacuum may have removed files of the log since it was listed.
+        let files = log.live_files(true);
+        let files = files
+            .or_else(|_| with_retries(|| Log::open(path, Some(log.version()))?.live_files(true)));
+        let (entries, statistics) = files?.into_iter().unzip();
         Ok(Self { listing: log.listing_of(entries), log, statistics })
     }
 
@@ -58,32 +53,41 @@ impl DeltaSnapshot {
     }
 
     fn columns(&self) -> Result<Vec<TableColumn>> {
-        let (schema, keys) = (self.log.schema(), self.log.partition_columns());
-        let (in_arrow, mapping): (Schema, _) =
-            (schema.as_ref().try_into_arrow()?, self.log.mapping());
-        let column = |(field, in_arrow): (&StructField, &Arc<Field>)| {
-            let level = keys.iter().position(|key| key == field.name());
+        let table = &self.log.definition;
+        let column = |(column, in_arrow): (&columns::Column, Field)| {
+            let level = table.partition_by.iter().position(|key| *key == column.name);
             let data_type = match in_arrow.data_type() {
                 DataType::Utf8 if level.is_none() => DataType::Utf8View,
                 other => map_leaves(other, &Clone::clone),
             };
-            let name = field.physical_name(mapping).to_owned();
             TableColumn {
-                field: Field::new(field.name(), data_type, true),
-                stored: Column { name, origin: level.map_or(Origin::File, Origin::Folder) },
-                refusal: requirements::unreadable(field, mapping),
+                field: Field::new(&column.name, data_type, true),
+                stored: Column {
+                    name: column.name.clone(),
+                    origin: level.map_or(Origin::File, Origin::Folder),
+                },
+                refusal: requirements::foreign_type(column)
+                    .map(|it| format!("batchctl cannot read {it}")),
             }
         };
-        Ok(schema.fields().zip(in_arrow.fields()).map(column).collect())
+        Ok(table.columns.iter().zip(columns::to_arrow(&table.columns)?).map(column).collect())
     }
 
-    /// The name under which the statistics know each column, unless they cannot be used for it.
-    fn statistics_names(&self) -> Vec<Option<String>> {
-        let name = |column: TableColumn| {
-            let is_usable = column.refusal.is_none() && column.stored.origin == Origin::File;
-            is_usable.then_some(column.stored.name)
+    /// The path under which the statistics know `wanted`, unless they cannot be used for it.
+    fn statistics_path(&self, wanted: &StatisticsColumn) -> Option<Vec<&str>> {
+        let table = &self.log.definition;
+        let is_usable = |it: &&columns::Column| {
+            requirements::foreign_type(it).is_none() && !table.is_partitioned_by(&it.name)
         };
-        self.columns().unwrap_or_default().into_iter().map(name).collect()
+        let (mut field, mapping) =
+            (table.columns.get(wanted.index).filter(is_usable)?, table.mapping());
+        let mut path = vec![mapping.name_of(field)];
+        for name in &wanted.fields {
+            let columns::Type::Struct { fields } = &field.data_type else { return None };
+            field = fields.iter().find(|it| it.name == *name)?;
+            path.push(mapping.name_of(field));
+        }
+        Some(path)
     }
 }
 
@@ -124,7 +128,13 @@ impl Snapshot for DeltaSnapshot {
             return Err(ErrorClass::Invalid.because(refusal));
         }
         let columns = self.columns().map_err(|error| ErrorClass::Invalid.because(error))?;
-        Ok(TableSchema { columns, files: FileMetadata::Parquet(ParquetTable::default()) })
+        let table = &self.log.definition;
+        let in_files = table.columns.iter().filter(|it| !table.is_partitioned_by(&it.name));
+        let files = table
+            .mapping()
+            .for_reading(in_files)
+            .map_or_else(ParquetTable::default, ParquetTable::mapped);
+        Ok(TableSchema { columns, files: FileMetadata::Parquet(files) })
     }
 
     fn plan_files(
@@ -133,9 +143,10 @@ impl Snapshot for DeltaSnapshot {
         filters: &[Arc<dyn PhysicalExpr>],
         schema: &Schema,
     ) -> Vec<PlannedFile> {
-        let (pruner, names) = (FilePruner::new(filters, schema), self.statistics_names());
+        let pruner = FilePruner::new(filters, schema);
+        let paths: Vec<_> = pruner.columns().iter().map(|it| self.statistics_path(it)).collect();
         let may_match = |file: &FileStatistics| {
-            pruner.columns().is_empty() || pruner.may_match(&file.of(pruner.columns(), &names))
+            pruner.columns().is_empty() || pruner.may_match(&file.of(pruner.columns(), &paths))
         };
         let kept = candidates.iter().copied().filter(|file| may_match(&self.statistics[*file]));
         kept.map(|index| PlannedFile { index, rows: self.statistics[index].rows }).collect()

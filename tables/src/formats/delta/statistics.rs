@@ -44,21 +44,17 @@ enum Side {
 }
 
 impl FileStatistics {
-    /// What is known of each of `columns`. `names` has the stored names of the table's columns.
+    /// What is known of each of `columns`. `paths` has the physical path of each.
     pub(super) fn of(
         &self,
         columns: &[StatisticsColumn],
-        names: &[Option<String>],
+        paths: &[Option<Vec<&str>>],
     ) -> Vec<ColumnStatistics> {
         let parsed = self.json.as_deref().and_then(|json| serde_json::from_str(json).ok());
         let parsed: Value = parsed.unwrap_or_default();
-        let statistics = |column: &StatisticsColumn| {
-            let Some(Some(name)) = names.get(column.index) else {
-                return ColumnStatistics::UNKNOWN;
-            };
-            let find = |kind: &str| {
-                column.fields.iter().fold(&parsed[kind][name], |parent, field| &parent[field])
-            };
+        let statistics = |(column, path): (&StatisticsColumn, &Option<Vec<&str>>)| {
+            let Some(path) = path else { return ColumnStatistics::UNKNOWN };
+            let find = |kind: &str| path.iter().fold(&parsed[kind], |parent, field| &parent[field]);
             let mut min = bound(find("minValues"), &column.data_type, Side::Lower);
             let mut max = bound(find("maxValues"), &column.data_type, Side::Upper);
             // A NaN that got into one bound may have spoilt the other.
@@ -75,7 +71,7 @@ impl FileStatistics {
                 may_have_values: nulls.is_none() || nulls != self.rows,
             }
         };
-        columns.iter().map(statistics).collect()
+        columns.iter().zip(paths).map(statistics).collect()
     }
 }
 

@@ -1,7 +1,7 @@
 //! When a Delta table removed each file that it no longer has.
 //!
-//! A checkpoint drops the tombstones that are past the table's retention, and a vacuum may be
-//! asked to keep files for longer. So the commits behind the checkpoint are read too.
+//! A checkpoint drops the tombstones that are past the table's retention, whether or not their
+//! files are gone. So the commits behind the checkpoint are read too.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -10,9 +10,9 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use super::Log;
-use super::commit_files::{self, FileAction};
+use super::commit_files::{self, LogFiles};
 use crate::transaction::DEFAULT_VACUUM_AGE;
-use crate::{PinnedFile, Result, storage};
+use crate::{Result, storage};
 
 pub(crate) struct Tombstones {
     /// The latest removal of each file.
@@ -27,12 +27,13 @@ impl Log {
         self.snapshot.table_properties().deleted_file_retention_duration
     }
 
-    /// Those of the latest checkpoint, and all that were made after `cutoff`.
-    pub(crate) fn tombstones(&self, cutoff: DateTime<Utc>) -> Result<Tombstones> {
+    /// Those of the latest checkpoint, and of every commit that the log still has.
+    pub(crate) fn tombstones(&self) -> Result<Tombstones> {
         let mut removals = self.actions("remove", "path", "deletionTimestamp")?;
-        let commits = commit_files::list(&self.root)?;
-        let recent: Vec<_> = commits.iter().filter(|it| it.1.modified() > cutoff).collect();
-        removals.extend(storage::for_each(&self.root, &recent, |it| removals_in(&it.1))?.concat());
+        let commits = LogFiles::list(&self.root)?.commits;
+        removals.extend(
+            storage::for_each(&self.root, &commits, |it| commit_files::removed_by(&it.1))?.concat(),
+        );
         let mut removed = HashMap::new();
         for (path, milliseconds) in removals {
             let time = DateTime::from_timestamp_millis(milliseconds);
@@ -54,13 +55,4 @@ impl Log {
         DateTime::from_timestamp_millis(checkpoint.location.last_modified)?
             .checked_sub_signed(retention.ok()?)
     }
-}
-
-/// A tombstone need not give its time, and then has that of its commit.
-fn removals_in(commit: &PinnedFile) -> Result<Vec<(String, i64)>> {
-    let actions = commit_files::parse(&commit.path, &storage::read(&commit.path, 0..commit.size)?)?;
-    let removal = |FileAction { path, deletion_timestamp }| {
-        (path, deletion_timestamp.unwrap_or(commit.modified().timestamp_millis()))
-    };
-    Ok(actions.into_iter().filter_map(|action| action.remove).map(removal).collect())
 }

@@ -4,36 +4,32 @@
 //! The commit carries the job's id as a transaction id, so that a repeated commit finds itself.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::Field;
 use batchctl_bus::FailurePoint;
-use delta_kernel::committer::FileSystemCommitter;
-use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
-use delta_kernel::engine_data::FilteredEngineData;
-use delta_kernel::expressions::ColumnName;
-use delta_kernel::scan::state::ScanFile;
-use delta_kernel::schema::StructType;
-use delta_kernel::transaction::create_table::{CreateTableTransaction, create_table};
-use delta_kernel::transaction::data_layout::DataLayout;
-use object_store::memory::InMemory;
-use url::Url;
+use batchctl_job::engine::{RowOperation, TableChange};
 
-use super::requirements::{ENGINE, check_may_be_left_out, max_characters};
-use super::transaction_ids::TransactionIds;
-use super::{CLAIM, LOG, Log, engine, engine_over, log_writer};
+use super::commit_info::Summary;
+use super::definition::Definition;
+use super::file_actions::LoggedFile;
+use super::log_writer::NewVersion;
+use super::planned::{Base, statistics_columns};
+use super::requirements::{NEEDS_CHANGE_FILES, check_may_be_left_out};
+use super::transaction_ids::{self, TransactionIds};
+use super::vacancy::{has_commit_or_refuse, latest_or_vacant};
+use super::{CLAIM, LOG, Log, checkpoint, columns, commit_files, engine, restore, with_retries};
 use crate::files::listing::Entry;
 use crate::transaction::{
-    CommitHistory, CommitResult, FileRules, InPlaceName, NewFile, Operation, Partitioning,
-    PendingCommit, Placement, TableSchema, Transaction, View, WritePlan, WriteSpec,
+    CommitHistory, CommitResult, NewFile, Operation, Partitioning, PendingCommit, Placement,
+    TableSchema, Transaction, View, WritePlan, WriteSpec,
 };
 use crate::{Listing, Result, storage};
 
-/// The key in a write's details for the table's schema that the new files were planned for.
-const PLANNED_SCHEMA: &str = "delta_schema";
+/// The key in a write's details for the version that it restores.
+const RESTORED_VERSION: &str = "delta_restored_version";
 
 pub(super) struct DeltaTransaction {
     /// `None` if the commit is to create the table.
@@ -59,6 +55,74 @@ impl DeltaTransaction {
         }
         let ids = TransactionIds::read(self.log.as_ref())?;
         Ok(self.ids.get_or_init(|| ids))
+    }
+
+    fn base(&self, spec: &WriteSpec) -> Result<Base> {
+        Base::of(self.log.as_ref().map(|log| &*log.definition), spec)
+    }
+
+    /// Fails if the table cannot take a change that writes no rows.
+    fn plan_change(&self, log: &Log, spec: &mut WriteSpec) -> Result<()> {
+        match spec.change.clone() {
+            Some(TableChange::Alter(alteration)) => {
+                Definition::clone(&log.definition).alter(&log.root, &alteration)
+            }
+            Some(TableChange::Restore(as_of)) => {
+                let version = log.version_as_of(&as_of)?;
+                restore::definition(log, &Log::open(&log.root, Some(version))?)?;
+                spec.details.set(RESTORED_VERSION, &version)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The version that the commit of these files makes.
+    fn next_version<'a>(
+        &'a self,
+        commit: &'a PendingCommit,
+        adds: &[NewFile],
+        removes: &[&Entry],
+    ) -> Result<NewVersion<'a>> {
+        let (table, spec, log) = (commit.table(), &commit.spec, self.log.as_ref());
+        let definition = match log {
+            Some(log) if spec.ignores_rows() => Definition::clone(&log.definition),
+            None if spec.ignores_rows() => {
+                return Err(format!("there is no table at {}", table.display()).into());
+            }
+            _ => self.base(spec)?.commit(table, spec)?,
+        };
+        let mut next =
+            NewVersion::new(table, log, definition, Summary::of(spec, adds, log.is_none()));
+        let files: Vec<_> = adds.iter().filter(|file| file.rows > 0).collect();
+        let logged = files.iter().map(|file| LoggedFile::new(file, &next.definition, next.now));
+        next.adds = logged.collect::<Result<_>>()?;
+        match (log, &spec.change) {
+            (_, Some(TableChange::Alter(alteration))) => {
+                next.definition.alter(table, alteration)?
+            }
+            (Some(log), Some(TableChange::Restore(_))) => {
+                let version = spec
+                    .details
+                    .get(RESTORED_VERSION)?
+                    .ok_or("the job has no version to restore")?;
+                restore::restore(&mut next, log, self.ids()?, &Log::open(table, Some(version))?)?;
+            }
+            (Some(log), _) if !removes.is_empty() => {
+                check_change_feed(log, spec, &files)?;
+                let paths: HashSet<_> = removes.iter().map(|entry| &entry.file.path).collect();
+                next.removes = log.logged_files(|path| paths.contains(path))?;
+            }
+            _ => {}
+        }
+        let ids = match spec.operation {
+            Operation::Overwrite => self.ids()?.withdrawals(),
+            Operation::OverwritePartitions if spec.mark.is_some() => BTreeMap::new(),
+            _ if removes.is_empty() => BTreeMap::new(),
+            _ => self.ids()?.missing_partition_ids(removes)?,
+        };
+        let ids = ids.into_iter().chain(transaction_ids::of_commit(commit, &files));
+        next.ids.extend(ids.map(|(id, version)| (id, version.into())));
+        Ok(next)
     }
 
     /// Puts the files in the table's folder, where they count for nothing until a commit names them.
@@ -106,51 +170,46 @@ impl Transaction for DeltaTransaction {
         Ok(self.ids()?)
     }
 
-    fn required_partitioning(&self, _: &WriteSpec) -> Result<Option<Partitioning>> {
-        let columns = self.log.as_ref().map(Log::partition_columns);
-        Ok(columns.map(|columns| Partitioning { columns, buckets: None }))
+    fn required_partitioning(&self, spec: &WriteSpec) -> Result<Option<Partitioning>> {
+        let Some(log) = &self.log else { return Ok(None) };
+        log.check_write(spec)?;
+        let is_kept = !spec.replaces_definition() && !spec.ignores_rows();
+        Ok(is_kept.then(|| Partitioning { columns: log.partition_columns(), buckets: None }))
     }
 
     fn table_schema(&self, spec: &WriteSpec, _: Option<&[Field]>) -> Result<TableSchema> {
-        let Some(log) = &self.log else { return Ok(TableSchema::default()) };
-        let rules = FileRules {
-            statistics_columns: paths(log.begin(&spec.operation)?.stats_columns()),
-            stores_partition_columns: log.materializes_partition_columns(),
-            ..FileRules::default()
-        };
-        let schema: Schema = log.schema().as_ref().try_into_arrow()?;
-        let without_metadata =
-            |it: &Arc<Field>| Field::new(it.name(), it.data_type().clone(), it.is_nullable());
-        let fields = schema.fields().iter().map(without_metadata).collect();
-        Ok(TableSchema { fields, is_fixed: true, rules })
+        let fields = columns::to_arrow(&self.base(spec)?.definition.columns)?;
+        Ok(TableSchema { is_fixed: !fields.is_empty(), fields, ..TableSchema::default() })
     }
 
     fn complete_plan(&self, plan: WritePlan) -> Result<()> {
         let WritePlan { schema, sources, spec, rules, .. } = plan;
+        let root = storage::resolved(&self.files.root);
         // A file system links a file at no cost, but an object store would have to copy it.
-        if storage::is_remote(&self.files.root) {
+        if storage::is_remote(&root) {
             rules.placement =
                 Placement::InPlace { reserve: self.log.is_none().then(|| LOG.into()) };
         }
-        let Some(log) = &self.log else {
-            let schema: StructType = schema.try_into_kernel()?;
-            spec.details.set(PLANNED_SCHEMA, &schema)?;
-            // These fail now if the commit is sure to: for the path, or for a space in a name.
-            engine(&storage::resolved(&self.files.root))?;
-            let creation = creation("memory:///".parse()?, schema, spec)?;
-            rules.statistics_columns = paths(creation.stats_columns());
-            return Ok(());
-        };
-        check_remembers_job(log, spec)?;
+        match &self.log {
+            Some(log) if spec.ignores_rows() => return self.plan_change(log, spec),
+            Some(log) => check_remembers_job(&log.definition, spec)?,
+            // It fails now for a path that the commit is sure to fail for.
+            None => drop(engine(&root)?),
+        }
+        let table = self.base(spec)?.plan(&root, schema, spec)?;
         let is_rewrite = matches!(spec.operation, Operation::Rewrite { .. });
-        for (index, column) in log.schema().fields().enumerate() {
-            if sources[index].is_none() {
+        for (index, (column, source)) in table.columns.iter().zip(sources).enumerate() {
+            if source.is_none() {
                 check_may_be_left_out(column)?;
             }
-            let limit = max_characters(column).filter(|_| !is_rewrite);
+            let limit = column.max_characters().filter(|_| !is_rewrite);
             rules.max_characters.extend(limit.map(|limit| (index, limit)));
         }
-        spec.details.set(PLANNED_SCHEMA, log.schema().as_ref())
+        let clustered_by = self.log.as_ref().map(Log::clustering_columns).transpose()?;
+        rules.statistics_columns = statistics_columns(&table, &clustered_by.unwrap_or_default());
+        rules.stores_partition_columns = table.protocol.supports("materializePartitionColumns");
+        rules.stored_fields = table.mapping().stored_fields(&table.columns);
+        Ok(())
     }
 
     fn write_version(
@@ -159,116 +218,61 @@ impl Transaction for DeltaTransaction {
         adds: &[NewFile],
         removes: &[&Entry],
     ) -> Result<CommitResult> {
-        let (table, spec) = (commit.table(), &commit.spec);
-        let schema: StructType =
-            spec.details.get(PLANNED_SCHEMA)?.ok_or("the job has no schema for its Delta table")?;
-        let Some(log) = &self.log else {
-            self.place(commit, adds)?;
-            if has_commit_or_refuse(table)? {
-                return Ok(CommitResult::Stale);
-            }
-            let (engine, url) = engine(&storage::resolved(table))?;
-            let creation = creation(url, schema.clone(), spec)?;
-            return log_writer::commit(creation, engine.as_ref(), 0, commit, adds, &schema);
-        };
-        check_columns(log, &schema)?;
-        let mut transaction = log.begin(&spec.operation)?;
+        let mut next = self.next_version(commit, adds, removes)?;
+        let bytes = next.encode()?;
         self.place(commit, adds)?;
-        let ids = match spec.operation {
-            Operation::Overwrite => self.ids()?.withdrawals(),
-            _ if removes.is_empty() || spec.mark.is_some() => BTreeMap::new(),
-            _ => self.ids()?.missing_partition_ids(removes)?,
-        };
-        for (id, version) in ids {
-            transaction = transaction.with_transaction_id(id, version);
+        if self.log.is_none() && has_commit_or_refuse(commit.table())? {
+            return Ok(CommitResult::Stale);
         }
-        if !removes.is_empty() {
-            let paths = removes.iter().map(|entry| &entry.file.path).collect();
-            scan_rows_of(log, &paths)?.into_iter().for_each(|rows| transaction.remove_files(rows));
+        let record = commit.protect_files(next.number(), adds)?;
+        FailurePoint::pass("commit-step", "log-next").block();
+        let created = next.create(bytes).inspect_err(|error| {
+            if next.has_surely_failed(error.as_ref()) {
+                storage::remove(vec![record]).ok();
+            }
+        });
+        if created? == CommitResult::Stale {
+            return Ok(CommitResult::Stale);
         }
-        log_writer::commit(
-            transaction,
-            log.engine.as_ref(),
-            log.version() + 1,
-            commit,
-            adds,
-            &schema,
-        )
-    }
-}
-
-/// The table's latest version, or `None` if a table may be created at its path.
-fn latest_or_vacant(table: &Path) -> Result<Option<Log>> {
-    let path = table.display();
-    if table.is_file() {
-        return Err(format!("{path} already exists, and is a file").into());
-    } else if let Some(log) = Log::latest(table)? {
-        return Ok(Some(log));
-    }
-    // Files and logs of other jobs come and go, so a refusal is only believed the second time.
-    if is_vacant(table)? {
-        return Ok(None);
-    }
-    match Log::latest(table)? {
-        None if !is_vacant(table)? => {
-            Err(format!("{path} already exists, and is no Delta table").into())
+        FailurePoint::pass("commit-step", "log").block();
+        if is_behind_checkpoint(commit, next.number())? {
+            storage::remove(vec![commit_files::path(commit.table(), next.number())])?;
+            return Ok(CommitResult::Stale);
         }
-        log => Ok(log),
+        next.checkpoint_if_due();
+        Ok(CommitResult::Committed)
     }
 }
 
-/// Whether a folder with no commit holds no files but those of jobs that are creating the table.
-fn is_vacant(table: &Path) -> Result<bool> {
-    // Such a job marks the folder before it adds any file, so the files are looked at first.
-    let files = storage::files(table, false);
-    if !storage::is_remote(table) {
-        return Ok(table.join(LOG).exists() || files?.is_empty());
+/// Whether the `version` that a job has created was free only because a vacuum had removed another's
+/// commit of it. No reader would ever see that of the job.
+fn is_behind_checkpoint(commit: &PendingCommit, version: u64) -> Result<bool> {
+    if checkpoint::announced(commit.table())?.is_none_or(|it| it < version) {
+        return Ok(false);
     }
-    let files = files?;
-    Ok(files.is_empty()
-        || files.iter().all(|file| InPlaceName::matches(&file.path))
-            && !storage::entries(&table.join(LOG))?.is_empty()
-        || storage::found(storage::stat(&table.join(CLAIM)))?.is_some())
+    let ids = with_retries(|| TransactionIds::read(Log::latest(commit.table())?.as_ref()))?;
+    Ok(!ids.has_job(commit.job(), &commit.spec.details)?)
 }
 
-/// Whether a rival has created the table. Fails if the log holds only the remains of another.
-fn has_commit_or_refuse(table: &Path) -> Result<bool> {
-    let folder = table.join(LOG);
-    let entries = storage::found(storage::entries(&folder))?.unwrap_or_default();
-    // Writers give their temporary files a dot in front, or `#` and a number behind.
-    let is_part_of_log = |(name, is_folder): &&(String, bool)| {
-        !is_folder && !name.starts_with('.') && !name.contains('#')
-    };
-    match entries.iter().find(is_part_of_log) {
-        None => Ok(false),
-        Some(_) if Log::latest(table)?.is_some() => Ok(true),
-        Some((name, _)) => Err(format!(
-            "{} has {name} but no commit; remove what is left of that table, or choose another path",
-            folder.display()
-        )
-        .into()),
+/// A delete that was planned without counting its rows may turn out to have kept some.
+fn check_change_feed(log: &Log, spec: &WriteSpec, adds: &[&NewFile]) -> Result<()> {
+    let is_delete =
+        matches!(spec.operation, Operation::ChangeRows { statement: RowOperation::Delete, .. });
+    match is_delete
+        && !adds.is_empty()
+        && log.definition.settings().enable_change_data_feed == Some(true)
+    {
+        true => Err(NEEDS_CHANGE_FILES.into()),
+        false => Ok(()),
     }
-}
-
-/// The kernel refuses to create a table whose log folder holds anything, even an object that only
-/// marks the folder. So it is shown an empty store here, and is given the real one to commit.
-fn creation(url: Url, schema: StructType, spec: &WriteSpec) -> Result<CreateTableTransaction> {
-    let mut builder = create_table(url, Arc::new(schema), ENGINE, true);
-    if !spec.partition_by.is_empty() {
-        builder = builder.with_data_layout(DataLayout::partitioned(&spec.partition_by));
-    }
-    let empty = engine_over(Arc::new(InMemory::new()));
-    Ok(builder.build(empty.as_ref(), Box::new(FileSystemCommitter::new()))?)
-}
-
-fn paths(columns: Vec<ColumnName>) -> Vec<Vec<String>> {
-    columns.into_iter().map(ColumnName::into_inner).collect()
 }
 
 /// Fails for an append that would be repeated once the table has dropped its transaction ids.
-fn check_remembers_job(log: &Log, spec: &WriteSpec) -> Result<()> {
+fn check_remembers_job(table: &Definition, spec: &WriteSpec) -> Result<()> {
     let forgets = "with delta.setTransactionRetentionDuration the table would forget";
-    let problem = if spec.operation != Operation::Append || !log.forgets_transactions() {
+    let problem = if spec.operation != Operation::Append
+        || table.settings().set_transaction_retention_duration.is_none()
+    {
         return Ok(());
     } else if spec.mark.is_some() {
         "its days, and a backfill would append them again; unset it, or use mode overwrite-partitions"
@@ -279,40 +283,4 @@ fn check_remembers_job(log: &Log, spec: &WriteSpec) -> Result<()> {
         return Ok(());
     };
     Err(format!("{forgets} {problem}").into())
-}
-
-/// Fails if the table has changed so that files of the `planned` schema no longer suit it.
-fn check_columns(log: &Log, planned: &StructType) -> Result<()> {
-    let now = log.schema();
-    for field in planned.fields() {
-        let is_kept = now.field(field.name()).is_some_and(|it| {
-            it.data_type == field.data_type
-                && (it.nullable || !field.nullable)
-                && max_characters(it) == max_characters(field)
-        });
-        if !is_kept {
-            let name = field.name();
-            return Err(format!("another job has changed the table's column {name}").into());
-        }
-    }
-    now.fields().filter(|it| !planned.contains(it.name())).try_for_each(check_may_be_left_out)
-}
-
-/// The rows of the kernel's scan that stand for these files, which is how it removes them.
-fn scan_rows_of(log: &Log, files: &BTreeSet<&PathBuf>) -> Result<Vec<FilteredEngineData>> {
-    let mut chosen = Vec::new();
-    for batch in log.scan()? {
-        let batch = batch?;
-        let mut live = batch.visit_scan_files(Vec::new(), Vec::<ScanFile>::push)?.into_iter();
-        let (rows, mut selected) = batch.scan_files.into_parts();
-        selected.resize(rows.len(), true);
-        for is_selected in selected.iter_mut().filter(|it| **it) {
-            let file = live.next().ok_or("the log's rows do not match its files")?;
-            *is_selected = files.contains(&log.path_of(&file.path)?);
-        }
-        if selected.contains(&true) {
-            chosen.push(FilteredEngineData::try_new(rows, selected)?);
-        }
-    }
-    Ok(chosen)
 }

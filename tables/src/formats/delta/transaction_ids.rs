@@ -7,7 +7,7 @@
 //! | `day/<day>/<job name>`, `empty-day/<day>/<job name>` | The job's checksum |
 //! | `partition/<folder>` | The backfill's day that wrote it, counted from the year 1 |
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use batchctl_bus::JobId;
@@ -15,6 +15,7 @@ use batchctl_job::engine::Mark;
 use chrono::{Datelike, NaiveDate};
 
 use super::Log;
+use super::log_writer::TransactionId;
 use crate::files::listing::Entry;
 use crate::transaction::{
     BackfillDays, CommitHistory, FormatDetails, NewFile, Operation, PendingCommit, job_in_name,
@@ -58,9 +59,43 @@ impl TransactionIds {
 
     /// The ids that an overwrite of the whole table takes back.
     pub(super) fn withdrawals(&self) -> BTreeMap<String, i64> {
-        let is_of_backfill =
-            |id: &&String| [DAY, EMPTY_DAY, PARTITION].iter().any(|it| id.starts_with(it));
-        self.versions.keys().filter(is_of_backfill).map(|id| (id.clone(), WITHDRAWN)).collect()
+        let ids = self.versions.keys().filter(|id| is_of_backfill(id));
+        ids.map(|id| (id.clone(), WITHDRAWN)).collect()
+    }
+
+    /// The ids that give a backfill the days and the partitions of `earlier` again.
+    ///
+    /// Jobs and keys stay, or a script that is run again would repeat what it has restored over.
+    pub(super) fn reverted_to(&self, earlier: &Self) -> Result<BTreeMap<String, TransactionId>> {
+        let (times, earlier_times) = (
+            latest(self.log.as_ref(), "lastUpdated")?,
+            latest(earlier.log.as_ref(), "lastUpdated")?,
+        );
+        let mut ids: BTreeMap<_, _> =
+            self.withdrawals().into_iter().map(|(id, it)| (id, it.into())).collect();
+        for (id, version) in earlier.versions.iter().filter(|it| is_of_backfill(it.0)) {
+            // A day keeps its time, by which it is paired with its job.
+            let time = earlier_times.get(id);
+            match (self.versions.get(id), times.get(id)) == (Some(version), time) {
+                true => ids.remove(id),
+                false => {
+                    ids.insert(id.clone(), TransactionId { version: *version, time: time.copied() })
+                }
+            };
+        }
+        Ok(ids)
+    }
+
+    /// The ids that name a partition which `log` no longer has, and so hold values of its rows.
+    pub(super) fn obsolete(log: &Log) -> Result<HashSet<String>> {
+        let ids = latest(Some(log), "version")?.into_keys();
+        let mut ids: HashSet<_> = ids.filter(|id| id.starts_with(PARTITION)).collect();
+        if !ids.is_empty() {
+            for entry in log.listing()?.entries {
+                ids.remove(&partition_id(&entry.folders));
+            }
+        }
+        Ok(ids)
     }
 }
 
@@ -116,6 +151,10 @@ pub(super) fn of_commit(commit: &PendingCommit, files: &[&NewFile]) -> Vec<(Stri
         ids.extend(partitions.into_iter().map(|id| (id, day.num_days_from_ce().into())));
     }
     ids
+}
+
+fn is_of_backfill(id: &str) -> bool {
+    [DAY, EMPTY_DAY, PARTITION].iter().any(|prefix| id.starts_with(prefix))
 }
 
 fn partition_id(folders: &hive::Folders) -> String {

@@ -1,14 +1,14 @@
 //! Which of the files in a Delta table's folder a vacuum may remove.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use batchctl_bus::JobId;
 use chrono::{DateTime, Utc};
 
 use super::tombstones::Tombstones;
-use super::{LOG, Log, commit_files};
+use super::{CHANGE_FILES, LOG, Log, checkpoint, commit_files};
 use crate::formats::folder::layouts;
 use crate::storage::Tree;
 use crate::transaction::{DEFAULT_VACUUM_AGE, METADATA_FOLDER, job_in_name};
@@ -44,15 +44,24 @@ pub(super) fn expired(
     let running = running_jobs()?;
     files.retain(|file| job_in_name(&file.path).is_none_or(|job| !running.contains(&job)));
     for version in log.version() + 1.. {
-        let Some(added) = commit_files::added_by(log, version)? else { break };
+        let Some(added) = commit_files::added_by(log, version)? else {
+            // A checkpoint of this version means that its commit was there, or has just come.
+            if checkpoint::announced(&log.root)?.is_some_and(|it| it >= version) {
+                let Some(log) = Log::latest(&log.root)? else { break };
+                let live: HashSet<_> = log.live_paths()?.into_iter().collect();
+                files.retain(|file| !live.contains(&file.path));
+            }
+            break;
+        };
         files.retain(|file| !added.contains(&file.path));
     }
     Ok(files)
 }
 
-/// The Parquet files that the table removed before `cutoff`, or never had and are as old.
+/// The Parquet files that the table removed before `cutoff`, or never had and are as old, and the
+/// change files that are as old.
 fn unreferenced(log: &Log, cutoff: DateTime<Utc>) -> Result<Vec<PinnedFile>> {
-    let Tombstones { removed, forgotten_until } = log.tombstones(cutoff)?;
+    let Tombstones { removed, forgotten_until } = log.tombstones()?;
     let live = log.live_paths()?;
     let (root, depth) = (&log.root, log.partition_columns().len());
     let tree = Tree::below(root, true)?;
@@ -79,7 +88,10 @@ fn unreferenced(log: &Log, cutoff: DateTime<Utc>) -> Result<Vec<PinnedFile>> {
             && name.iter().count() == depth + 1
             && hive::folders_of(name).len() == depth;
         let is_old = file.modified() <= cutoff && forgotten_until.is_none_or(|it| it <= cutoff);
-        if (removed.contains_key(path) || is_data && is_old)
+        let is_old_change = name.starts_with(CHANGE_FILES)
+            && Format::of(name) == Some(Format::Parquet)
+            && file.modified() <= cutoff;
+        if (removed.contains_key(path) || is_data && is_old || is_old_change)
             && path.file_name().is_some_and(|name| !kept_names.contains(name))
             && !kept.contains(&storage::resolved(path))
             && !belongs_elsewhere(path, root, &tree)?
@@ -88,6 +100,22 @@ fn unreferenced(log: &Log, cutoff: DateTime<Utc>) -> Result<Vec<PinnedFile>> {
         }
     }
     Ok(expired)
+}
+
+/// Removes the local partition folders that `removed` files have left empty, since their names hold
+/// values. A commit that is just putting a file in one makes it again.
+pub(super) fn remove_empty_folders(table: &Path, removed: &[PathBuf]) {
+    let is_partition = |it: &&Path| {
+        it.starts_with(table) && it.file_name().is_some_and(|name| hive::parse(name).is_some())
+    };
+    for file in removed.iter().filter(|it| !storage::is_remote(it)) {
+        // Hadoop keeps a checksum beside each local file.
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        std::fs::remove_file(file.with_file_name(format!(".{name}.crc"))).ok();
+        let mut folders =
+            file.ancestors().skip(1).take_while(|it| *it != table).take_while(is_partition);
+        folders.try_for_each(std::fs::remove_dir).ok();
+    }
 }
 
 /// Whether a folder between the table and the file leads out of the table, or is a table itself.
