@@ -27,6 +27,15 @@ os.environ.update(
 )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests run in one process, and so do all that need Spark, which then starts once."""
+    with_spark = {it.path for it in items if "spark" in it.fixturenames}
+    for item in items:
+        group = "spark" if item.path in with_spark else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture
 def desk(tmp_path_factory):
     # A test's own name in the path could pass for a word of an error.
