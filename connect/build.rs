@@ -6,7 +6,7 @@ use tonic_build::manual::{Builder, Method, MethodBuilder, Service};
 fn method(name: &str, route: &str) -> MethodBuilder {
     let method = Method::builder().name(name).route_name(route);
     let method = method.input_type("::bytes::Bytes").output_type("::bytes::Bytes");
-    method.codec_path("crate::server::wire::Undecoded")
+    method.codec_path("crate::wire::Undecoded")
 }
 
 fn main() {

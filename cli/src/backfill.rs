@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::args;
 use crate::error::CommandError;
+use crate::job::Runnable;
 use crate::session::Session;
 use crate::terminal::{count, plain, print_json, seconds, tell};
 use crate::upkeep::blocking;
@@ -35,7 +36,11 @@ struct Day {
 
 pub async fn backfill(mut args: args::Backfill) -> Result<(), CommandError> {
     let param = take_day_param(&mut args)?;
-    let spec = args.job()?.spec()?;
+    let Runnable::Job(spec) = args.job()?.runnable().await? else {
+        return Err(CommandError::usage(
+            "a backfill of a script is not supported; it needs a .toml job with sinks",
+        ));
+    };
     check_sinks(&spec, &args)?;
     let (committed, first_day) = committed_days(&spec, &param).await?;
     // Lookback days run first. If one failed after the watermark had moved, no rerun would find it.
@@ -105,6 +110,9 @@ fn check_sinks(spec: &JobSpec, args: &args::Backfill) -> Result<(), CommandError
         return Err(CommandError::usage("a backfill needs a .toml job with sinks"));
     }
     spec.sinks().into_iter().try_for_each(|(name, sink)| match sink.mode {
+        _ if sink.mode == Mode::Merge || sink.replace_where.is_some() => {
+            refuse(name, "a backfill with the mode merge or with `replace_where` is not supported")
+        }
         Mode::OverwritePartitions => Ok(()),
         Mode::Append if args.force || args.lookback > 0 => {
             refuse(name, "a day that was appended cannot be run again")

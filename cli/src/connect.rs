@@ -31,13 +31,14 @@ pub async fn connect(args: Connect) -> Result<(), CommandError> {
     if !args.target.local && (slots.is_some() || memory.is_some() || spill.is_some()) {
         return Err(CommandError::usage("--slots, --memory and --spill need --local"));
     }
+    let settings = args.catalogs.added_to(&args.set)?;
     let listener = listen(args.listen)?;
     let Session { submitter, mut interrupts } = match args.target.local {
         true => in_process_for_spark(&args.capacity).await?,
         false => args.target.server.open_with(Vec::new()).await?,
     };
     let client = submitter.client().clone();
-    let options = Options { client, token, settings: args.set, program: None };
+    let options = Options { client, token, settings, program: None };
     let mut server = ConnectServer::start(listener, options).await?;
     print(format_args!("sc://{}", server.address))?;
     tokio::select! {

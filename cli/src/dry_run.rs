@@ -19,6 +19,12 @@ pub async fn dry_run(
     server: Option<&Server>,
     as_json: bool,
 ) -> Result<(), CommandError> {
+    let changes_rows = |sink: &Sink| sink.mode == Mode::Merge || sink.replace_where.is_some();
+    if let Some((name, _)) = spec.sinks().iter().find(|(_, sink)| changes_rows(sink)) {
+        return Err(CommandError::usage(format!(
+            "sink {name}: --dry-run is not supported with the mode merge or with `replace_where`; `explain` checks such a job"
+        )));
+    }
     stages(spec, cores()).await?;
     let mut sinks = Map::new();
     for (name, sink) in spec.sinks() {

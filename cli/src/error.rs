@@ -31,6 +31,11 @@ impl CommandError {
         Self::new(3, message)
     }
 
+    /// Something was submitted, and may yet succeed.
+    pub fn unknown_outcome(message: impl ToString) -> Self {
+        Self::new(4, message)
+    }
+
     pub fn cancelled(message: impl ToString) -> Self {
         Self::new(Self::CANCELLED, message)
     }
@@ -68,7 +73,7 @@ impl From<JobError> for CommandError {
         match error {
             JobError::Upload(_) => Self::unreachable(error),
             JobError::Refused(reason) => Self::usage(reason),
-            JobError::UnknownOutcome { .. } => Self::new(4, error),
+            JobError::UnknownOutcome { .. } => Self::unknown_outcome(error),
             JobError::Failed(failure) => failure.into(),
         }
     }

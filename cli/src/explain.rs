@@ -14,7 +14,7 @@ use crate::progress::summary;
 use crate::terminal::{count, plain, print, print_json, seconds, tell};
 
 pub async fn explain(args: args::Explain) -> Result<(), CommandError> {
-    let mut spec = args.job.spec()?;
+    let mut spec = args.job.runnable().await?.one_job("explain").await?;
     spec.is_explain = true;
     if args.analyze {
         return analyze(args, spec).await;

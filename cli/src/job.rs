@@ -5,18 +5,43 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use batchctl_client::Failure;
+use batchctl_connect::Script;
 use batchctl_job::JobSpec;
 use batchctl_job::engine::{absolute, fold_case};
 use batchctl_tables::tables_in;
 
-use crate::args::{Format, Job, JobLimits};
+use crate::args::{Capacity, Format, Job, JobLimits};
+use crate::catalogs::{bind, is_catalog_setting};
 use crate::error::CommandError;
+use crate::in_process::in_process_for_spark;
+use crate::script::{only_job, refuse_for_statements};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
 
+#[allow(clippy::large_enum_variant, reason = "a command has one")]
+pub enum Runnable {
+    Job(JobSpec),
+    /// It needs a session, to look its tables up or to run its statements.
+    Script(Script),
+}
+
+impl Runnable {
+    /// For a command or a flag, named by `what`, that takes one job and need not reach a cluster.
+    pub async fn one_job(self, what: &str) -> Result<JobSpec, CommandError> {
+        match self {
+            Self::Job(spec) => Ok(spec),
+            Self::Script(script) => {
+                refuse_for_statements(&script, &[(what, true)])?;
+                only_job(script, &mut in_process_for_spark(&Capacity::default()).await?).await
+            }
+        }
+    }
+}
+
 impl Job {
     /// Finds every mistake that can be found without reading a table.
-    pub fn spec(&self) -> Result<JobSpec, CommandError> {
+    pub async fn runnable(&self) -> Result<Runnable, CommandError> {
         let mut spec = match (&self.file, &self.sql) {
             (Some(path), _) => self.read(path)?,
             (None, sql) => {
@@ -28,20 +53,26 @@ impl Job {
         for (name, value) in &self.param {
             spec.set_param(name, value)?;
         }
-        self.settings().iter().for_each(|(key, value)| spec.set(key, value));
+        let settings = self.settings()?;
+        let for_jobs = settings.iter().filter(|(key, _)| !is_catalog_setting(key));
+        for_jobs.for_each(|(key, value)| spec.set(key, value));
         let place = self.file.as_ref().map(|path| path.display());
+        let in_file = |failure: Failure| place.iter().fold(failure, |it, file| it.context(file));
+        if let Some(script) = Script::of(&spec, &settings).map_err(in_file)? {
+            return Ok(Runnable::Script(script));
+        }
         spec.settings()?;
-        batchctl_sql::validate(&spec)
-            .map_err(|failure| place.into_iter().fold(failure, |f, p| f.context(p)))?;
-        Ok(spec)
+        let spec = bind(spec, settings).await?;
+        batchctl_sql::validate(&spec).map_err(in_file)?;
+        Ok(Runnable::Job(spec))
     }
 
     /// What `--set` gives, then the flags that stand for settings.
-    pub fn settings(&self) -> Vec<(String, String)> {
+    pub fn settings(&self) -> Result<Vec<(String, String)>, CommandError> {
         let JobLimits { priority, timeout, budget } = &self.limits;
         let limits = [("job.priority", priority), ("job.timeout", timeout), ("job.budget", budget)];
         let limits = limits.into_iter().filter_map(|(key, it)| Some((key.into(), it.clone()?)));
-        self.set.iter().cloned().chain(limits).collect()
+        Ok(self.catalogs.added_to(&self.set)?.into_iter().chain(limits).collect())
     }
 
     /// The file, if it is a PySpark program.

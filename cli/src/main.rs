@@ -1,9 +1,10 @@
 //! The `batchctl` command. It wires the other crates together, and is all that users see.
 //!
-//! - `args`: what users type. `job`: the job that it describes.
+//! - `args`: what users type. `job`: the job that it describes. `catalogs`: its tables' names.
 //! - `error`, `terminal`: exit codes, and the two output streams.
 //! - `network`: reaching the bus.
 //! - `submit`: running a job. `session`: the client, with progress and Ctrl-C.
+//! - `script`: running a script whose statements are jobs of their own.
 //! - `connect`: serving Spark Connect. `program`: running a PySpark program against it.
 //! - `in_process`, `local_nodes`: a cluster inside this process.
 //! - `dry_run`, `backfill`: planning it only, or running it for each day.
@@ -18,6 +19,7 @@
 mod allocator;
 mod args;
 mod backfill;
+mod catalogs;
 mod cluster;
 mod connect;
 mod dry_run;
@@ -35,6 +37,7 @@ mod program;
 mod progress;
 mod reports;
 mod result;
+mod script;
 mod session;
 mod status;
 mod submit;

@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use batchctl_client::Failure;
+use batchctl_connect::MIN_SAFE_VACUUM_AGE;
 use batchctl_job::engine::{absolute, destination};
 use batchctl_job::{JobSpec, Sink};
 use batchctl_tables::{Inspection, Vacuumed};
 use bytesize::ByteSize;
 
 use crate::args::{self, Format};
+use crate::catalogs::is_catalog_setting;
 use crate::error::CommandError;
 use crate::terminal::{columns, count, plain, print, print_json, tell};
-
-/// A job that has run for less than this may well still be running.
-const MIN_SAFE_AGE: Duration = Duration::from_secs(3600);
 
 const PARTITIONS_SHOWN: usize = 20;
 
@@ -25,7 +24,8 @@ pub async fn blocking<T: Send + 'static>(
 }
 
 pub async fn inspect(args: args::Inspect) -> Result<(), CommandError> {
-    let table = blocking(move || batchctl_tables::inspect(&absolute(&args.path)?)).await?;
+    let path = args.catalogs.path_of(args.path, &[]).await?;
+    let table = blocking(move || batchctl_tables::inspect(&absolute(&path)?)).await?;
     if args.json { print_json(&table) } else { print(describe(&table)) }
 }
 
@@ -72,12 +72,13 @@ fn describe(table: &Inspection) -> String {
 }
 
 pub async fn compact(args: args::Compact) -> Result<(), CommandError> {
-    let mut sink = Sink::new("", args.path);
+    let mut sink = Sink::new("", args.catalogs.path_of(args.path, &args.set).await?);
     (sink.sort_by, sink.zorder_by, sink.bloom_filter) =
         (args.sort_by, args.zorder_by, args.bloom_filter);
     sink.target_file_size = args.target_file_size.map(|size| size.as_u64());
     let mut spec = JobSpec::compaction(sink, args.filter)?;
-    args.set.iter().for_each(|(key, value)| spec.set(key, value));
+    let settings = args.set.iter().filter(|(key, _)| !is_catalog_setting(key));
+    settings.for_each(|(key, value)| spec.set(key, value));
     spec.validate()?;
     let mut session = args.target.open(&spec).await?;
     let status = session.run(spec.request(None)?, Format::Table, args.json).await?;
@@ -89,15 +90,15 @@ pub async fn compact(args: args::Compact) -> Result<(), CommandError> {
 
 pub async fn vacuum(args: args::Vacuum) -> Result<(), CommandError> {
     let (age, dry_run) = (args.older_than.map(Duration::from), args.dry_run);
-    if age.is_some_and(|age| age < MIN_SAFE_AGE) && !args.force && !dry_run {
+    if age.is_some_and(|age| age < MIN_SAFE_VACUUM_AGE) && !args.force && !dry_run {
         return Err(CommandError::usage(
             "files under an hour old may belong to a running job or reader; if there is none, add --force",
         ));
     }
-    let report = blocking(move || {
-        batchctl_tables::vacuum(&destination(&args.path)?, age, args.force, dry_run)
-    })
-    .await?;
+    let path = args.catalogs.path_of(args.path, &[]).await?;
+    let report =
+        blocking(move || batchctl_tables::vacuum(&destination(&path)?, age, args.force, dry_run))
+            .await?;
     if args.json {
         return print_json(&report);
     }

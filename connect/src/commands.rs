@@ -1,8 +1,9 @@
 //! What each command does.
 
-use batchctl_sql::plan::Relation;
+use batchctl_sql::plan::{Expression, Relation};
 
 use crate::decode::Decoder;
+use crate::delta_api::{self, Extension};
 use crate::error::{Error, Result, required};
 use crate::proto::command::CommandType;
 use crate::proto::execute_plan_response::{ObservedMetrics, ResponseType, SqlCommandResult};
@@ -23,13 +24,34 @@ pub(crate) fn execute(
     let decoder = Decoder::new(request);
     match required(&plan.op_type, "plan")? {
         OpType::Root(message) => {
-            send_rows(request, &decoder.relation(message)?, reply)?;
+            let rows = match &message.rel_type {
+                Some(RelType::Extension(it)) => delta_api::execute(
+                    &decoder,
+                    Extension { type_url: &it.type_url, value: &it.value },
+                )?,
+                _ => decoder.relation(message)?,
+            };
+            send_rows(request, &rows, reply)?;
             decoder.observed_metrics()
         }
         OpType::Command(message) => {
             command(&decoder, required(&message.command_type, "command that is known here")?, reply)
         }
         OpType::CompressedOperation(_) => Err(Error::unsupported("compressing a plan twice")),
+    }
+}
+
+impl delta_api::Decode for Decoder<'_> {
+    fn request(&self) -> &Request {
+        self.request
+    }
+
+    fn rows(&self, message: &proto::Relation) -> Result<Relation> {
+        self.relation(message)
+    }
+
+    fn value(&self, message: &proto::Expression) -> Result<Expression> {
+        self.operand(message)
     }
 }
 
@@ -75,7 +97,7 @@ fn command(decoder: &Decoder, command: &CommandType, reply: Reply) -> Result<Vec
             Ok(())
         }
         CommandType::WriteOperationV2(_) => refuse("writeTo"),
-        CommandType::MergeIntoTableCommand(_) => refuse("mergeInto"),
+        CommandType::MergeIntoTableCommand(it) => delta_api::merge_into(decoder, it),
         CommandType::WriteStreamOperationStart(_)
         | CommandType::StreamingQueryCommand(_)
         | CommandType::StreamingQueryManagerCommand(_)
@@ -88,7 +110,9 @@ fn command(decoder: &Decoder, command: &CommandType, reply: Reply) -> Result<Vec
         CommandType::MlCommand(_) => refuse("Spark ML"),
         CommandType::ExecuteExternalCommand(_) => refuse("executeCommand"),
         CommandType::PipelineCommand(_) => refuse("a declarative pipeline"),
-        CommandType::Extension(it) => refuse(&format!("the extension {}", it.type_url)),
+        CommandType::Extension(it) => {
+            delta_api::command(request, Extension { type_url: &it.type_url, value: &it.value })
+        }
     }?;
     Ok(Vec::new())
 }

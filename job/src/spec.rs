@@ -230,6 +230,10 @@ impl JobSpec {
         bundles.map(|Bundle { name, hash, content }| BundleUpload { name, hash, content }).collect()
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn has_table(&self, name: &str) -> bool {
         self.sources.contains_key(&fold_case(name))
     }
@@ -324,7 +328,7 @@ impl JobSpec {
     }
 
     /// The job's SQL and operators. Their configs are left out, since they may hold secrets.
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         let step = |(name, step): (&String, &StepSpec)| match step {
             StepSpec::Sql(sql) => format!("-- step {name}\n{}", sql.trim()),
             StepSpec::Operator(step) => format!("-- step {name}: operator {}", step.operator),

@@ -36,6 +36,12 @@ impl Survey {
         self.0.listing().entries.is_empty()
     }
 
+    /// How many files it has, and how many bytes they hold.
+    pub fn size(&self) -> (usize, u64) {
+        let entries = &self.0.listing().entries;
+        (entries.len(), entries.iter().map(|entry| entry.file.size).sum())
+    }
+
     /// What opens the same files again.
     pub fn pin(&self) -> Result<String, Failure> {
         self.0.pin()

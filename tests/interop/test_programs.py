@@ -90,7 +90,7 @@ def test_a_program_for_a_jvm_runs_with_its_preamble_and_its_files(desk):
 def test_mistakes_on_the_command_line_are_refused_before_the_program_runs(desk):
     write(desk, "open('ran', 'w')")
     for args, words in [
-        (["run", "job.py", "--table=t=x"], ["--table", "PySpark"]),
+        (["run", "job.py", "--tables=x"], ["--tables", "PySpark"]),
         (["run", "job.py", "--dry-run"], ["--dry-run"]),
         (["submit", "job.py", "--detach", "--server=not a URL"], ["--detach"]),
         (["explain", "job.py"], ["job.py", "`run` and `submit`"]),

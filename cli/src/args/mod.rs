@@ -1,5 +1,6 @@
 //! What users type. Every name here is a promise, and the doc comments are the `--help` text.
 
+mod catalogs;
 mod nodes;
 mod server;
 mod spark;
@@ -12,6 +13,7 @@ use batchctl_runtime::MAX_SLOTS;
 use bytesize::ByteSize;
 use clap::{Args, Parser, ValueEnum, value_parser};
 
+pub use self::catalogs::*;
 pub use self::nodes::*;
 pub use self::server::*;
 pub use self::spark::*;
@@ -39,7 +41,7 @@ pub enum Command {
     Inspect(Inspect),
     /// Rewrite a table's small files as large ones, on a cluster
     Compact(Compact),
-    /// Remove a table's abandoned staging and expired Delta files
+    /// Remove a table's abandoned staging and expired files
     Vacuum(Vacuum),
     /// Start, inspect or stop a cluster on this machine
     #[command(subcommand)]
@@ -73,7 +75,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Job {
-    /// A .toml job, a .sql script (views, then one query), or for run and submit a PySpark program
+    /// A .toml job, a .sql script, or for run and submit a PySpark program
     #[arg(value_name = "JOB", required_unless_present = "sql", conflicts_with = "sql")]
     pub file: Option<PathBuf>,
     /// The SQL itself, in place of a file
@@ -85,6 +87,8 @@ pub struct Job {
     /// A folder whose entries are tables
     #[arg(long, value_name = "DIR")]
     pub tables: Vec<PathBuf>,
+    #[command(flatten)]
+    pub catalogs: CatalogFlags,
     /// The value of $NAME in the SQL
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     pub param: Vec<(String, String)>,
@@ -202,7 +206,7 @@ pub struct Submit {
     #[arg(long)]
     pub detach: bool,
     /// Attach to the job with this key if it is running or has succeeded. Needs an output.
-    /// A PySpark program skips the writes that it has committed under this key
+    /// A script or a PySpark program skips the changes that it has committed under this key
     #[arg(long, value_name = "KEY", value_parser = key)]
     pub id: Option<String>,
     /// Check the job and say what it would replace. Write nothing

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{Capacity, Target, pair};
+use super::{Capacity, CatalogFlags, Target, pair};
 
 #[derive(Args)]
 pub struct Program {
@@ -26,6 +26,8 @@ pub struct Connect {
     /// A setting that each session starts with, such as spark.sql.ansi.enabled=false
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub set: Vec<(String, String)>,
+    #[command(flatten)]
+    pub catalogs: CatalogFlags,
     #[command(flatten)]
     pub capacity: Capacity,
     #[command(flatten)]

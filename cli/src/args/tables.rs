@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use chrono::NaiveDate;
 use clap::{Args, value_parser};
 
-use super::{Job, JobLimits, Target, pair};
+use super::{CatalogFlags, Job, JobLimits, Target, pair};
 
 #[derive(Args)]
 pub struct Backfill {
@@ -45,6 +45,8 @@ pub struct Backfill {
     /// A folder whose entries are tables
     #[arg(long, value_name = "DIR")]
     pub tables: Vec<PathBuf>,
+    #[command(flatten)]
+    pub catalogs: CatalogFlags,
     /// An engine setting, such as shuffle.partitions=200
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub set: Vec<(String, String)>,
@@ -63,6 +65,7 @@ impl Backfill {
             sql: None,
             table: self.table.clone(),
             tables: self.tables.clone(),
+            catalogs: self.catalogs.clone(),
             param: param.collect::<Result<_, _>>()?,
             set: [("job.priority".into(), "low".into())]
                 .into_iter()
@@ -78,8 +81,10 @@ impl Backfill {
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A table: a file, a folder or a glob
+    /// A table: its name, a file, a folder or a glob
     pub path: PathBuf,
+    #[command(flatten)]
+    pub catalogs: CatalogFlags,
     /// Report as JSON
     #[arg(long)]
     pub json: bool,
@@ -87,8 +92,10 @@ pub struct Inspect {
 
 #[derive(Args)]
 pub struct Compact {
-    /// A Parquet folder or a Delta table
+    /// The name or the folder of a Parquet, Delta or Iceberg table
     pub path: PathBuf,
+    #[command(flatten)]
+    pub catalogs: CatalogFlags,
     /// Only the partitions for which this SQL is true, such as "dt >= '2026-01-01'"
     #[arg(long = "where", value_name = "SQL")]
     pub filter: Option<String>,
@@ -116,8 +123,10 @@ pub struct Compact {
 
 #[derive(Args)]
 pub struct Vacuum {
-    /// A table's folder
+    /// A table's name or its folder
     pub path: PathBuf,
+    #[command(flatten)]
+    pub catalogs: CatalogFlags,
     /// Keep files that are younger than this [default: 7d, or longer if a Delta table says so]
     #[arg(long, value_name = "TIME")]
     pub older_than: Option<humantime::Duration>,

@@ -10,6 +10,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use batchctl_connect::Options;
+use batchctl_job::engine::absolute;
 use serde_json::json;
 
 use self::process::Process;
@@ -44,7 +45,6 @@ impl Launch {
             };
         };
         let for_sql = [
-            ("--table", !job.table.is_empty()),
             ("--tables", !job.tables.is_empty()),
             ("--param", !job.param.is_empty()),
             ("--output", job.output.is_some()),
@@ -57,11 +57,16 @@ impl Launch {
             )));
         }
         readable(file)?;
+        let mut settings = job.settings()?;
+        for (name, path) in &job.table {
+            let path = absolute(Path::new(path))?.display().to_string();
+            settings.push((format!("spark.batchctl.table.{name}"), path));
+        }
         Ok(Some(Self {
             file: file.into(),
             arguments: program.arguments.clone(),
             py_files: program.py_files.iter().map(|it| py_file(it)).collect::<Result<_, _>>()?,
-            settings: job.settings(),
+            settings,
         }))
     }
 

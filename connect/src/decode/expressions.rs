@@ -31,7 +31,7 @@ impl Decoder<'_> {
     }
 
     /// A part of a column. Its alias only shows in the name of the whole.
-    pub(super) fn operand(&self, message: &proto::Expression) -> Result<Expression> {
+    pub(crate) fn operand(&self, message: &proto::Expression) -> Result<Expression> {
         let value = self.any_expression(message)?;
         Ok(match *value.kind {
             ExpressionKind::Alias(value, names) => {

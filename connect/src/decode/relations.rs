@@ -124,7 +124,8 @@ impl Decoder<'_> {
             RelType::RelationChanges(_) => Err(Error::unsupported("reading a table's changes")),
             RelType::MlRelation(_) => Err(Error::unsupported("Spark ML")),
             RelType::Extension(it) => {
-                Err(Error::unsupported(format!("the extension {}", it.type_url)))
+                let (type_url, value) = (&*it.type_url, &*it.value);
+                crate::delta_api::read(request, crate::delta_api::Extension { type_url, value })
             }
             RelType::Unknown(_) => Err(Error::unsupported("a DataFrame of an unknown kind")),
         }

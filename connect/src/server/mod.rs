@@ -2,7 +2,7 @@
 //!
 //! - `service`: the calls. `plans`, `config`, `upload`: the larger ones.
 //! - `sessions`: finding a session, and ending it. `operation`: one execution and its replies.
-//! - `threads`: deep stacks. `wire`: decoding within limits. `status`: errors.
+//! - `threads`: deep stacks. `status`: errors.
 
 /// How `$message` names its session.
 macro_rules! caller {
@@ -23,7 +23,6 @@ mod sessions;
 mod status;
 mod threads;
 mod upload;
-mod wire;
 
 #[allow(clippy::default_constructed_unit_structs, reason = "tonic writes this")]
 mod generated {
@@ -49,6 +48,7 @@ use self::threads::Threads;
 use crate::session::artifacts::Artifacts;
 use crate::session::settings::Settings;
 use crate::session::writes::{MAX_KEY_BYTES, Writes};
+use crate::wire;
 
 const IDLE_SETTING: &str = "spark.connect.session.manager.defaultSessionTimeout";
 const DETACHED_SETTING: &str = "spark.connect.execute.manager.detachedTimeout";

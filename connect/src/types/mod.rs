@@ -9,7 +9,7 @@ use batchctl_functions::Nullability;
 use batchctl_functions::types::{self, IntervalField};
 use batchctl_sql::plan::{Column, Type};
 
-pub(crate) use self::text::{parse, to_ddl};
+pub(crate) use self::text::{parse, to_ddl, type_as_ddl};
 use crate::error::{Error, Exception, Result, required};
 use crate::proto;
 use crate::proto::data_type::{self as kinds, Kind};

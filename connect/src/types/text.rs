@@ -78,7 +78,7 @@ pub(crate) fn to_ddl(message: &proto::DataType) -> Result<String> {
 }
 
 #[recursive::recursive]
-fn type_as_ddl(message: &proto::DataType) -> Result<String> {
+pub(crate) fn type_as_ddl(message: &proto::DataType) -> Result<String> {
     let part = |part: &Option<Box<proto::DataType>>| type_as_ddl(required(part, "type")?);
     Ok(match required(&message.kind, "type")? {
         Kind::Array(it) => format!("ARRAY<{}>", part(&it.element_type)?),

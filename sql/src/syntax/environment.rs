@@ -56,7 +56,9 @@ pub(super) fn parameter_in(
         }
         _ => return None,
     };
-    Some((Expression { at: tokens[0].at, ..environment?.parameter(parameter) }, length))
+    // A script has `$name` in their place.
+    let environment = environment.filter(|it| it.script().is_none())?;
+    Some((Expression { at: tokens[0].at, ..environment.parameter(parameter) }, length))
 }
 
 /// If it is a string that is not NULL.

@@ -41,9 +41,16 @@ const SYMBOLS: [&str; 17] = [
 
 const NUMBER_SUFFIXES: [&str; 7] = ["", "l", "s", "y", "d", "f", "bd"];
 
+pub(super) const START: Position = Position { line: 1, column: 1 };
+
 /// The last token is the end.
 pub(super) fn tokenize(sql: &str) -> Result<Vec<Token<'_>>> {
-    let (mut tokens, mut offset, mut at) = (Vec::new(), 0, Position { line: 1, column: 1 });
+    tokenize_from(sql, START)
+}
+
+/// For a text that stands `at` some place in a longer one.
+pub(super) fn tokenize_from(sql: &str, mut at: Position) -> Result<Vec<Token<'_>>> {
+    let (mut tokens, mut offset) = (Vec::new(), 0);
     while offset < sql.len() {
         let (kind, length) = next(&sql[offset..]).map_err(|problem| at.error(problem))?;
         let text = &sql[offset..offset + length];

@@ -86,7 +86,9 @@ impl Parser<'_> {
                 self.numeric_literal("-")?
             }
             TokenKind::DoubleQuoted(_) if self.sees_at(1, ".") => return Ok(None),
-            TokenKind::DoubleQuoted(_) if self.environment.is_none() => {
+            TokenKind::DoubleQuoted(_)
+                if self.environment.is_none_or(|it| it.script().is_some()) =>
+            {
                 return Ok(Some(Expression::new(ExpressionKind::DoubleQuoted(self.string()?), at)));
             }
             _ if self.sees_string() => self.string()?.into(),

@@ -4,6 +4,7 @@
 //! parsed and then skipped. A parameter becomes a literal, and is never read as SQL.
 //!
 //! - `commands`: the statements of a session. `environment`: what their names stand for.
+//! - `upkeep`, `procedures`: those that keep a table in shape. `scripts`: many of them in a row.
 //! - `queries`: `SELECT` and its clauses. `pipes`: the operator `|>`.
 //! - `relations`: what stands in a `FROM`. `hints`: its hints.
 //! - `operators`, `primaries`, `calls` and `literals`: expressions. `types`: type names.
@@ -24,8 +25,10 @@ mod operators;
 mod parser;
 mod pipes;
 mod primaries;
+mod procedures;
 mod queries;
 mod relations;
+mod scripts;
 mod types;
 mod upkeep;
 
@@ -41,6 +44,7 @@ pub use self::definitions::*;
 pub use self::environment::{Environment, Parameter, ScriptPlace};
 use self::lexer::TokenKind;
 use self::parser::Parser;
+pub use self::scripts::{Excerpt, ScriptStatement, StatementKind, ViewHead, outline};
 pub use self::upkeep::*;
 use crate::plan::{Column, Expression, NamedQuery, Relation, Script, Statement, Type};
 
@@ -56,6 +60,11 @@ pub(crate) fn parse_script(sql: &str, params: &Params) -> Result<Script> {
     parse_all(sql, params, None, Parser::script)
 }
 
+/// Whether it is views, `SET` and one query, in which no table's name has several parts.
+pub fn is_plain_script(sql: &str, params: &Params) -> bool {
+    parse_script(sql, params).is_ok()
+}
+
 pub(crate) fn parse_query(sql: &str, params: &Params) -> Result<Relation> {
     let Script { statements, query } = parse_script(sql, params)?;
     if statements.is_empty() { Ok(query) } else { plan_err!("a step is one query") }
@@ -67,7 +76,8 @@ pub fn parse_expression(sql: &str) -> Result<Expression> {
 
 /// One statement of a session, as `spark.sql` takes it.
 pub fn parse_command(sql: &str, environment: &dyn Environment) -> Result<Command> {
-    parse_all(sql, &NO_PARAMS, Some(environment), Parser::command)
+    let params = environment.script().map_or(&NO_PARAMS, |it| &it.params);
+    parse_all(sql, params, Some(environment), Parser::command)
 }
 
 /// An item of a select list, as `F.expr` takes it.
@@ -109,12 +119,17 @@ fn parse_all<'a, T>(
     environment: Option<&'a dyn Environment>,
     parse: impl FnOnce(&mut Parser<'a>) -> Result<T>,
 ) -> Result<T> {
-    if sql.len() > MAX_SQL_BYTES {
-        return plan_err!("the SQL is over the limit of {} MiB", MAX_SQL_BYTES >> 20);
-    }
+    check_size(sql)?;
     let mut parser = Parser::new(sql, params, environment)?;
     let parsed = parse(&mut parser)?;
     if parser.is_at_end() { Ok(parsed) } else { Err(parser.unexpected("the end")) }
+}
+
+fn check_size(sql: &str) -> Result<()> {
+    match sql.len() > MAX_SQL_BYTES {
+        true => plan_err!("the SQL is over the limit of {} MiB", MAX_SQL_BYTES >> 20),
+        false => Ok(()),
+    }
 }
 
 impl Parser<'_> {
@@ -150,22 +165,36 @@ impl Parser<'_> {
     /// `None` if it is of another kind than those of a script.
     fn statement(&mut self) -> Result<Option<Statement>> {
         let at = self.at();
-        if self.take("set time zone") {
-            return Ok(Some(Statement::Set {
-                key: "sql.time_zone".into(),
-                value: self.string()?,
-                at,
-            }));
-        } else if self.take("set") {
-            let key = self.raw_text_until("=");
-            self.expect("=")?;
-            let value = if self.sees_string() { self.string()? } else { self.raw_text_until(";") };
+        if let Some((key, value)) = self.setting()? {
             return Ok(Some(Statement::Set { key, value, at }));
-        } else if !self.take("create") {
+        }
+        let Some(ViewHead { name, columns, replaces, if_absent, .. }) = self.view_head()? else {
+            return Ok(None);
+        };
+        let view = NamedQuery { name, columns, query: self.query()?, is_materialized: false };
+        Ok(Some(Statement::CreateView { view, replaces, if_absent }))
+    }
+
+    /// The key and the value of a script's `SET`, if one comes next.
+    fn setting(&mut self) -> Result<Option<(String, String)>> {
+        if self.take("set time zone") {
+            return Ok(Some(("sql.time_zone".into(), self.string()?)));
+        } else if !self.take("set") {
+            return Ok(None);
+        }
+        let key = self.raw_text_until("=");
+        self.expect("=")?;
+        let is_text = self.sees_string() || self.peek().kind == TokenKind::Parameter;
+        Ok(Some((key, if is_text { self.string()? } else { self.raw_text_until(";") })))
+    }
+
+    /// `None` if the statement creates no view.
+    fn view_head(&mut self) -> Result<Option<ViewHead>> {
+        if !self.take("create") {
             return Ok(None);
         }
         let replaces = self.take("or replace");
-        self.take_one(&[("temporary", ()), ("temp", ())]);
+        let is_temporary = self.take("temporary") || self.take("temp");
         if !self.take("view") {
             return Ok(None);
         }
@@ -173,8 +202,7 @@ impl Parser<'_> {
             (self.take("if not exists"), self.name()?, self.column_names()?);
         self.after("comment", Self::string)?;
         self.expect("as")?;
-        let view = NamedQuery { name, columns, query: self.query()?, is_materialized: false };
-        Ok(Some(Statement::CreateView { view, replaces, if_absent }))
+        Ok(Some(ViewHead { name, columns, replaces, if_absent, is_temporary }))
     }
 
     fn raw_text_until(&mut self, end: &str) -> String {

@@ -7,7 +7,7 @@ use datafusion::common::{DataFusionError, Result};
 
 use super::environment::Environment;
 use super::identifiers::with_identifiers_as_names;
-use super::lexer::{Token, TokenKind, tokenize};
+use super::lexer::{START, Token, TokenKind, tokenize_from};
 use crate::plan::Position;
 
 /// How deep parentheses, calls and subqueries may nest.
@@ -62,12 +62,14 @@ impl<'a> Parser<'a> {
         params: &'a BTreeMap<String, Param>,
         environment: Option<&'a dyn Environment>,
     ) -> Result<Self> {
+        let script = environment.and_then(|it| it.script());
+        let tokens = tokenize_from(sql, script.map_or(START, |it| it.start))?;
         Ok(Self {
             sql,
             params,
             environment,
             ctes: Vec::new(),
-            tokens: with_identifiers_as_names(tokenize(sql)?, environment)?,
+            tokens: with_identifiers_as_names(tokens, environment)?,
             next: 0,
             nesting: 0,
             is_in_subscript: false,

@@ -14,24 +14,24 @@ use crate::proto::plan::{CompressedOperation, OpType, compressed_operation};
 use crate::proto::{CompressionCodec, Plan};
 
 /// The limit of clients too. It also holds for a plan once it is decompressed.
-pub(super) const MAX_MESSAGE_BYTES: usize = 128 << 20;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
 /// A step of a DataFrame, or a call in an expression, is two levels.
 const MAX_LEVELS: usize = 10_000;
 
 /// The stack of the threads that may hold a plan. What is never touched costs no memory.
-pub(super) const DEEP_STACK_BYTES: usize = 512 << 20;
+pub(crate) const DEEP_STACK_BYTES: usize = 512 << 20;
 
 /// What decoding may use of any other thread's stack.
 const SHALLOW_STACK_BYTES: usize = 256 << 10;
 
 /// For a message that has no plan in it.
-pub(super) fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
+pub(crate) fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
     decode_within(bytes, SHALLOW_STACK_BYTES)
 }
 
 /// The message must be decoded, used and dropped on a deep stack.
-pub(super) fn decode_deep<M: Message + Default>(bytes: Bytes) -> Result<M> {
+pub(crate) fn decode_deep<M: Message + Default>(bytes: Bytes) -> Result<M> {
     if nests_deeper_than(MAX_LEVELS, &bytes) {
         return Err(too_deep());
     }
@@ -39,7 +39,7 @@ pub(super) fn decode_deep<M: Message + Default>(bytes: Bytes) -> Result<M> {
 }
 
 /// The plan as it would have been sent without compression.
-pub(super) fn decompress(plan: &mut Option<Plan>) -> Result<()> {
+pub(crate) fn decompress(plan: &mut Option<Plan>) -> Result<()> {
     let Some(Plan { op_type: Some(operation) }) = plan else { return Ok(()) };
     let OpType::CompressedOperation(compressed) = operation else { return Ok(()) };
     let bytes = decompressed(compressed)?;
@@ -51,7 +51,7 @@ pub(super) fn decompress(plan: &mut Option<Plan>) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn decompress_all(question: &mut Analyze) -> Result<()> {
+pub(crate) fn decompress_all(question: &mut Analyze) -> Result<()> {
     match question {
         Analyze::Schema(it) => decompress(&mut it.plan),
         Analyze::Explain(it) => decompress(&mut it.plan),
