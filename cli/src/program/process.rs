@@ -26,8 +26,8 @@ macro_rules! sources {
 
 /// The binary has the launcher, so the program's Python needs only PySpark.
 const LAUNCHER: &[(&str, &str)] = &sources! {
-    "__init__.py" "broadcast.py" "classic.py" "context.py" "launch.py" "launcher.py" "origins.py"
-    "refusals.py" "session.py" "shipping.py"
+    "__init__.py" "broadcast.py" "classic.py" "context.py" "lakehouse.py" "launch.py" "launcher.py"
+    "origins.py" "refusals.py" "session.py" "shipping.py"
     "rdd/__init__.py" "rdd/actions.py" "rdd/blocks.py" "rdd/branch.py" "rdd/frames.py" "rdd/keys.py"
     "rdd/pairs.py" "rdd/rows.py" "rdd/sources.py" "rdd/steps.py"
 };

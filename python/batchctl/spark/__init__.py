@@ -8,5 +8,6 @@ other by relative names, and nothing else of `batchctl`. A module imports only t
 - `session`, `context`: `SparkSession` and `SQLContext`; `SparkContext`.
 - `rdd`: RDDs, as DataFrames of pickled values. `broadcast`: broadcast variables.
 - `shipping`: the functions and files that workers need. `origins`: the names of jobs.
+- `lakehouse`: Delta's `DeltaTable`.
 - `launch`: what the command line said. `refusals`: the error for what is not supported.
 """

@@ -10,7 +10,7 @@ import pyspark
 from pyspark.sql.connect.dataframe import DataFrame
 from pyspark.sql.connect.readwriter import DataFrameReader
 
-from . import origins
+from . import lakehouse, origins
 from .broadcast import Broadcast
 from .context import SparkContext
 from .launch import LAUNCH
@@ -55,6 +55,7 @@ def install() -> None:
     _start_confs_with_settings()
     _read_at_once()
     _join_frames_to_rdds()
+    lakehouse.install()
     origins.install()
 
 
