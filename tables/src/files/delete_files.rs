@@ -19,7 +19,7 @@ use crate::{PinnedFile, Result};
 
 /// The ids of the two columns of a file of positions.
 pub(crate) const FILE_PATH_ID: i32 = i32::MAX - 101;
-const POSITION_ID: i32 = i32::MAX - 102;
+pub(crate) const POSITION_ID: i32 = i32::MAX - 102;
 
 /// A task that has more deleted keys than fit in this looks them up a share at a time.
 const MAX_KEY_BYTES: usize = 32 << 20;

@@ -1,13 +1,13 @@
 //! The files of a snapshot, from its manifest list and its manifests.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use iceberg::spec::{
-    DataContentType, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestStatus, Snapshot,
+    DataContentType, ManifestEntry, ManifestFile, ManifestList, ManifestStatus, Snapshot,
     SnapshotRef, TableMetadata,
 };
 
+use super::entries::decode;
 use super::storage::path_of;
 use crate::{Result, storage};
 
@@ -78,7 +78,7 @@ pub(super) fn entries(manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
     if manifest.key_metadata.is_some() {
         return Err(format!("the manifest {} is encrypted", path.display()).into());
     }
-    let parsed = Manifest::parse_avro(&storage::read_all(&path)?)
+    let stored = decode(&storage::read_all(&path)?, manifest.partition_spec_id)
         .map_err(|error| format!("cannot read the manifest {}: {error}", path.display()))?;
     let inherit = |mut entry: ManifestEntry| {
         entry.snapshot_id.get_or_insert(manifest.added_snapshot_id);
@@ -89,5 +89,5 @@ pub(super) fn entries(manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
         }
         entry
     };
-    Ok(parsed.into_parts().0.into_iter().map(Arc::unwrap_or_clone).map(inherit).collect())
+    Ok(stored.into_iter().map(inherit).collect())
 }

@@ -3,11 +3,13 @@
 //!
 //! - `pointer`: which metadata file is a table's current one, and how a commit changes that.
 //! - `metadata`: one such file. `manifests`: the files of one of its snapshots.
+//! - `entries`: decoding a manifest.
 //! - `types`: Iceberg's types and values as Arrow's. `storage`: its locations as paths.
 //! - `read`: a snapshot as a job reads it. `write`: changing a table.
 //! - `description`: a table's definition and history, as users are shown them.
 
 mod description;
+mod entries;
 mod manifests;
 mod metadata;
 pub(crate) mod pointer;

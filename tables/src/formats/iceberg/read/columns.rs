@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use iceberg::spec::{
-    Literal, NameMapping, NestedField, NestedFieldRef, PrimitiveLiteral, Schema, StructType,
-    TableMetadata, Type,
+    Literal, NameMapping, NestedField, NestedFieldRef, PrimitiveLiteral, PrimitiveType, Schema,
+    StructType, TableMetadata, Type,
 };
 
 use crate::Result;
@@ -131,10 +131,13 @@ pub(in crate::formats::iceberg) fn fields_down_to(
 
 /// A value of `field` as queries see it.
 pub(super) fn query_value(value: &PrimitiveLiteral, field: &NestedField) -> Option<ScalarValue> {
-    match (value, scalar(value, field.field_type.as_primitive_type()?)?) {
-        (PrimitiveLiteral::UInt128(id), _) => Some(uuid::Uuid::from_u128(*id).to_string().into()),
-        (_, ScalarValue::FixedSizeBinary(_, bytes)) => Some(ScalarValue::Binary(bytes)),
-        (_, other) => Some(other),
+    let of = field.field_type.as_primitive_type()?;
+    match scalar(value, of)? {
+        ScalarValue::FixedSizeBinary(_, bytes) if *of == PrimitiveType::Uuid => {
+            Some(uuid::Uuid::from_slice(&bytes?).ok()?.to_string().into())
+        }
+        ScalarValue::FixedSizeBinary(_, bytes) => Some(ScalarValue::Binary(bytes)),
+        other => Some(other),
     }
 }
 
