@@ -9,7 +9,7 @@
 //!
 //! - `catalog`: every family's functions, and DataFusion's own under the names that are left.
 //! - `frames`: what only DataFrames call.
-//! - The families: `aggregates`, `formats` (JSON and CSV), `collections`, `strings`, `datetime`,
+//! - The families: `aggregates`, `formats` (JSON, CSV and XML), `collections`, `strings`, `datetime`,
 //!   `numeric`, `conditionals` and `predicates`.
 //! - `cast`: explicit casts, and the type `VARIANT`, which is mostly casts.
 //! - `or_else`: a `coalesce` that computes no more than it needs.

@@ -7,6 +7,7 @@
 //! - `statistics`: variances, correlations and regressions.
 //! - `percentiles`: exact ones. `quantile_summary`: approximate ones.
 //! - `cardinality`: the approximate number of distinct values.
+//! - `sketches`: summaries that can be stored, and combined later.
 //! - `histogram`: approximate bins. `bitmaps`: sets of bits. `vectors`: arrays of floats.
 //! - `variant_schema`: the type that describes a group's variants.
 //! - `counters`: the growth of a counter from row to row.
@@ -31,6 +32,7 @@ mod logic;
 mod over;
 mod percentiles;
 mod quantile_summary;
+mod sketches;
 mod sorted_maps;
 mod statistics;
 mod sums;
@@ -56,6 +58,7 @@ pub(crate) fn register(registry: &mut Registry) {
     percentiles::register(registry);
     cardinality::register(registry);
     histogram::register(registry);
+    sketches::register(registry);
     bitmaps::register(registry);
     vectors::register(registry);
     variant_schema::register(registry);
@@ -88,4 +91,5 @@ pub(crate) fn add_to_session(session: &mut SessionStateBuilder) {
         fold::function::<vectors::Total<false>>(),
         fold::function::<vectors::Total<true>>(),
     ]);
+    session.aggregate_functions().get_or_insert_default().extend(sketches::folds());
 }

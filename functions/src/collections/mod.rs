@@ -30,6 +30,7 @@ mod vectors;
 
 use datafusion::execution::SessionStateBuilder;
 
+pub(crate) use self::lists::{Lists, arrays_of};
 use self::primitives::Primitive;
 pub(crate) use self::vectors::{Vectors, arrays_of_floats, vector};
 use crate::binding::Registry;

@@ -1,9 +1,9 @@
-//! Values as JSON and as CSV.
+//! Values as JSON, CSV and XML.
 //!
-//! - `json` and `csv`: the functions of each format.
+//! - `json`, `csv` and `xml`: the functions of each format.
 //!   Those whose names start with `#` are for DataFrames' files, and no query calls them.
-//! - `records`: what `from_json` and `from_csv` share. `cells`: parsed values, and their arrays.
-//! - `printing`: what `to_json` and `to_csv` share.
+//! - `records`: what `from_json` and its kin share. `cells`: parsed values, and their arrays.
+//! - `printing`: what `to_json` and its kin share.
 //! - `times`: dates and timestamps by the options' patterns. `options`: a call's map of options.
 
 mod cells;
@@ -15,6 +15,7 @@ mod records;
 #[cfg(test)]
 mod tests;
 mod times;
+mod xml;
 
 use datafusion::common::{Result, plan_err};
 
@@ -25,6 +26,7 @@ use crate::types::STRING;
 pub(crate) fn register(registry: &mut Registry) {
     json::register(registry);
     csv::register(registry);
+    xml::register(registry);
 }
 
 /// These functions take no other type for a string, whether ANSI mode is on or off.
@@ -40,4 +42,11 @@ fn constant_string(call: &Call, value: &Value) -> Result<String> {
         Some(text) => Ok(text.to_owned()),
         None => plan_err!("{} needs a string, and {:.100} is none", call.name, value.name),
     }
+}
+
+/// A field's name as an inferred schema spells it.
+fn identifier(name: &str) -> String {
+    let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
+        && !name.starts_with(|it: char| it.is_ascii_digit());
+    if is_plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
 }

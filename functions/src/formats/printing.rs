@@ -1,4 +1,4 @@
-//! What `to_json` and `to_csv` share: the text of a value that has no parts.
+//! What `to_json` and its kin share: the text of a value that has no parts.
 
 use std::fmt::Write;
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! What `from_json` and `from_csv` share: their schema, and what becomes of a malformed record.
+//! What `from_json` and its kin share: their schema, and what becomes of a malformed record.
 
 use std::sync::OnceLock;
 

@@ -12,8 +12,8 @@ const NEVER_NULL: &str = "<=> equal_null isnull isnotnull isnan is_variant_null 
     hash xxhash64 e pi rand randn random uuid monotonically_increasing_id spark_partition_id \
     curdate current_date current_time current_timestamp current_timezone localtime localtimestamp \
     now current_catalog current_database current_path current_schema current_user session_user \
-    user version schema_of_csv schema_of_json \
-    count count_if approx_count_distinct regr_count bitmap_and_agg bitmap_construct_agg \
+    user version schema_of_csv schema_of_json schema_of_xml \
+    count count_if count_min_sketch approx_count_distinct regr_count bitmap_and_agg bitmap_construct_agg \
     bitmap_or_agg schema_of_variant_agg \
     row_number rank dense_rank percent_rank cume_dist ntile";
 
@@ -66,8 +66,20 @@ static RULES: LazyLock<HashMap<&str, Rule>> = LazyLock::new(|| {
 
 /// `None` for a function that may give NULL anywhere.
 pub(crate) fn rule_of(name: &str) -> Option<Rule> {
-    // The binders of DataFrames' own functions say where these give NULL.
-    if name.starts_with("frame.") { Some(as_bound) } else { RULES.get(name).copied() }
+    match name.split_once('_').map(|it| it.0) {
+        // The binders of DataFrames' own functions say where these give NULL.
+        _ if name.starts_with("frame.") => Some(as_bound),
+        Some("hll" | "kll" | "theta" | "tuple") => match name.contains("_agg") {
+            true => Some(|_| Nullability::NEVER),
+            false => Some(of_sketches),
+        },
+        _ => RULES.get(name).copied(),
+    }
+}
+
+/// An array of quantiles or of ranks holds no NULL.
+fn of_sketches(facts: &Facts) -> Nullability {
+    facts.strict().with_parts(facts.result.data_type.is_nested().then_some(Nullability::NEVER))
 }
 
 fn as_bound(facts: &Facts) -> Nullability {

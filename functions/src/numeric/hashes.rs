@@ -95,7 +95,7 @@ impl Algorithm for Murmur3 {
 }
 
 /// For a whole number of words, it is the usual Murmur3.
-pub(super) fn murmur3(bytes: &[u8], seed: u32) -> u32 {
+pub(crate) fn murmur3(bytes: &[u8], seed: u32) -> u32 {
     Murmur3::hash(bytes, seed.into()) as u32
 }
 

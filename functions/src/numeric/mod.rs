@@ -26,6 +26,7 @@ mod sampling;
 mod sequences;
 mod signs;
 
+pub(crate) use self::hashes::murmur3;
 pub use self::sequences::Sequences;
 use crate::binding::Registry;
 

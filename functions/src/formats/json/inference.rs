@@ -8,8 +8,8 @@ use super::copying::significant_digits;
 use super::reading::{SYNTAX_OPTIONS, leniency};
 use super::tokens::{Token, Tokens};
 use crate::binding::{Call, Registry, Value};
-use crate::formats::constant_string;
 use crate::formats::options::Options;
+use crate::formats::{constant_string, identifier};
 use crate::types::MAX_PRECISION;
 
 /// The digits of the decimal that holds every `BIGINT`.
@@ -155,10 +155,4 @@ impl Display for Shape {
             }
         }
     }
-}
-
-fn identifier(name: &str) -> String {
-    let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
-        && !name.starts_with(|it: char| it.is_ascii_digit());
-    if is_plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
 }

@@ -11,8 +11,12 @@ use crate::formats::string;
 use crate::types::{INT, STRING, array_of};
 
 /// That of the functions that take no options.
-pub(super) const LENIENCY: Leniency =
-    Leniency { control_characters: true, leading_zeros: false, nan_and_infinity: false };
+pub(super) const LENIENCY: Leniency = Leniency {
+    control_characters: true,
+    leading_zeros: false,
+    nan_and_infinity: false,
+    unquoted_names: false,
+};
 
 pub(super) fn register(registry: &mut Registry) {
     for (name, result) in [("json_array_length", INT), ("json_object_keys", array_of(STRING))] {

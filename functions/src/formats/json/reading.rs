@@ -29,7 +29,7 @@ use crate::types::{
 
 /// `multiLine` matters only for files.
 pub(super) const SYNTAX_OPTIONS: &str =
-    "allowNumericLeadingZeros allowUnquotedControlChars multiLine";
+    "allowNumericLeadingZeros allowUnquotedControlChars allowUnquotedFieldNames multiLine";
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
@@ -48,6 +48,7 @@ pub(super) fn leniency(options: &Options) -> Result<Leniency> {
         control_characters: options.flag("allowUnquotedControlChars", false)?,
         leading_zeros: options.flag("allowNumericLeadingZeros", false)?,
         nan_and_infinity: true,
+        unquoted_names: options.flag("allowUnquotedFieldNames", false)?,
     })
 }
 

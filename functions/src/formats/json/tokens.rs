@@ -39,6 +39,7 @@ pub(super) struct Leniency {
     pub control_characters: bool,
     pub leading_zeros: bool,
     pub nan_and_infinity: bool,
+    pub unquoted_names: bool,
 }
 
 /// An object or an array that is open.
@@ -137,8 +138,10 @@ impl<'a> Tokens<'a> {
             let value = self.value(next)?;
             return self.enter(value);
         }
-        expect(matches!(next, b'"' | b'\''))?;
-        let name = self.string(next)?;
+        let name = match next {
+            b'"' | b'\'' => self.string(next)?,
+            _ => self.unquoted_name()?,
+        };
         if let Some(scope) = self.scopes.last_mut() {
             scope.name = Some(name);
         }
@@ -230,6 +233,17 @@ impl<'a> Tokens<'a> {
         let count = self.rest().iter().take_while(|it| it.is_ascii_digit()).count();
         self.position += count;
         count
+    }
+
+    /// Reads on from a name's first character.
+    fn unquoted_name(&mut self) -> Parsed<Quoted<'a>> {
+        let is_part = |it: char| it.is_alphanumeric() || "_$@#*+-".contains(it);
+        let first = self.source[..self.position].chars().next_back().filter(|it| is_part(*it));
+        let first = first.filter(|_| self.leniency.unquoted_names).ok_or(Malformed)?;
+        let rest = &self.source[self.position - first.len_utf8()..];
+        let raw = rest.split(|it| !is_part(it)).next().unwrap_or(rest);
+        self.position += raw.len() - first.len_utf8();
+        Ok(Quoted { raw, has_escapes: false })
     }
 
     /// Reads on from an opening quote.
