@@ -42,6 +42,10 @@ pub async fn backfill(mut args: args::Backfill) -> Result<(), CommandError> {
         ));
     };
     check_sinks(&spec, &args)?;
+    // Such a sink reads its table, so days that ran together would conflict.
+    if spec.sinks().iter().any(|(_, sink)| sink.changes_rows()) {
+        args.parallel = 1;
+    }
     let (committed, first_day) = committed_days(&spec, &param).await?;
     // Lookback days run first. If one failed after the watermark had moved, no rerun would find it.
     let mut runs = [Vec::new(), Vec::new()];
@@ -114,6 +118,7 @@ fn check_sinks(spec: &JobSpec, args: &args::Backfill) -> Result<(), CommandError
             refuse(name, "a backfill with the mode merge or with `replace_where` is not supported")
         }
         Mode::OverwritePartitions => Ok(()),
+        _ if sink.changes_rows() => Ok(()),
         Mode::Append if args.force || args.lookback > 0 => {
             refuse(name, "a day that was appended cannot be run again")
         }

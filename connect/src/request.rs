@@ -56,7 +56,11 @@ impl Request {
 
     /// The job for `relation`, with the session's settings.
     pub(crate) fn spec(&self, relation: &Relation, sink: Option<Sink>) -> Result<JobSpec> {
-        let mut spec = relation.clone().into_job(&self.name, &self.text, sink)?;
+        self.in_session(relation.clone().into_job(&self.name, &self.text, sink)?)
+    }
+
+    /// The job with the session's settings, and with the files that its DataFrames have listed.
+    pub(crate) fn in_session(&self, mut spec: JobSpec) -> Result<JobSpec> {
         for (name, source) in &mut spec.sources {
             source.frame.iter_mut().for_each(|it| it.listing = self.session.reads.listing(name));
         }

@@ -42,8 +42,9 @@ pub use operators::*;
 pub use optimiser::{outer_columns, subquery_of};
 pub use physical::{RepartitionScheme, RowStore, StoredRows, nullable};
 pub use program::{
-    Arrangement, Cache, Loop, Node, Output, Partitioned, Program, Purpose, RoundPart, Write,
+    Arrangement, Cache, Loop, Node, Output, Partitioned, Program, Purpose, RoundPart, RowWrite,
+    Write,
 };
 pub use session::Session;
-pub use tables::{PinnedTable, StoredTable};
+pub use tables::{ChosenFiles, ComputedTable, PinnedTable, StoredTable};
 pub use task::{Budget, Executor, fingerprint};

@@ -133,6 +133,12 @@ impl Sink {
         Self { input: input.into(), path: path.into(), ..Self::default() }
     }
 
+    /// Whether it replaces some rows of a table, and so reads the table.
+    #[doc(hidden)]
+    pub fn changes_rows(&self) -> bool {
+        self.mode == Mode::Merge || self.replace_where.is_some()
+    }
+
     /// Fails if a key is out of range, or if two do not go together.
     pub(crate) fn check(&self) -> Result<(), String> {
         let format = self.format.unwrap_or(Format::Parquet);
@@ -145,6 +151,17 @@ impl Sink {
             && format != Format::Iceberg
         {
             "overwrite-partitions needs `partition_by`; to replace it all, use overwrite".into()
+        } else if (self.mode == Mode::Merge) == self.merge_on.is_empty() {
+            "the mode merge and `merge_on` go together".into()
+        } else if self.replace_where.is_some() && self.mode != Mode::Overwrite {
+            "`replace_where` is only for the mode overwrite".into()
+        } else if self.changes_rows() && (self.overwrite_schema || self.change.is_some()) {
+            "a table's definition cannot be replaced while some of its rows stay".into()
+        } else if self.changes_rows()
+            && self.table.is_none()
+            && !matches!(format, Format::Delta | Format::Iceberg)
+        {
+            "the mode merge and `replace_where` are only for the formats delta and iceberg".into()
         } else if !self.sort_by.is_empty() && !self.zorder_by.is_empty() {
             "rows have one order: choose `sort_by` or `zorder_by`".into()
         } else if self.zorder_by.len() > MAX_ZORDER_COLUMNS {

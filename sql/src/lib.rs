@@ -16,4 +16,4 @@ mod resolve;
 pub mod syntax;
 
 pub use planner::{SqlPlanner, explain};
-pub use resolve::{Describer, validate};
+pub use resolve::{Describer, row_counter, validate};

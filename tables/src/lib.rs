@@ -53,7 +53,8 @@ pub use snapshot::{SchemaOptions, Snapshot, TableSchema};
 pub use storage::PinnedFile;
 pub use survey::{Survey, SurveyError, path_exists, set_columns};
 pub use table::{BadRowScan, FILE_NAME, Selection, Table, TableOptions};
-pub use transaction::BackfillDays;
+pub use table::{ChangedFiles, FILE_NUMBER, ROW_NUMBER, table_exists};
+pub use transaction::{BackfillDays, RowCounts};
 pub use upkeep::{Compaction, Inspection, Replaced, Vacuumed, inspect, replaced_by, vacuum};
 pub use write::{Layout, StagedWriter, Target, WriteContext, csv_header, csv_lines, json_lines};
 

@@ -15,6 +15,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use parking_lot::Mutex;
 
 use super::compiled::CompiledPlanner;
+use super::early::EarlyNodes;
 use crate::optimiser::{self, distinct};
 use crate::physical::Plan;
 use crate::program::{Cache, Partitioned};
@@ -27,6 +28,7 @@ pub(crate) struct QueryPlanner {
     pub settings: Settings,
     /// The value of `now()`, in microseconds.
     pub now: i64,
+    pub early_nodes: Mutex<EarlyNodes>,
     capture: Arc<Capture>,
 }
 
@@ -45,7 +47,7 @@ impl QueryPlanner {
         state.mark_start_execution();
         state.execution_props_mut().query_execution_start_time =
             chrono::DateTime::from_timestamp_micros(now_micros);
-        Self { state, settings, now: now_micros, capture }
+        Self { state, settings, now: now_micros, early_nodes: Mutex::default(), capture }
     }
 
     pub(crate) fn optimise(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {

@@ -7,8 +7,10 @@
 //! - `logical`: what DataFusion does to one plan. `compiled`: how it is given our nodes' plans.
 //! - `operator`: an operator's plan. `invariants`: what a loop computes once.
 //! - `python`: the operators that compute calls of Python functions.
+//! - `early`: the nodes that were compiled before the program was whole.
 
 mod compiled;
+mod early;
 mod invariants;
 mod logical;
 mod operator;
@@ -45,6 +47,7 @@ struct OptimisedNode {
     demand: Demand,
 }
 
+#[derive(Clone)]
 enum CompiledNode {
     Plan(Plan),
     /// With the place that each of its columns has in the node's schema.
@@ -66,17 +69,38 @@ impl<'a> Compiler<'a> {
         planner: &'a QueryPlanner,
         plans: &[&LogicalPlan],
     ) -> Result<Self, Failure> {
-        let nodes = optimise_nodes(planner, plans)?;
+        Self::new(planner, plans, false).await
+    }
+
+    /// Likewise, for a plan that runs before the others of its program are known.
+    pub(crate) async fn for_early_plan(
+        planner: &'a QueryPlanner,
+        plan: &LogicalPlan,
+    ) -> Result<Self, Failure> {
+        Self::new(planner, &[plan], true).await
+    }
+
+    async fn new(
+        planner: &'a QueryPlanner,
+        plans: &[&LogicalPlan],
+        is_early: bool,
+    ) -> Result<Self, Failure> {
+        let nodes = optimise_nodes(planner, plans, is_early)?;
         let labels = nodes.iter().filter_map(|it| match &it.node.0.kind {
             NodeKind::Operator(operator) => Some(&operator.call.step.requires),
             _ => None,
         });
         let has_mixed_labels = labels.filter(|it| !it.is_empty()).collect::<HashSet<_>>().len() > 1;
-        let mut compiler = Self { planner, nodes: HashMap::new(), ctes: HashMap::new() };
+        let known = planner.early_nodes.lock().compiled.clone();
+        let mut compiler = Self { planner, nodes: known, ctes: HashMap::new() };
         for optimised in nodes.into_iter().rev() {
             let Node(definition) = optimised.node.clone();
             let done = compiler.node(optimised, has_mixed_labels).await;
             let done = done.map_err(|error| planning_failure(error).context(&definition.label))?;
+            let mut early = planner.early_nodes.lock();
+            if is_early && early.keeps(&Node(definition.clone())) {
+                early.compiled.insert(definition.id, done.clone());
+            }
             compiler.nodes.insert(definition.id, done);
         }
         Ok(compiler)
@@ -186,12 +210,19 @@ impl<'a> Compiler<'a> {
 fn optimise_nodes(
     planner: &QueryPlanner,
     plans: &[&LogicalPlan],
+    is_early: bool,
 ) -> Result<Vec<OptimisedNode>, Failure> {
+    let early = planner.early_nodes.lock();
     let (mut pending, mut done) = (BTreeMap::new(), Vec::new());
     for plan in plans {
         note_references(plan, &mut pending).map_err(planning_failure)?;
     }
     while let Some((_, (node, mut demand))) = pending.pop_last() {
+        if early.compiled.contains_key(&node.0.id) {
+            continue;
+        } else if is_early && early.keeps(&node) {
+            demand = Demand::whole(node.0.schema.as_arrow());
+        }
         if let NodeKind::Partition { arrangement, .. } = &node.0.kind {
             demand.columns.extend(arrangement.clone().columns_mut().into_iter().map(|it| *it));
         }

@@ -1,5 +1,6 @@
 //! The part of a plan that no stage runs yet.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -35,6 +36,8 @@ pub(super) struct Fragment {
     pub wants_broadcast: bool,
     /// If only some of its tasks are to be launched, their numbers.
     pub only_tasks: Option<Range<u32>>,
+    /// What its first task adds to the job's counters.
+    pub counters: BTreeMap<String, u64>,
 }
 
 #[derive(Clone)]
@@ -96,6 +99,7 @@ impl Fragment {
             origin: None,
             wants_broadcast: false,
             only_tasks: None,
+            counters: BTreeMap::new(),
         }
     }
 

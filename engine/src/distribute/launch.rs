@@ -76,7 +76,7 @@ impl Distributor<'_> {
         exchange: String,
     ) -> Result<(StageSpec, Draft)> {
         let (rows, bytes) = (fragment.estimate.rows, fragment.bytes());
-        let Fragment { branches, mut notes, only_tasks, .. } = fragment;
+        let Fragment { branches, mut notes, only_tasks, counters, .. } = fragment;
         let (mut tasks, mut summary) = (Vec::new(), StageSummary::default());
         let mut first_tasks = FirstTasks::default();
         for (index, branch) in branches.iter().enumerate() {
@@ -88,6 +88,9 @@ impl Distributor<'_> {
         if let Some(some) = only_tasks {
             let chosen = tasks.drain(some.start as usize..some.end as usize);
             tasks = chosen.map(|task| TaskPlan { earlier_tasks: some.start, ..task }).collect();
+        }
+        if let Some(first) = tasks.first_mut() {
+            first.counters = counters;
         }
         match &work {
             StageWork::Rows(output_spec) => summary.add_routing(&output_spec.routing),

@@ -40,8 +40,10 @@ mod subquery;
 mod summary;
 mod write;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use batchctl_job::engine::Settings;
 use batchctl_runtime::{FinalStep, StageOutput, encode_schema};
@@ -73,9 +75,10 @@ use crate::launcher::Launcher;
 use crate::operators::OperatorExec;
 use crate::physical::key_filter::KeyFilterExec;
 use crate::physical::{
-    Input, Leaf, Plan, RepartitionRequestExec, ScanMode, SortedWithinExec, renamed, with_children,
+    Input, Leaf, Plan, RepartitionRequestExec, ScanMode, SortedWithinExec, nullable, renamed,
+    with_children,
 };
-use crate::wire::{OutputSpec, Routing};
+use crate::wire::{OutputSpec, Routing, answer};
 
 /// How many rows a failed check shows.
 const CHECK_ROWS: usize = 5;
@@ -84,6 +87,10 @@ const CHECK_ROWS: usize = 5;
 pub(crate) struct Query {
     /// For one thread, and not yet optimised: it lacks the sorts that its operators need.
     pub plan: Plan,
+    /// More rows for a write, from files of its own table that each hold a single partition.
+    pub copied: Option<Plan>,
+    /// What a write adds to the job's counters.
+    pub counters: BTreeMap<String, u64>,
     /// With the names as users spell them.
     pub schema: SchemaRef,
     pub destination: Destination,
@@ -99,7 +106,7 @@ pub(crate) enum Destination {
 /// What has been computed for a whole job, or for one round of a loop. There are two ways to
 /// compute something once: an equal stage is found by its hash, and a cache by its id.
 #[derive(Default)]
-struct Scope {
+pub(crate) struct Scope {
     stages: LaunchedStages,
     caches: ComputedCaches,
 }
@@ -122,10 +129,11 @@ impl<'a> Distributor<'a> {
         settings: &'a Settings,
         slots: u32,
         task_memory: u64,
+        job: Arc<Scope>,
     ) -> Self {
         let task_memory = if task_memory == 0 { u64::MAX } else { task_memory };
         let sizing = Sizing { settings, slots: slots.max(1).into(), task_memory };
-        Self { launcher, sizing, job: Arc::default(), round: None, subqueries: None }
+        Self { launcher, sizing, job, round: None, subqueries: None }
     }
 
     fn scope(&self) -> &Scope {
@@ -135,10 +143,10 @@ impl<'a> Distributor<'a> {
     /// Runs every stage of `query`. The last keeps its rows in task order, which is sort order.
     pub(crate) async fn run(
         &self,
-        Query { plan, schema, destination }: Query,
+        Query { plan, copied, counters, schema, destination }: Query,
     ) -> Result<FinalStep> {
         match destination {
-            Destination::Files(write) => self.write(plan, *write).await?,
+            Destination::Files(write) => self.write(plan, copied, counters, *write).await?,
             Destination::Check(name) => self.check(plan, schema, name).await?,
             Destination::Client => return self.deliver(plan, schema).await,
         }
@@ -157,6 +165,15 @@ impl<'a> Distributor<'a> {
         let words = format!("check {name}");
         let output_spec = OutputSpec::unsorted(Routing::FailOnRows(name));
         self.launch(rows, output_spec, schema, StageOutput::Answer, words).await.map(drop)
+    }
+
+    /// Runs every stage of `plan`, and gives its few rows. `None` if the job is only explained.
+    pub(crate) async fn answer(&self, plan: Plan, purpose: &str) -> Result<Option<RecordBatch>> {
+        let rows = self.gather(self.distribute(plan).await?).await?;
+        let (schema, routing) = (nullable(&rows.schema()), Routing::Answer(purpose.into()));
+        let (output_spec, output) = (OutputSpec::unsorted(routing), StageOutput::Answer);
+        let stage = self.launch(rows, output_spec, schema.clone(), output, "the planner".into());
+        stage.await?.0.answers.first().map(|it| answer::decode(it, schema)).transpose()
     }
 
     async fn deliver(&self, plan: Plan, schema: SchemaRef) -> Result<FinalStep> {

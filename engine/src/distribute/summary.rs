@@ -67,6 +67,7 @@ impl StageSummary {
             }
             Routing::KeySummary(_) => "make a filter".into(),
             Routing::Sample(..) => "sample".into(),
+            Routing::Answer(purpose) => purpose.clone(),
             Routing::LoopCondition => "until".into(),
             Routing::FailOnRows(name) => format!("check {name}"),
             Routing::Files(_) => "write".into(),

@@ -1,5 +1,6 @@
 //! The last stage of a sink, with tasks that make files of about the size asked for.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use batchctl_job::Format;
@@ -8,9 +9,11 @@ use batchctl_shuffle_service::SortKey;
 use batchctl_shuffle_service::protocol::Size;
 use batchctl_tables::{Layout, Target};
 use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use futures::future::try_join;
 
 use super::Distributor;
 use super::exchange::ShuffleOutput;
@@ -44,18 +47,46 @@ fn only_passes_on(plan: &Plan) -> bool {
 }
 
 impl Distributor<'_> {
-    pub(super) async fn write(&self, plan: Plan, write: FileWrite) -> Result<()> {
+    pub(super) async fn write(
+        &self,
+        plan: Plan,
+        copied: Option<Plan>,
+        counters: BTreeMap<String, u64>,
+        write: FileWrite,
+    ) -> Result<()> {
         let FileWrite { destination, target, together } = write;
-        let rows = self.distribute(plan).await?;
-        let rows = match together[..] {
+        let (rows, in_place) = self.rows_to_write(plan, copied).await?;
+        let mut rows = match together[..] {
             _ if target.layout.keeps_tasks() => rows,
             [] => self.pack(rows, &target.layout).await?,
             _ => self.cluster(rows, together, &target.layout).await?,
         };
+        if let Some(in_place) = in_place {
+            let schema = rows.schema();
+            rows = Fragment::union(vec![in_place, rows], &schema)?;
+        }
+        rows.counters = counters;
         let words = format!("{} files in {destination}", target.layout.format);
-        let output_spec = OutputSpec::unsorted(Routing::Files(target.layout));
+        let output_spec = OutputSpec::unsorted(Routing::Files(target.layout.into()));
         let output = StageOutput::Files { destination, terms: target.terms };
         self.launch(rows, output_spec, target.schema, output, words).await.map(drop)
+    }
+
+    /// Those that must be arranged, and those that the tasks which scan them can write as they come.
+    async fn rows_to_write(
+        &self,
+        plan: Plan,
+        copied: Option<Plan>,
+    ) -> Result<(Fragment, Option<Fragment>)> {
+        let Some(copied) = copied else { return Ok((self.distribute(plan).await?, None)) };
+        let (schema, is_empty) = (plan.schema(), plan.is::<EmptyExec>());
+        let (rows, copied) = try_join(self.distribute(plan), self.distribute(copied)).await?;
+        Ok(match copied.branches[..] {
+            [Branch { distribution: Distribution::Splits(_), .. }] => (rows, Some(copied)),
+            _ if is_empty => (copied, None),
+            // They have been shuffled, or are few and should share files with the new rows.
+            _ => (Fragment::union(vec![copied, rows], &schema)?, None),
+        })
     }
 
     /// The same rows in the same order, in tasks that each have enough for a file.

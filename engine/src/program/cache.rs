@@ -103,6 +103,10 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
+    pub(crate) fn whole(schema: &Schema) -> Self {
+        Self { columns: (0..schema.fields().len()).collect(), filters: vec![Vec::new()] }
+    }
+
     pub(crate) fn columns_of(scan: &TableScan) -> Vec<usize> {
         let all = || (0..scan.source.schema().fields().len()).collect();
         scan.projection.clone().unwrap_or_else(all)

@@ -10,13 +10,14 @@ mod cache;
 mod node;
 mod partitioned;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use batchctl_job::Sink;
 use batchctl_job::engine::{JobKey, Mark};
-use batchctl_tables::Compaction;
+use batchctl_tables::{ChangedFiles, Compaction, Table};
 use datafusion::logical_expr::LogicalPlan;
 
 pub use self::cache::Cache;
@@ -66,7 +67,19 @@ pub struct Write {
     /// The day of a backfill that the commit records.
     pub mark: Option<Mark>,
     /// The files that it replaces, if it compacts the table.
-    pub compaction: Option<std::sync::Arc<Compaction>>,
+    pub compaction: Option<Arc<Compaction>>,
+    /// Set if it changes some of the table's rows. The output then has the updated and the new ones.
+    pub change: Option<RowWrite>,
+}
+
+/// What a write that changes some of a table's rows does besides adding rows.
+pub struct RowWrite {
+    pub table: Arc<Table>,
+    pub files: Arc<ChangedFiles>,
+    /// The rows of those files that stay as they are, with the output's columns.
+    pub copied: Option<LogicalPlan>,
+    /// What the job's status is to show.
+    pub counters: BTreeMap<String, u64>,
 }
 
 /// A name that two of the columns have.

@@ -3,7 +3,10 @@
 //!
 //! - `nodes`: making our logical nodes.
 //! - `run`: compiling a program and running its stages.
+//! - `early`: running a part of it sooner. `changes`: a table whose rows it changes.
 
+mod changes;
+mod early;
 mod nodes;
 mod run;
 
@@ -23,7 +26,7 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use parking_lot::Mutex;
 
 use crate::compile::QueryPlanner;
-use crate::distribute::Distributor;
+use crate::distribute::{Distributor, Scope};
 use crate::error::planning_failure;
 use crate::launcher::{ExplainedStage, Launcher};
 use crate::operators::{Bundles, Description};
@@ -42,6 +45,8 @@ pub struct Session {
     tables: BTreeMap<String, Arc<Table>>,
     /// What the operator of each step said of itself, given inputs with these schemas.
     descriptions: Vec<((String, Vec<SchemaRef>), Description)>,
+    /// The stages and the caches that have run.
+    computed: Arc<Scope>,
 }
 
 impl Session {
@@ -55,6 +60,7 @@ impl Session {
             pins: request.pins,
             tables: BTreeMap::new(),
             descriptions: Vec::new(),
+            computed: Arc::default(),
         }
     }
 
@@ -69,6 +75,7 @@ impl Session {
             pins: BTreeMap::new(),
             tables: BTreeMap::new(),
             descriptions: Vec::new(),
+            computed: Arc::default(),
         }
     }
 
@@ -186,6 +193,7 @@ impl Session {
             sink: compaction.sink.clone(),
             mark: None,
             compaction: Some(Arc::new(compaction)),
+            change: None,
         };
         let purpose = Purpose::Write(Box::new(write));
         Ok(Some(Output {
@@ -203,6 +211,7 @@ impl Session {
     }
 
     fn distributor(&self) -> Distributor<'_> {
-        Distributor::new(&self.launcher, self.settings(), self.slots, self.task_memory)
+        let computed = self.computed.clone();
+        Distributor::new(&self.launcher, self.settings(), self.slots, self.task_memory, computed)
     }
 }

@@ -1,10 +1,12 @@
 //! Compiling a program, and running its stages.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use batchctl_functions::Zone;
+use batchctl_job::engine::fold_case;
 use batchctl_job::{Format, Mode, Sink};
 use batchctl_runtime::{Failure, FinalStep};
 use batchctl_tables::{Table, WriteContext};
@@ -16,7 +18,7 @@ use super::Session;
 use crate::compile::Compiler;
 use crate::distribute::{Destination, FileWrite, Query};
 use crate::error::planning_failure;
-use crate::program::{Output, Program, Purpose, Write};
+use crate::program::{Output, Program, Purpose, RowWrite, Write};
 use crate::sink;
 use crate::tables::{BadRowTable, blocking};
 
@@ -24,6 +26,9 @@ use crate::tables::{BadRowTable, blocking};
 struct OptimisedOutput {
     name: Option<String>,
     rows: LogicalPlan,
+    /// See [`Query::copied`].
+    copied: Option<LogicalPlan>,
+    counters: BTreeMap<String, u64>,
     column_names: Vec<String>,
     /// `None` for a write that has been committed before. It is planned all the same, since its
     /// scans say which files have bad rows to quarantine.
@@ -39,6 +44,21 @@ fn named(schema: &Schema, names: &[String]) -> SchemaRef {
 
 fn naming(name: &Option<String>) -> impl Fn(Failure) -> Failure {
     move |failure| name.iter().fold(failure, Failure::context)
+}
+
+fn with_copied_rows(
+    rows: &LogicalPlan,
+    change: Option<&RowWrite>,
+) -> datafusion::common::Result<LogicalPlan> {
+    match change.and_then(|it| it.copied.clone()) {
+        Some(copied) => LogicalPlanBuilder::from(copied).union(rows.clone())?.build(),
+        None => Ok(rows.clone()),
+    }
+}
+
+/// All the rows of any one file have the same value in such a column.
+fn is_partition_column(table: &Table, column: &Field) -> bool {
+    table.partition_schema().index_of(&fold_case(column.name())).is_ok()
 }
 
 impl Session {
@@ -72,14 +92,21 @@ impl Session {
             let name = output.name.clone();
             optimised.push(self.optimise(output, program).await.map_err(naming(&name))?);
         }
-        let plans: Vec<_> = optimised.iter().map(|output| &output.rows).collect();
+        let plans: Vec<_> =
+            optimised.iter().flat_map(|it| [&it.rows].into_iter().chain(&it.copied)).collect();
         let mut compiler = Compiler::for_plans(&self.planner, &plans).await?;
         let mut queries = Vec::new();
-        for OptimisedOutput { name, rows, column_names, destination } in optimised {
+        for OptimisedOutput { name, rows, copied, counters, column_names, destination } in optimised
+        {
             let plan =
                 compiler.physical(rows).await.map_err(planning_failure).map_err(naming(&name))?;
             let schema = named(&plan.schema(), &column_names);
-            queries.extend(destination.map(|destination| Query { plan, schema, destination }));
+            let copied = match copied {
+                Some(rows) => Some(compiler.physical(rows).await.map_err(planning_failure)?),
+                None => None,
+            };
+            let query = |destination| Query { plan, copied, counters, schema, destination };
+            queries.extend(destination.map(query));
         }
         Ok(queries)
     }
@@ -99,6 +126,7 @@ impl Session {
             has_other_zone: !Zone::named(&self.settings().time_zone).is_some_and(|it| it.is_utc()),
             ..WriteContext::default()
         };
+        let (mut copied, mut counters) = (None, BTreeMap::new());
         let destination = match purpose {
             Purpose::Return => Some(Destination::Client),
             Purpose::Check(name) => Some(Destination::Check(name)),
@@ -112,28 +140,38 @@ impl Session {
             }
             Purpose::Write(write) if program.committed.contains(&write.sink.path) => None,
             Purpose::Write(write) => {
-                let Write { sink, mark, compaction } = *write;
+                let Write { sink, mark, compaction, change } = *write;
                 let context = WriteContext {
                     mark,
                     compaction,
+                    change: change.as_ref().map(|it| it.files.clone()),
                     is_explain_analyze: program.discards_results,
                     ..context
                 };
                 let target = sink::target(&sink, &schema, context).await?;
-                let (write, arranged) = sink::arrange(
-                    &given,
-                    &schema,
-                    &sink,
-                    target,
-                    self.settings().nulls_are_smallest,
-                )?;
+                let all = with_copied_rows(&given, change.as_ref()).map_err(planning_failure)?;
+                let nulls_are_smallest = self.settings().nulls_are_smallest;
+                let (write, mut arranged) =
+                    sink::arrange(&all, &schema, &sink, target, nulls_are_smallest)?;
+                if let Some(RowWrite { table, copied: own, counters: counted, .. }) = change {
+                    counters = counted;
+                    match arranged.is_none()
+                        && write
+                            .together
+                            .iter()
+                            .all(|it| is_partition_column(&table, schema.field(*it)))
+                    {
+                        true => copied = own.as_ref().map(optimise).transpose()?,
+                        false => arranged = arranged.or(Some(all)),
+                    }
+                }
                 if let Some(arranged) = arranged {
                     rows = optimise(&arranged)?;
                 }
                 Some(Destination::Files(Box::new(write)))
             }
         };
-        Ok(OptimisedOutput { name, rows, column_names, destination })
+        Ok(OptimisedOutput { name, rows, copied, counters, column_names, destination })
     }
 
     /// Tells a write's commit what the job reads. Call it once all scans are planned.
@@ -176,7 +214,12 @@ impl Session {
                     name: Some(format!("quarantine of {}", table.name())),
                     rows: rows.map_err(planning_failure)?,
                     column_names,
-                    purpose: Purpose::Write(Box::new(Write { sink, mark: None, compaction: None })),
+                    purpose: Purpose::Write(Box::new(Write {
+                        sink,
+                        mark: None,
+                        compaction: None,
+                        change: None,
+                    })),
                 });
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use batchctl_tables::{BadRowScan, Table};
+use batchctl_tables::{BadRowScan, Selection, Table};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
@@ -56,10 +56,40 @@ impl TableProvider for PinnedTable {
         let filters =
             filters.iter().filter_map(|it| session.create_physical_expr(it.clone(), &columns).ok());
         let files = self.0.plan_files(&filters.collect::<Vec<_>>()).await.map_err(to_datafusion)?;
-        let every: Vec<_> = (0..self.schema().fields().len()).collect();
-        let projection = projection.unwrap_or(&every);
-        let scan = files.scan(projection).map_err(to_datafusion)?;
-        Ok(Leaf::table(Arc::new(files), scan, Arc::new(self.schema().project(projection)?)))
+        leaf(files, projection)
+    }
+}
+
+fn leaf(files: Selection, projection: Option<&[usize]>) -> Result<Plan> {
+    let schema = files.table.schema();
+    let every: Vec<_> = (0..schema.fields().len()).collect();
+    let projection = projection.unwrap_or(&every);
+    let scan = files.scan(projection).map_err(to_datafusion)?;
+    Ok(Leaf::table(Arc::new(files), scan, Arc::new(schema.project(projection)?)))
+}
+
+/// The files with these numbers, which an earlier scan of the table has read.
+#[derive(Debug)]
+pub struct ChosenFiles(pub Arc<Table>, pub Vec<usize>);
+
+#[async_trait]
+impl TableProvider for ChosenFiles {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
+        leaf(self.0.plan_files_again(&self.1).await.map_err(to_datafusion)?, projection)
     }
 }
 

@@ -190,7 +190,7 @@ impl Executor {
                     task.attempt,
                     &destination,
                     schema,
-                    layout.clone(),
+                    (**layout).clone(),
                 );
                 outputs::write_files(rows, writer, first).await?
             }
@@ -200,11 +200,13 @@ impl Executor {
             (TaskTarget::Answer, Routing::FailOnRows(check)) => {
                 outputs::fail_on_rows(rows, check).await?
             }
+            (TaskTarget::Answer, Routing::Answer(_)) => outputs::answer(rows).await?,
             (TaskTarget::Answer, _) => outputs::loop_condition(rows).await?,
         };
         // The stage after a sample runs the same operators again, and counts for them.
         if !is_sample {
             output.counters = inputs.operator_context.counters.lock().clone();
+            output.counters.extend(inputs.own.counters.clone());
             let malformed = Some(Progress::malformed()).filter(|count| *count > 0);
             output.counters.extend(malformed.map(|count| (TaskOutput::MALFORMED.into(), count)));
         }

@@ -47,6 +47,11 @@ pub(super) async fn fail_on_rows(
     exec_err!("check {check} returned rows, so nothing was published. The first:\n{rows}")
 }
 
+pub(super) async fn answer(rows: SendableRecordBatchStream) -> Result<TaskOutput> {
+    let answer = crate::wire::answer::encode(&rows.try_collect::<Vec<_>>().await?)?;
+    Ok(TaskOutput { answer: Some(answer), ..Default::default() })
+}
+
 /// No row, and NULL, count as false.
 pub(super) async fn loop_condition(rows: SendableRecordBatchStream) -> Result<TaskOutput> {
     let batches: Vec<_> = rows.try_collect().await?;

@@ -2,7 +2,9 @@
 //!
 //! - `stage`: what its tasks do, and what sets each apart.
 //! - `codec`: its plans. `conditions` and `windows` make up for what DataFusion's encoding drops.
+//! - `answer`: a few rows on their way back to the planner.
 
+pub(crate) mod answer;
 pub(crate) mod codec;
 mod conditions;
 mod stage;

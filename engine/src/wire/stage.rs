@@ -30,7 +30,7 @@ pub(crate) enum Routing {
     RoundRobin,
     /// To the partition whose number this column has.
     Numbered(usize),
-    Files(Layout),
+    Files(Box<Layout>),
     /// For the user's check of this name. The task fails if it has a row.
     FailOnRows(String),
     /// By a hash of these columns. Those beyond the stage's schema are then dropped.
@@ -47,6 +47,8 @@ pub(crate) enum Routing {
     Sample(Vec<SortKey>, usize),
     /// The stage answers whether its one row is true.
     LoopCondition,
+    /// The stage answers with its rows. This says what they are for.
+    Answer(String),
 }
 
 /// What becomes of a row that has a NULL among the columns that it is hashed by.
@@ -101,6 +103,9 @@ pub(crate) struct TaskPlan {
     /// Running it on a few of its partitions at a time gives the same result.
     pub is_divisible: bool,
     pub is_profiled: bool,
+    /// What planning has counted, for the task to add to the job's counters.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters: BTreeMap<String, u64>,
     /// Partial aggregates go on even where they reduce little.
     pub always_aggregates: bool,
     /// The split that a source is to make, if any. It may be JSON's null.

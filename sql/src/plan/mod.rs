@@ -6,7 +6,7 @@
 //!
 //! - `relation`: whatever has rows. `expression`: whatever has a value. `visit`: walking both.
 //! - `frame`: what only DataFrames have. `python`: users' functions. `shared`: rows with a definition.
-//! - `stored`: rows that are in no table.
+//! - `stored`: rows that are in no table. `change`: a change to some rows of one.
 //! - `job`: a plan as a job carries it. `encoding`: its parts that are not ours, as JSON.
 
 mod change;

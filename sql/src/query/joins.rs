@@ -164,7 +164,7 @@ fn key_pairs(names: &[String], left: &Rows, right: &Rows, at: Position) -> Resul
     names.iter().map(|name| Ok([key(name, left, "left")?, key(name, right, "right")?])).collect()
 }
 
-fn node(
+pub(super) fn node(
     left: LogicalPlan,
     right: LogicalPlan,
     kind: JoinType,

@@ -14,10 +14,12 @@
 //! - `expressions`, `calls` and `subqueries`: values. `scope`: what their names stand for.
 //! - `group_values`: what a subquery in `HAVING` reads of its group.
 //! - `variants`: what becomes of a `VARIANT` that would leave the queries.
+//! - `changes`: `MERGE`, `UPDATE`, `DELETE` and `REPLACE WHERE`.
 //! - `rows`: a plan and its columns. `nodes`: building DataFusion's nodes.
 
 mod aggregation;
 mod calls;
+mod changes;
 mod ctes;
 mod expressions;
 mod frame_columns;
@@ -52,6 +54,7 @@ use batchctl_job::engine::{fold_case, unknown};
 use datafusion::common::{Result, TableReference};
 use datafusion::logical_expr::Expr;
 
+pub(crate) use self::changes::{Casting, Change, Key, Tally};
 use self::frame_columns::FrameMentions;
 pub(crate) use self::rows::Rows;
 use self::scope::{Around, Scope};

@@ -4,16 +4,20 @@
 //! - `sources`: tables. `steps`: a job file's steps. `loops`: those that iterate.
 //! - `statements`: a script's, and a step's query. `stored`: rows that are in no table.
 //! - `columns`: the columns of a DataFrame, with no job.
+//! - `changes`: a change to some of a table's rows. `row_sinks`: the sinks that are one.
 
+mod changes;
 mod columns;
 mod loops;
 mod readers;
+mod row_sinks;
 mod sources;
 mod statements;
 mod steps;
 mod stored;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
@@ -22,10 +26,11 @@ use batchctl_job::JobSpec;
 use batchctl_job::engine::{Settings, StepSpec, Work, invalid};
 use batchctl_runtime::Failure;
 
+pub use self::changes::row_counter;
 pub use self::columns::Describer;
 use self::readers::Readers;
 use crate::plan::{Definition, Plan};
-use crate::query::{Catalog, Rows};
+use crate::query::{Casting, Catalog, Rows};
 use crate::syntax;
 
 /// Checks all that can be checked without reading a table or running a bundle.
@@ -44,6 +49,11 @@ pub fn validate(spec: &JobSpec) -> Result<(), Failure> {
         };
         sql.map(|sql| parse(sql)).transpose().map_err(|it| it.context(format!("step {name}")))?;
     }
+    for (name, sink) in spec.sinks() {
+        let condition = sink.replace_where.map(|sql| syntax::parse_condition(&sql, &spec.params));
+        let here = |it| planning_failure(it).context(format!("sink {name}: `replace_where`"));
+        condition.transpose().map_err(here)?;
+    }
     if let Work::Steps { checks, .. } = &spec.work {
         for (name, sql) in checks {
             parse(sql).map_err(|it| it.context(format!("check {name}")))?;
@@ -61,8 +71,11 @@ pub(crate) async fn resolve(spec: &JobSpec, session: &mut Session) -> Result<Pro
     };
     // A repeat needs none of its sources, which may be gone by now.
     let is_repeat = !committed.is_empty() && committed.len() == spec.destinations().len();
-    let outputs =
-        if is_repeat { Vec::new() } else { Resolver::new(spec, session)?.outputs().await? };
+    let outputs = if is_repeat {
+        Vec::new()
+    } else {
+        Resolver::new(spec, session)?.outputs(&committed).await?
+    };
     Ok(Program { outputs, key: spec.key.clone(), committed, discards_results: spec.is_explain })
 }
 
@@ -109,7 +122,7 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    async fn outputs(mut self) -> Result<Vec<Output>, Failure> {
+    async fn outputs(mut self, committed: &[PathBuf]) -> Result<Vec<Output>, Failure> {
         let spec = self.spec;
         let (mut outputs, mut sink_rows) = (Vec::new(), Vec::new());
         match &spec.work {
@@ -127,6 +140,13 @@ impl<'a> Resolver<'a> {
             }
             Work::Plan { sink, .. } => {
                 let plan = self.plan.clone().ok_or_else(|| invalid("the job has no plan"))?;
+                if let Some(((change, table), sink)) = plan.change.as_ref().zip(spec.sinks().pop())
+                {
+                    let (name, sink) = sink;
+                    return Ok(vec![
+                        self.row_change(change, table, (&name, sink), Casting::Assignment).await?,
+                    ]);
+                }
                 let rows = self.query(&plan.query, None).await?;
                 if sink.is_none() {
                     return Ok(vec![output(None, self.shown(rows)?, Purpose::Return)]);
@@ -152,7 +172,19 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
+        if outputs.len() + sink_rows.len() > 1 {
+            self.session.expect_more_outputs();
+        }
         for ((name, sink), rows) in spec.sinks().into_iter().zip(sink_rows) {
+            let label = matches!(spec.work, Work::Steps { .. }).then(|| format!("sink {name}"));
+            let refusal = self.queries(None)?.refuse_variants(&rows, "writing a VARIANT");
+            refusal.map_err(|it| planning_failure(it).context(format!("sink {name}")))?;
+            if sink.changes_rows() && spec.preview.is_none() && !committed.contains(&sink.path) {
+                let own = Box::pin(self.row_sink(&name, sink, rows)).await;
+                let own = own.map_err(|failure| label.iter().fold(failure, Failure::context))?;
+                outputs.push(Output { name: label, ..own });
+                continue;
+            }
             let purpose = match &spec.preview {
                 Some(previewed) if *previewed != name => continue,
                 Some(_) => Purpose::ListPartitions(Box::new(sink)),
@@ -160,11 +192,9 @@ impl<'a> Resolver<'a> {
                     sink,
                     mark: spec.mark.clone(),
                     compaction: None,
+                    change: None,
                 })),
             };
-            let refusal = self.queries(None)?.refuse_variants(&rows, "writing a VARIANT");
-            refusal.map_err(|it| planning_failure(it).context(format!("sink {name}")))?;
-            let label = matches!(spec.work, Work::Steps { .. }).then(|| format!("sink {name}"));
             outputs.push(output(label, rows, purpose));
         }
         Ok(outputs)

@@ -18,7 +18,7 @@ use super::Resolver;
 use crate::query::Rows;
 use crate::syntax;
 
-fn scan(table: &Arc<Table>) -> Result<Rows, Failure> {
+pub(super) fn scan(table: &Arc<Table>) -> Result<Rows, Failure> {
     Rows::scan(Arc::new(PinnedTable(table.clone())), table.spellings()).map_err(planning_failure)
 }
 

@@ -111,10 +111,10 @@ const TIME_ZONE: &str = "spark.sql.session.timeZone";
 
 impl Parser<'_> {
     pub(super) fn command(&mut self) -> Result<Command> {
-        let command = if self.sees_query() {
-            Command::Query(self.query()?)
-        } else if let Some(change) = self.attempt(Self::row_change)? {
+        let command = if let Some(change) = self.attempt(Self::row_change)? {
             Command::Change(change)
+        } else if self.sees_query() {
+            Command::Query(self.query()?)
         } else if let Some(upkeep) = self.attempt(Self::upkeep)? {
             Command::Upkeep(upkeep)
         } else if self.take("create") {

@@ -74,6 +74,11 @@ pub fn parse_expression(sql: &str) -> Result<Expression> {
     parse_text(sql, Parser::expression)
 }
 
+/// A condition in a job file, which may have parameters.
+pub(crate) fn parse_condition(sql: &str, params: &Params) -> Result<Expression> {
+    parse_all(sql, params, None, Parser::expression)
+}
+
 /// One statement of a session, as `spark.sql` takes it.
 pub fn parse_command(sql: &str, environment: &dyn Environment) -> Result<Command> {
     let params = environment.script().map_or(&NO_PARAMS, |it| &it.params);

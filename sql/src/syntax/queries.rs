@@ -96,7 +96,7 @@ impl Parser<'_> {
         Ok(Relation::new(RelationKind::Select(select), at))
     }
 
-    fn cte(&mut self, is_recursive: bool) -> Result<NamedQuery> {
+    pub(super) fn cte(&mut self, is_recursive: bool) -> Result<NamedQuery> {
         let name = self.name()?;
         let columns = if self.sees_query() { Vec::new() } else { self.column_names()? };
         // It raises a limit that is far higher here.

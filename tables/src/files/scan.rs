@@ -55,6 +55,10 @@ pub(crate) enum Origin {
     Folder(usize),
     /// The URL of the file.
     FileName,
+    /// The index of the file in the table's listing.
+    FileNumber,
+    /// The row's position in its Parquet file, in which deleted rows count too.
+    RowNumber,
 }
 
 /// The rows that start in one range of one file.
@@ -66,6 +70,9 @@ pub struct Split {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     first_line: Option<u64>,
     folders: Values,
+    /// Set if the table has a column of [`Origin::FileNumber`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) file_number: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) deletions: Option<DeletionVector>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -79,6 +86,7 @@ impl Split {
             bytes: piece.bytes.clone(),
             first_line: piece.first_line,
             folders: hive::values(&entry.folders),
+            file_number: None,
             deletions: entry.deletions.clone(),
             extras: entry.extras.clone(),
         }
@@ -91,6 +99,9 @@ impl Split {
 
     /// The value that all its rows have in a column that the file does not hold.
     pub(super) fn constant(&self, origin: Origin, data_type: &DataType) -> Result<ScalarValue> {
+        if origin == Origin::FileNumber {
+            return Ok(self.file_number.into());
+        }
         let Origin::Folder(level) = origin else {
             let url = crate::storage::url(&self.file.path)?;
             return ScalarValue::from(url.as_str().trim_end_matches('/')).cast_to(data_type);

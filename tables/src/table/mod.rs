@@ -4,7 +4,9 @@
 //! [`Table::plan_files`] then prunes the files and reads the footers that it still lacks.
 //!
 //! - `planning`: choosing a scan's files. `selection`: those files, and their splits.
+//! - `changes`: a table whose rows the job changes.
 
+mod changes;
 mod planning;
 mod selection;
 
@@ -17,6 +19,7 @@ use batchctl_job::engine::fold_case;
 use batchctl_runtime::{ErrorClass, Failure};
 use parking_lot::Mutex;
 
+pub use self::changes::{ChangedFiles, FILE_NUMBER, ROW_NUMBER, table_exists};
 pub use self::planning::BadRowScan;
 use self::planning::PlannedScan;
 pub use self::selection::Selection;
@@ -46,6 +49,8 @@ pub struct TableOptions {
     pub merge_schema: bool,
     /// The zone of the times in text files that name none, unless it is UTC.
     pub time_zone: Option<Arc<str>>,
+    /// The last columns are [`FILE_NUMBER`] and [`ROW_NUMBER`].
+    pub has_row_addresses: bool,
 }
 
 impl TableOptions {
@@ -60,6 +65,7 @@ impl TableOptions {
             usage: ColumnUsage::ALL,
             merge_schema: false,
             time_zone: None,
+            has_row_addresses: false,
         }
     }
 }
@@ -117,6 +123,9 @@ impl Table {
                 stored: Column { name, origin: Origin::FileName },
                 refusal: None,
             });
+        }
+        if options.has_row_addresses {
+            columns.extend(changes::address_columns());
         }
         let schema = folded_schema(&columns)?;
         Ok(Self {

@@ -102,7 +102,7 @@ impl Table {
         self.outlines(&all.collect::<Vec<_>>(), true).await.map_err(|it| self.with_name(it))
     }
 
-    async fn outlines(
+    pub(super) async fn outlines(
         &self,
         files: &[PlannedFile],
         read_all: bool,

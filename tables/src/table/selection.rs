@@ -82,7 +82,7 @@ impl Selection {
     }
 
     /// Each piece with the work of reading it, in bytes.
-    fn pieces(&self) -> impl Iterator<Item = (&Entry, &Piece, u64)> {
+    fn pieces(&self) -> impl Iterator<Item = (&Outline, &Piece, u64)> {
         self.files.iter().enumerate().flat_map(move |(number, outline)| {
             let entry = self.entry(outline);
             outline.pieces.iter().enumerate().map(move |(place, piece)| {
@@ -90,7 +90,7 @@ impl Selection {
                     u64::MAX => entry.file.size * COMPRESSION_RATIO,
                     end => end - piece.bytes.start,
                 };
-                (entry, piece, bytes + OPENING_BYTES * u64::from(place == 0 && number > 0))
+                (outline, piece, bytes + OPENING_BYTES * u64::from(place == 0 && number > 0))
             })
         })
     }
@@ -104,7 +104,8 @@ impl Selection {
     pub fn splits(&self, tasks: u64) -> Vec<Vec<Split>> {
         let (total, mut before) = (u128::from(self.weight()), 0);
         let mut shares = BTreeMap::<u128, Vec<Split>>::new();
-        for (entry, piece, weight) in self.pieces() {
+        for (outline, piece, weight) in self.pieces() {
+            let entry = self.entry(outline);
             let middle = u128::from(before + weight / 2);
             before += weight;
             let share = shares.entry(middle * u128::from(tasks) / (total + 1)).or_default();
@@ -117,7 +118,12 @@ impl Selection {
                 {
                     split.bytes.end = piece.bytes.end;
                 }
-                _ => share.push(Split::new(entry, piece)),
+                _ => {
+                    let mut split = Split::new(entry, piece);
+                    let is_numbered = self.table.options.has_row_addresses;
+                    split.file_number = is_numbered.then_some(outline.file as i64);
+                    share.push(split);
+                }
             }
         }
         if shares.is_empty() { vec![Vec::new()] } else { shares.into_values().collect() }

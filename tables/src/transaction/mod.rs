@@ -35,6 +35,7 @@ pub(crate) use self::plan::{
     TableSchema, WritePlan,
 };
 pub(crate) use self::read_set::{ReadSet, Reads, Scope, checksum, fingerprint};
+pub use self::spec::RowCounts;
 pub(crate) use self::spec::{DayInput, FormatDetails, Operation, WriteSpec, too_many_folders};
 pub(crate) use self::staging::{METADATA_FOLDER, Staging};
 use crate::files::listing::Entry;

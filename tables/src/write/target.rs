@@ -28,6 +28,8 @@ pub struct WriteContext {
     /// The job's time zone is not UTC, in which times with and without a zone become each other.
     pub has_other_zone: bool,
     pub compaction: Option<Arc<Compaction>>,
+    /// The files that the job replaces, if it changes some of the table's rows.
+    pub change: Option<Arc<crate::ChangedFiles>>,
     /// The job will publish nothing, so an earlier run's output is not in its way.
     pub is_explain_analyze: bool,
 }
@@ -51,6 +53,7 @@ impl Target {
     fn try_plan(sink: &Sink, input: &Schema, context: &WriteContext) -> Result<Self> {
         let (format, compaction) = (sink.format.unwrap_or(Format::Parquet), &context.compaction);
         let operation = compaction.as_ref().map_or(sink.mode.into(), |it| it.operation());
+        let operation = context.change.as_ref().map_or(operation, |it| it.operation());
         let mut spec = WriteSpec::new(format, operation);
         spec.partition_by = sink.partition_by.clone();
         spec.buckets = sink.buckets.map(|count| Buckets::new(sink.bucket_by.clone(), count));

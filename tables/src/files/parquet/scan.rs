@@ -18,6 +18,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::expressions::col;
 use datafusion::physical_plan::projection::ProjectionExec;
+use parquet::arrow::RowNumber;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
@@ -54,10 +55,14 @@ impl ParquetScan {
         runtime: &RuntimeEnv,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (mut in_files, mut in_folders, mut constants) = (Vec::new(), Vec::new(), Vec::new());
+        let mut row_numbers = Vec::new();
         for (column, field) in columns.iter().zip(schema.fields()) {
             let field = Arc::new(Field::clone(field).with_name(&column.name));
             match column.origin {
                 Origin::File => in_files.push(field),
+                Origin::RowNumber => {
+                    row_numbers.push(Field::clone(&field).with_extension_type(RowNumber));
+                }
                 origin => {
                     constants.push((origin, field.data_type().clone()));
                     in_folders.push(field);
@@ -80,6 +85,7 @@ impl ParquetScan {
         };
         let table = TableSchema::builder(Arc::new(Schema::new(in_files.clone())))
             .with_table_partition_cols(in_folders)
+            .with_virtual_columns(row_numbers)
             .build();
         let (store, url) = storage::store(near)?;
         runtime.register_object_store(&url, store.clone());
