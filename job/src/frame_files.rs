@@ -20,6 +20,9 @@ pub struct FrameRead {
     pub columns: Option<String>,
     /// The pin of the files that it had before its own program changed them.
     pub listing: Option<String>,
+    /// The folder of a table that has no rows yet need not be there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_absent: bool,
     /// For the format `text`.
     pub lines: LineOptions,
 }
@@ -75,6 +78,9 @@ pub struct FrameWrite {
     pub keeps_tasks: bool,
     /// Set if the only column outside `partition_by` has each row as text in the sink's format.
     pub lines: Option<LineOutput>,
+    /// An overwrite of plain files' partitions also empties those that have all of these values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub emptied: Vec<(String, Option<String>)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

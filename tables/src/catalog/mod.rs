@@ -1,17 +1,21 @@
 //! Catalogs: from a table's name to its path.
 //!
 //! - `warehouse`: a folder in Spark's layout. `rest`: an Iceberg REST catalog.
+//! - `names`: which of them a name means. `binding`: the same for a job's sources and sinks.
 
 mod binding;
+mod names;
 mod rest;
 mod warehouse;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use batchctl_runtime::Failure;
 
-pub use self::binding::Catalogs;
+pub use self::names::{Catalogs, FullName, Namespace, SESSION_CATALOG, default_warehouse};
+pub use self::warehouse::definitions::{DatabaseRecord, TableRecord, ViewRecord, has_log, partitions_at};
+pub use self::warehouse::{DEFAULT_DATABASE, Warehouse, is_valid_name};
 use crate::Format;
 
 /// A table within one catalog.
@@ -26,6 +30,9 @@ pub struct TableName {
 pub enum CatalogEntry {
     /// `path` serves as a source's or a sink's.
     Table { path: PathBuf, format: Format },
+    /// A table that is external, or is plain files with declared columns.
+    Recorded { path: PathBuf, table: Box<TableRecord> },
+    View(ViewRecord),
 }
 
 /// Its methods block.
@@ -52,10 +59,16 @@ pub trait Catalog: Send + Sync {
     fn drop_table(&self, table: &TableName, purges: bool) -> Result<bool, Failure>;
 
     fn rename_table(&self, from: &TableName, to: &TableName) -> Result<(), Failure>;
-}
 
-pub fn open_warehouse(folder: &Path) -> Result<Arc<dyn Catalog>, Failure> {
-    warehouse::open(folder)
+    /// The format of all its tables, if they have one.
+    fn only_format(&self) -> Option<Format> {
+        Some(Format::Iceberg)
+    }
+
+    /// Only a warehouse has views, external tables and tables of plain files.
+    fn warehouse(&self) -> Option<&Warehouse> {
+        None
+    }
 }
 
 /// `name` is the catalog's in SQL. Its credentials come from the environment.

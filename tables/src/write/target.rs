@@ -69,6 +69,10 @@ impl Target {
         }
         spec.extension = sink.frame.as_ref().map(|it| extension(format, it.compression));
 
+        if let Some(frame) = sink.frame.as_ref().filter(|it| !it.emptied.is_empty()) {
+            spec.details.set(formats::folder::EMPTIED, &frame.emptied)?;
+        }
+
         let ignores_table = context.is_explain_analyze && spec.operation == Operation::Create;
         let view = if ignores_table { View::Empty } else { spec.view() };
         let table = formats::named(format).begin(&sink.path, view)?;

@@ -37,7 +37,7 @@ struct Found {
 pub(super) fn list(source: &Source, read: &FrameRead) -> Result<Listing> {
     let (mut found, mut listings) = (Vec::new(), Vec::new());
     for path in [&source.path].into_iter().chain(&read.more_paths) {
-        let mut exists = false;
+        let mut exists = read.may_be_absent;
         for pattern in spellings(path)? {
             let mut listing = list_any(&pattern)?;
             exists |= !listing.entries.is_empty() || !is_pattern(&pattern) && is_there(&pattern)?;

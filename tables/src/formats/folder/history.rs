@@ -129,3 +129,20 @@ impl CommitHistory for FolderHistory {
         Ok(files.iter().map(|file| partitions.get(&hive::values(&file.folders)).copied()).collect())
     }
 }
+
+/// The number that the next commit to the folder will have.
+pub(crate) fn next_commit(table: &Path) -> Result<u64> {
+    Ok(Manifests::list(table)?.next_number())
+}
+
+/// Whether a commit from the number `first` on has replaced all the folder's files.
+pub(crate) fn was_replaced_since(table: &Path, first: u64) -> Result<bool> {
+    Ok(Manifests::list(table)?.since(first)?.iter().any(|it| it.replaces_all))
+}
+
+/// Whether the latest commit to the folder was of Parquet files, which alone have their types noted.
+pub(crate) fn is_parquet_table(table: &Path) -> Result<bool> {
+    let manifests = Manifests::list(table)?;
+    let latest = manifests.ends.iter().rev().find(|(_, end)| **end != Some(End::Void));
+    latest.map_or(Ok(false), |(number, _)| Ok(!manifests.read(*number)?.columns.is_empty()))
+}

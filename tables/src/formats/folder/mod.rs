@@ -5,7 +5,9 @@
 //! - `layouts`: tables of other formats that only look like plain folders.
 //! - `manifest`: the records of its commits. `transaction`: making one. `finish`: applying one.
 //! - `write`: what it asks of new files. `history`: what it remembers of earlier jobs.
+//! - `declared`: the columns that a catalog has for it.
 
+mod declared;
 pub(crate) mod discovery;
 mod finish;
 mod history;
@@ -19,9 +21,12 @@ mod write;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use self::declared::declared_fields;
+pub(crate) use self::history::{is_parquet_table, next_commit, was_replaced_since};
 pub use self::listing::tables_in;
 pub(crate) use self::listing::{is_pattern, table_around};
 use self::snapshot::FolderSnapshot;
+pub(crate) use self::write::EMPTIED;
 use super::{TableFormat, TableMarker};
 use crate::snapshot::Snapshot;
 use crate::{Format, Result, Source};
@@ -43,6 +48,10 @@ impl TableFormat for Folder {
     }
 
     fn latest_snapshot(&self, source: &Source) -> Result<Arc<dyn Snapshot>> {
+        if source.as_of.is_some() {
+            let path = source.path.display();
+            return Err(format!("{path} is no Delta or Iceberg table, so it has no earlier versions").into());
+        }
         let listing = match &source.frame {
             Some(read) => discovery::list(source, read)?,
             None => listing::list(&source.path)?,

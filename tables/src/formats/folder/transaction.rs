@@ -9,6 +9,7 @@ use arrow::datatypes::Field;
 use batchctl_bus::FailurePoint;
 use batchctl_job::Format;
 
+use super::declared::declared_fields;
 use super::finish::{SUCCESS, finish_latest, link_below};
 use super::history::{FolderHistory, PLANNED_MANIFESTS};
 use super::layouts::{self, Access};
@@ -114,6 +115,7 @@ impl Transaction for FolderTransaction {
     }
 
     fn required_partitioning(&self, spec: &WriteSpec) -> Result<Option<Partitioning>> {
+        write::check_supported(&self.files.root, spec)?;
         let (files, format) = (&self.files, spec.format);
         let is_foreign = |entry: &&Entry| {
             let depth = Path::new(&files.name(entry)).iter().count();
@@ -131,10 +133,16 @@ impl Transaction for FolderTransaction {
     }
 
     fn table_schema(&self, spec: &WriteSpec, rewrites: Option<&[Field]>) -> Result<TableSchema> {
-        write::table_schema(&self.files, spec, rewrites)
+        match spec.definition().and_then(|it| it.columns.as_ref()) {
+            Some(columns) => {
+                Ok(TableSchema { fields: declared_fields(columns)?, is_fixed: true, ..Default::default() })
+            }
+            None => write::table_schema(&self.files, spec, rewrites),
+        }
     }
 
     fn complete_plan(&self, plan: WritePlan) -> Result<()> {
+        write::check_supported(&self.files.root, plan.spec)?;
         if plan.spec.operation != Operation::Overwrite {
             write::check_partition_spellings(&self.files, &plan)?;
         }
@@ -155,7 +163,8 @@ impl Transaction for FolderTransaction {
             return Ok(CommitResult::Stale);
         }
         commit.check_files(adds)?;
-        let manifest = self.manifest(commit, adds, removes)?;
+        let emptied = write::emptied_files(&self.files, &commit.spec)?;
+        let manifest = self.manifest(commit, adds, emptied.as_deref().unwrap_or(removes))?;
         if !manifest.replaces_all {
             self.check_columns(&commit.spec, &manifest.columns)?;
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use batchctl_bus::JobId;
 use batchctl_job::Format;
-use batchctl_job::engine::fold_case;
+use batchctl_job::engine::{TableChange, fold_case};
 use parquet::arrow::ArrowSchemaConverter;
 
 use super::Folder;
@@ -14,6 +14,7 @@ use super::finish::finish_latest;
 use super::history::FolderHistory;
 use super::manifest::Manifests;
 use super::transaction::FolderTransaction;
+use crate::files::listing::Entry;
 use crate::files::parquet::merged_columns;
 use crate::files::text;
 use crate::files::types::{has_leaf, map_leaves, without_views};
@@ -24,6 +25,9 @@ use crate::{Buckets, Listing, Result, hive};
 
 /// How many files of a Parquet folder are asked for its columns.
 const SAMPLE_FILES: usize = 16;
+
+/// The key in a write's details for the values of the partitions that it empties.
+pub(crate) const EMPTIED: &str = "emptied";
 
 impl WriteSupport for Folder {
     fn begin(&self, table: &Path, view: View) -> Result<Box<dyn Transaction>> {
@@ -80,6 +84,36 @@ fn parquet_type(data_type: &DataType, keep_nanoseconds: bool) -> Option<DataType
     });
     let alone = Schema::new(vec![Field::new("x", stored.clone(), true)]);
     ArrowSchemaConverter::new().convert(&alone).is_ok().then_some(stored)
+}
+
+/// Fails for what only a table with a log can do.
+pub(super) fn check_supported(table: &Path, spec: &WriteSpec) -> Result<()> {
+    let refused = match (&spec.operation, &spec.change) {
+        (Operation::ChangeRows { .. }, _) => "MERGE, UPDATE, DELETE and REPLACE WHERE need",
+        (_, Some(TableChange::Alter(_))) => "ALTER TABLE needs",
+        (_, Some(TableChange::Restore(_))) => "RESTORE needs",
+        (_, Some(TableChange::Define(it))) if !it.partitioning.is_empty() => {
+            "partition transforms need"
+        }
+        _ if spec.merges_schema && spec.format == Format::Csv => "`merge_schema` needs",
+        _ => return Ok(()),
+    };
+    let (table, format) = (table.display(), spec.format);
+    Err(format!("{refused} a Delta or Iceberg table, and {table} is plain {format} files").into())
+}
+
+/// The files that a write of one static partition replaces, whether or not it has rows for them.
+pub(super) fn emptied_files<'a>(
+    table: &'a Listing,
+    spec: &WriteSpec,
+) -> Result<Option<Vec<&'a Entry>>> {
+    let Some(wanted) = spec.details.get::<hive::Folders>(EMPTIED)? else { return Ok(None) };
+    let is_emptied = |entry: &&Entry| {
+        wanted.iter().all(|(key, value)| {
+            entry.folders.iter().any(|it| fold_case(&it.0) == fold_case(key) && it.1 == *value)
+        })
+    };
+    Ok(Some(table.entries.iter().filter(is_emptied).collect()))
 }
 
 /// The columns of the files that stay in the folder, or else of those that a compaction `rewrites`.
