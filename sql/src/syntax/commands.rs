@@ -2,13 +2,11 @@
 
 use datafusion::common::Result;
 
+use super::definitions::{CatalogCommand, Name};
 use super::lexer::TokenKind;
 use super::parser::Parser;
 use super::upkeep::Upkeep;
 use crate::plan::{Relation, RowChange};
-
-/// The parts of the name of a table or a database.
-type Name = Vec<String>;
 
 pub enum Command {
     Query(Relation),
@@ -17,16 +15,13 @@ pub enum Command {
     Describe {
         table: Name,
         column: Option<String>,
+        is_extended: bool,
     },
     CreateView {
         view: View,
         replaces: bool,
     },
-    /// `DROP VIEW` or `DROP TABLE`.
-    Drop {
-        table: Name,
-        if_exists: bool,
-    },
+    Catalog(CatalogCommand),
     Set {
         key: String,
         value: String,
@@ -53,7 +48,6 @@ pub enum Command {
         pattern: Option<String>,
     },
     ShowColumns(Name),
-    Use(Name),
     Change(RowChange),
     Upkeep(Upkeep),
     /// One that Spark has and we lack, by its first words. The rest of it has not been read.
@@ -111,7 +105,9 @@ const TIME_ZONE: &str = "spark.sql.session.timeZone";
 
 impl Parser<'_> {
     pub(super) fn command(&mut self) -> Result<Command> {
-        let command = if let Some(change) = self.attempt(Self::row_change)? {
+        let command = if let Some(command) = self.attempt(Self::catalog_command)? {
+            Command::Catalog(command)
+        } else if let Some(change) = self.attempt(Self::row_change)? {
             Command::Change(change)
         } else if self.sees_query() {
             Command::Query(self.query()?)
@@ -119,10 +115,6 @@ impl Parser<'_> {
             Command::Upkeep(upkeep)
         } else if self.take("create") {
             self.create()?
-        } else if self.take("drop view") || self.take("drop table") {
-            let (if_exists, table) = (self.take("if exists"), self.qualified_name()?);
-            self.take("purge");
-            Command::Drop { table, if_exists }
         } else if self.take("set") {
             self.set()?
         } else if self.take("reset") {
@@ -144,11 +136,6 @@ impl Parser<'_> {
         } else if self.take("explain") {
             self.take_one(&["extended", "formatted", "cost", "codegen"].map(|it| (it, ())));
             if self.sees_query() { Command::Explain(self.query()?) } else { self.other(1) }
-        } else if self.take("use") {
-            if self.sees_name_at(1) {
-                self.take_one(&["database", "schema", "namespace"].map(|it| (it, ())));
-            }
-            Command::Use(self.qualified_name()?)
         } else if self.take("drop") {
             self.other(1)
         } else if self.sees_any(&OTHER_VERBS) {
@@ -199,8 +186,7 @@ impl Parser<'_> {
     }
 
     fn view_query(&mut self) -> Result<ViewRows> {
-        let column = |it: &mut Self| Ok((it.name()?, it.after("comment", Self::string)?));
-        let columns = self.after("(", |it| it.list_until(")", column))?.unwrap_or_default();
+        let columns = self.view_columns()?;
         self.after("comment", Self::string)?;
         self.expect("as")?;
         Ok(ViewRows::Query { query: self.query()?, columns })
@@ -269,7 +255,10 @@ impl Parser<'_> {
 
     fn show(&mut self) -> Result<Command> {
         if self.take("columns in") || self.take("columns from") {
-            return Ok(Command::ShowColumns(self.qualified_name()?));
+            let table = self.qualified_name()?;
+            let has_database = table.len() == 1 && (self.take("in") || self.take("from"));
+            let database = has_database.then(|| self.qualified_name()).transpose()?;
+            return Ok(Command::ShowColumns([database.unwrap_or_default(), table].concat()));
         }
         let Some(listing) = self.take_one(&LISTINGS) else { return Ok(self.other(1)) };
         let has_database = self.take("in") || self.take("from");
@@ -288,7 +277,6 @@ impl Parser<'_> {
         } else if !self.take("table") && self.sees_query() {
             return Ok(Command::DescribeQuery(self.query()?));
         }
-        // They add nothing for a temporary view.
         let is_extended = self.sees_name_at(1) && (self.take("extended") || self.take("formatted"));
         let table = self.qualified_name()?;
         if self.sees("as json") || is_extended && self.sees_name_at(0) {
@@ -298,6 +286,7 @@ impl Parser<'_> {
         }
         Ok(Command::Describe {
             table,
+            is_extended,
             column: self.sees_name_at(0).then(|| self.name()).transpose()?,
         })
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use batchctl_job::engine::Param;
 
+use super::definitions::Travel;
 use super::lexer::{Token, TokenKind};
 use super::parser::Parser;
 use crate::plan::{Expression, ExpressionKind, Position, PythonFunction, Relation};
@@ -30,6 +31,11 @@ pub struct ScriptPlace {
 pub trait Environment {
     /// It is not asked for the name of a CTE.
     fn table(&self, name: &[String]) -> Relation;
+
+    /// The same, as it was earlier.
+    fn earlier_table(&self, name: &[String], _: &Travel) -> Relation {
+        self.table(name)
+    }
 
     /// A user's function, which is called in place of any built-in one. `name` is in lower case.
     fn function(&self, name: &str) -> Option<Arc<PythonFunction>>;

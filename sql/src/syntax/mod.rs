@@ -5,6 +5,7 @@
 //!
 //! - `commands`: the statements of a session. `environment`: what their names stand for.
 //! - `upkeep`, `procedures`: those that keep a table in shape. `scripts`: many of them in a row.
+//! - `definitions`: those that define, fill and drop tables.
 //! - `queries`: `SELECT` and its clauses. `pipes`: the operator `|>`.
 //! - `relations`: what stands in a `FROM`. `hints`: its hints.
 //! - `operators`, `primaries`, `calls` and `literals`: expressions. `types`: type names.

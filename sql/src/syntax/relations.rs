@@ -160,9 +160,15 @@ impl Parser<'_> {
 
     pub(super) fn table(&mut self) -> Result<Relation> {
         let (at, parts) = (self.at(), self.qualified_name()?);
+        let is_cte = matches!(&parts[..], [name] if self.ctes.contains(&fold_case(name)));
+        if let Some(environment) = self.environment.filter(|_| !is_cte)
+            && let Some(travel) = self.travel_after_table()?
+        {
+            return Ok(Relation { at, ..environment.earlier_table(&parts, &travel) });
+        }
         let kind = match (&parts[..], self.environment) {
             ([name], None) => RelationKind::Table(name.clone()),
-            ([name], _) if self.ctes.contains(&fold_case(name)) => {
+            ([name], _) if is_cte => {
                 RelationKind::Table(name.clone())
             }
             (_, Some(environment)) => *environment.table(&parts).kind,

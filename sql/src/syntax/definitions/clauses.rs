@@ -1,16 +1,18 @@
 //! The parts that several statements about tables have.
 
-use batchctl_functions::types::name_of;
+use std::collections::BTreeMap;
+
+use batchctl_functions::types::{is_variant, name_of};
 use batchctl_job::engine::{PartitionField, Transform};
 use datafusion::common::Result;
 use serde_json::{Value, json};
 
-use crate::plan::Expression;
+use crate::plan::{Expression, ExpressionKind, Position};
 use crate::syntax::lexer::TokenKind;
 use crate::syntax::parser::Parser;
 
 /// Where Spark's JSON keeps the `varchar(n)` or `char(n)` of a field whose type is `string`.
-const DECLARED_TEXT: &str = "__CHAR_VARCHAR_TYPE_STRING";
+pub const DECLARED_TEXT: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
 /// What Spark allows after a column's type, and we lack.
 const COLUMN_CLAUSES: [&str; 7] =
@@ -29,6 +31,23 @@ impl Travel {
     /// Text that is no number names a branch or a tag.
     pub fn version(text: &str) -> Self {
         text.parse().map_or_else(|_| Self::Reference(text.into()), Self::Version)
+    }
+
+    /// What follows the `@` in Delta's names and paths.
+    pub fn of_suffix(text: &str) -> Option<Self> {
+        let is_number = |it: &str| it.bytes().all(|it| it.is_ascii_digit());
+        if let Some(version) = text.strip_prefix(['v', 'V']).filter(|it| is_number(it)) {
+            return version.parse().ok().map(Self::Version);
+        } else if text.len() != 17 || !is_number(text) {
+            return None;
+        }
+        let [year, month, day, hour, minute, second, part] =
+            [0..4, 4..6, 6..8, 8..10, 10..12, 12..14, 14..17].map(|it| &text[it]);
+        Some(Self::timestamp(&format!("{year}-{month}-{day} {hour}:{minute}:{second}.{part}")))
+    }
+
+    pub fn timestamp(text: &str) -> Self {
+        Self::Timestamp(Expression::literal(text, Position::NOWHERE))
     }
 }
 
@@ -50,7 +69,7 @@ impl Parser<'_> {
         if !is_version {
             return Ok(Some(Travel::Timestamp(self.expression()?)));
         } else if let Some((value, length)) = self.peek_parameter()
-            && let crate::plan::ExpressionKind::Literal(literal) = &*value.kind
+            && let ExpressionKind::Literal(literal) = &*value.kind
         {
             self.next += length;
             return Ok(Some(Travel::version(&literal.to_string())));
@@ -59,6 +78,16 @@ impl Parser<'_> {
             TokenKind::Number => Travel::Version(self.number()?),
             _ => Travel::version(&self.string()?),
         }))
+    }
+
+    /// What follows a table's name: a clause, or Delta's `@v1` or `@20260131120000000`.
+    pub(in crate::syntax) fn travel_after_table(&mut self) -> Result<Option<Travel>> {
+        if !self.take("@") {
+            return self.travel();
+        }
+        let (at, text) = (self.at(), self.advance().text);
+        let travel = Travel::of_suffix(text).map(Some);
+        travel.ok_or_else(|| at.error("after @ comes a version such as v1, or a time as yyyyMMddHHmmssSSS"))
     }
 
     /// A column, or a transform of one such as `days(at)` or `bucket(16, id)`.
@@ -88,20 +117,32 @@ impl Parser<'_> {
     /// A list such as `('a' = 'b', c.d = 1)`.
     pub(in crate::syntax) fn properties(&mut self) -> Result<Vec<(String, String)>> {
         let property = |it: &mut Self| {
-            // Two strings in a row are a key and its value here.
-            let key = match it.peek().kind.clone() {
-                TokenKind::String(key) => {
-                    it.next += 1;
-                    key
-                }
-                _ => it.qualified_name()?.join("."),
-            };
+            let key = it.property_key()?;
             it.take("=");
             let is_bare = it.peek().kind == TokenKind::Number || it.sees_any(&["true", "false"]);
             Ok((key, if is_bare { it.advance().text.to_lowercase() } else { it.string()? }))
         };
         self.expect("(")?;
         self.list_until(")", property)
+    }
+
+    pub(super) fn distinct_properties(&mut self) -> Result<BTreeMap<String, String>> {
+        let (at, mut all) = (self.at(), BTreeMap::new());
+        for (key, value) in self.properties()? {
+            if all.insert(key.clone(), value).is_some() {
+                return Err(at.error(format!("the key {key} is there twice")));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Two strings in a row are a key and its value, and are not joined.
+    pub(super) fn property_key(&mut self) -> Result<String> {
+        let TokenKind::String(key) = self.peek().kind.clone() else {
+            return Ok(self.qualified_name()?.join("."));
+        };
+        self.next += 1;
+        Ok(key)
     }
 
     /// A type as Spark's JSON, with the comments and the `NOT NULL` of its fields.
@@ -121,10 +162,13 @@ impl Parser<'_> {
         } else if self.take("struct <") {
             let fields = self.nested(|it| it.list_until(">", Self::stored_field))?;
             return Ok(json!({"type": "struct", "fields": fields}));
+        } else if self.sees_any(&["varchar (", "char (", "character ("]) {
+            let name = self.peek().text.to_uppercase();
+            return Err(self.at().error(format!("{name}(n) is not supported here; use STRING")));
         }
         let (at, of_type) = (self.at(), self.data_type()?);
         let data_type = &of_type.data_type;
-        if data_type.is_nested() && !batchctl_functions::types::is_variant(data_type) {
+        if data_type.is_nested() && !is_variant(data_type) {
             return Err(
                 at.error("in a table, write such a type as ARRAY<...>, MAP<...> or STRUCT<...>")
             );
@@ -134,20 +178,33 @@ impl Parser<'_> {
         Ok(json_type_name(&name_of(data_type, of_type.interval_fields)).into())
     }
 
-    /// A column or a struct's field, as Spark's JSON.
-    pub(in crate::syntax) fn stored_field(&mut self) -> Result<Value> {
-        let (name, mut metadata, mut is_nullable) = (self.name()?, json!({}), true);
-        self.take(":");
-        if self.sees_any(&["varchar (", "char (", "character ("]) {
-            let kind = if self.sees("varchar") { "varchar" } else { "char" };
-            metadata[DECLARED_TEXT] = format!("{kind}({})", self.peek_at(2).text).into();
+    /// A table's column, as Spark's JSON. Unlike a struct's field, it may be `VARCHAR(n)`.
+    pub(super) fn stored_column(&mut self) -> Result<Value> {
+        if !self.sees_at(1, "varchar (") {
+            return self.stored_field();
         }
+        let name = self.name()?;
+        self.expect("varchar")?;
+        let length: u32 = self.in_parentheses(Self::number)?;
+        self.field_clauses(name, "string".into(), json!({DECLARED_TEXT: format!("varchar({length})")}))
+    }
+
+    fn stored_field(&mut self) -> Result<Value> {
+        let name = self.name()?;
+        self.take(":");
         let of_type = self.stored_type()?;
+        self.field_clauses(name, of_type, json!({}))
+    }
+
+    fn field_clauses(&mut self, name: String, of_type: Value, mut metadata: Value) -> Result<Value> {
+        let mut is_nullable = true;
         loop {
             if self.take("not null") {
                 is_nullable = false;
             } else if let Some(comment) = self.after("comment", Self::string)? {
                 metadata["comment"] = comment.into();
+            } else if self.take("collate utf8_binary") {
+                // It is the only collation, and Spark's `SHOW CREATE TABLE` spells it out.
             } else if let Some(clause) = COLUMN_CLAUSES.iter().find(|it| self.sees(it)) {
                 let clause = clause.to_uppercase();
                 return Err(self.at().error(format!("{clause} of a column is not supported")));

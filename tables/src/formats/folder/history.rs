@@ -11,7 +11,7 @@ use batchctl_bus::JobId;
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Manifests;
+use super::manifest::{End, Manifests};
 use crate::files::listing::Entry;
 use crate::transaction::{BackfillDays, CommitHistory, FormatDetails};
 use crate::{Result, Values, hive, storage};
