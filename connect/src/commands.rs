@@ -13,7 +13,7 @@ use crate::proto::{self, ExecutePlanResponse};
 use crate::request::Request;
 use crate::results::{self, Reply};
 use crate::statements::{self, Outcome};
-use crate::{files, stored};
+use crate::{stored};
 
 /// Gives what each `observe` in the plan has measured.
 pub(crate) fn execute(
@@ -79,7 +79,7 @@ fn command(decoder: &Decoder, command: &CommandType, reply: Reply) -> Result<Vec
             let rows = input(&write.input)?;
             // The write may replace a table that the metrics are computed from.
             let metrics = decoder.observed_metrics()?;
-            return files::write(request, write, rows).map(|()| metrics);
+            return statements::write(request, write, rows).map(|()| metrics);
         }
         CommandType::CreateDataframeView(view) => {
             statements::create_view(request, view, input(&view.input)?)
@@ -96,7 +96,13 @@ fn command(decoder: &Decoder, command: &CommandType, reply: Reply) -> Result<Vec
             stored::remove_checkpoint(request, &required(&it.relation, "checkpoint")?.relation_id);
             Ok(())
         }
-        CommandType::WriteOperationV2(_) => refuse("writeTo"),
+        CommandType::WriteOperationV2(write) => {
+            let (rows, metrics) = (input(&write.input)?, decoder.observed_metrics()?);
+            let keys = write.partitioning_columns.iter().map(|it| decoder.operand(it));
+            let keys = keys.collect::<Result<Vec<_>>>()?;
+            let condition = write.overwrite_condition.as_ref().map(|it| decoder.operand(it));
+            return statements::write_to(request, write, rows, &keys, condition.transpose()?).map(|()| metrics);
+        }
         CommandType::MergeIntoTableCommand(it) => delta_api::merge_into(decoder, it),
         CommandType::WriteStreamOperationStart(_)
         | CommandType::StreamingQueryCommand(_)

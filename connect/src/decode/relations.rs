@@ -134,11 +134,10 @@ impl Decoder<'_> {
     fn read(&self, read: &proto::Read, id: Option<i64>) -> Result<Relation> {
         match required(&read.read_type, "table to read")? {
             _ if read.is_streaming => Err(Error::unsupported("streaming")),
-            ReadType::DataSource(source) => files::read(self.request, source, id),
-            ReadType::NamedTable(table) => match table.options.keys().min() {
-                Some(key) => Err(Error::unsupported(format!("the option {key} of a named table"))),
-                None => statements::pinned_table(self.request, &table.unparsed_identifier, id),
-            },
+            ReadType::DataSource(source) => statements::read(self.request, source, id),
+            ReadType::NamedTable(it) => {
+                statements::pinned_table(self.request, &it.unparsed_identifier, &it.options, id)
+            }
         }
     }
 

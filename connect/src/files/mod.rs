@@ -4,18 +4,22 @@
 //!
 //! - `reading`: a read's source and columns. `partitions`: the types of its folders.
 //! - `records`: lines as the rows of CSV or JSON, and inferring their columns.
-//! - `writing`: a write's sink. `lines`: its rows as text. `delta`: what a Delta table asks of it.
+//! - `writing`: a write's sink. `lines`: its rows as text.
+//! - `logs`: reading a Delta or an Iceberg table. `travel`: as of when.
 //! - `options`: which options are honoured, ignored and refused. `plans`: building expressions.
 
-mod delta;
 mod lines;
+mod logs;
 mod options;
 mod partitions;
-mod plans;
+pub(crate) mod plans;
 mod reading;
 mod records;
+mod travel;
 mod writing;
 
-pub(crate) use self::reading::{input_files, read};
+pub(crate) use self::options::format_named;
+pub(crate) use self::reading::{expect_path, input_files, read, read_declared, read_path};
 pub(crate) use self::records::parse;
-pub(crate) use self::writing::write;
+pub(crate) use self::travel::{as_of, in_table_options};
+pub(crate) use self::writing::{Writer, WrittenPartition, check_declared, write};

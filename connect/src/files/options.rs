@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use batchctl_job::Format;
+use batchctl_tables::has_log;
 
 use crate::error::{Error, Exception, Result};
 use crate::request::Request;
@@ -34,8 +35,11 @@ const JSON_LIMITS: &str = "prefersDecimal=false inferTimestamp=false allowCommen
     allowBackslashEscapingAnyCharacter=false writeNonAsciiCharacterAsCodePoint=false locale=en-US \
     enableDateTimeParsingFallback singleVariantColumn";
 const PARQUET_LIMITS: &str = "datetimeRebaseMode=CORRECTED int96RebaseMode=CORRECTED";
-const DELTA_LIMITS: &str = "versionAsOf timestampAsOf replaceWhere readChangeFeed=false \
-    dataChange=true txnAppId txnVersion userMetadata";
+const DELTA_LIMITS: &str = "readChangeFeed=false dataChange=true txnAppId txnVersion userMetadata";
+
+/// Those that only a table with a log takes.
+pub(super) const TRAVEL: &str = "versionAsOf timestampAsOf snapshot-id as-of-timestamp branch tag";
+const LOG_WRITES: &str = "replaceWhere merge-schema overwrite-mode fanout-enabled";
 
 pub(super) struct Options {
     pub format: Format,
@@ -43,12 +47,14 @@ pub(super) struct Options {
     values: BTreeMap<String, String>,
 }
 
-pub(super) fn format_named(request: &Request, name: Option<&str>) -> Result<Format> {
+pub(crate) fn format_named(request: &Request, name: Option<&str>) -> Result<Format> {
     let default = request.session.settings.get("spark.sql.sources.default");
     let name = name.filter(|it| !it.is_empty()).or(default.as_deref()).unwrap_or("parquet");
     Ok(match name.to_lowercase().as_str() {
         "parquet" | "org.apache.spark.sql.parquet" => Format::Parquet,
         "delta" => Format::Delta,
+        "iceberg" => Format::Iceberg,
+        "avro" | "com.databricks.spark.avro" => Format::Avro,
         "csv" | "com.databricks.spark.csv" => Format::Csv,
         "json" | "org.apache.spark.sql.json" => Format::Json,
         "text" => Format::Text,
@@ -73,7 +79,8 @@ impl Options {
             _ => "",
         };
         let known = [DISCOVERY, TIMES, MALFORMED, CSV_SYNTAX, CSV_FLOATS, JSON_SYNTAX, JSON_TYPES];
-        let known = [&known[..], &[OTHERS, CSV_LIMITS, JSON_LIMITS, PARQUET_LIMITS]].concat();
+        let mut known = [&known[..], &[OTHERS, CSV_LIMITS, JSON_LIMITS, PARQUET_LIMITS]].concat();
+        known.extend([TRAVEL, LOG_WRITES].into_iter().filter(|_| has_log(format)));
         let mut values = BTreeMap::new();
         for (name, value) in BTreeMap::from_iter(given) {
             let is_allowed = match limit(own_limits, name).or(limit(FILE_LIMITS, name)) {

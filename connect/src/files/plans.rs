@@ -15,27 +15,31 @@ fn expression(kind: ExpressionKind) -> Expression {
     Expression::new(kind, Position::NOWHERE)
 }
 
-pub(super) fn named<'a>(parts: impl IntoIterator<Item = &'a str>) -> Expression {
+pub(crate) fn named<'a>(parts: impl IntoIterator<Item = &'a str>) -> Expression {
     expression(ExpressionKind::Name(parts.into_iter().map(Into::into).collect()))
 }
 
-pub(super) fn ordinal(place: usize) -> Expression {
+pub(crate) fn ordinal(place: usize) -> Expression {
     expression(ExpressionKind::Ordinal(place))
 }
 
-pub(super) fn alias(value: Expression, name: &str) -> Expression {
+pub(crate) fn alias(value: Expression, name: &str) -> Expression {
     expression(ExpressionKind::Alias(value, vec![name.into()]))
 }
 
-pub(super) fn literal(value: impl Into<ScalarValue>) -> Expression {
+pub(crate) fn literal(value: impl Into<ScalarValue>) -> Expression {
     Expression::literal(value, Position::NOWHERE)
 }
 
-pub(super) fn cast(value: Expression, to: DataType) -> Expression {
+pub(crate) fn cast(value: Expression, to: DataType) -> Expression {
     expression(ExpressionKind::Cast { value, to: to.into(), is_try: false })
 }
 
-pub(super) fn call(name: &str, arguments: impl Into<Vec<Expression>>) -> Expression {
+pub(crate) fn null(of_type: &DataType) -> Expression {
+    cast(literal(ScalarValue::Null), of_type.clone())
+}
+
+pub(crate) fn call(name: &str, arguments: impl Into<Vec<Expression>>) -> Expression {
     Expression::call(name, arguments, Position::NOWHERE)
 }
 
@@ -67,7 +71,7 @@ pub(super) fn evaluate(
 }
 
 /// No file has two columns whose names differ only in case.
-pub(super) fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<()> {
+pub(crate) fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<()> {
     let mut seen = HashSet::new();
     match names.into_iter().find(|name| !seen.insert(fold_case(name))) {
         Some(name) => Err(Exception::Analysis

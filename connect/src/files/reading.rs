@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use arrow::datatypes::{DataType, Field};
 use batchctl_functions::types::{STRING, timestamp};
-use batchctl_job::engine::{FrameRead, Framing, LineOptions, absolute, fold_case};
+use batchctl_job::engine::{FrameRead, Framing, LineOptions, absolute, fold_case, is_locator};
 use batchctl_job::{Format, Source};
 use batchctl_sql::plan::{Definition, Relation, Step};
-use batchctl_tables::{Survey, SurveyError, set_columns};
+use batchctl_tables::{Survey, SurveyError, TableRecord, has_log, path_exists, set_columns};
 
 use super::options::{Options, format_named};
 use super::partitions;
@@ -28,6 +28,48 @@ pub(crate) fn read(
         Some(frame) => request.session.reads.get_or_open(frame, message, || open(request, message)),
         None => open(request, message),
     }
+}
+
+pub(crate) fn read_path(
+    request: &Request,
+    path: &Path,
+    format: Format,
+    options: impl IntoIterator<Item = (String, String)>,
+) -> Result<Relation> {
+    let (format, paths) = (Some(format.to_string()), vec![path.to_string_lossy().into()]);
+    let options = options.into_iter().collect();
+    open(request, &proto::read::DataSource { format, paths, options, ..Default::default() })
+}
+
+/// A table of plain files whose columns are declared. It may have no files, and none is opened.
+pub(crate) fn read_declared(request: &Request, path: &Path, table: &TableRecord) -> Result<Relation> {
+    let options = Options::new(table.format, &table.options.clone().into_iter().collect())?;
+    let (mut source, names) = (Source::new(path), table.partition_columns());
+    source.format = Some(table.format);
+    source.frame = Some(Box::new(FrameRead { may_be_absent: true, ..discovery(&options, &[])? }));
+    let all = fields(&types::parse(table.columns.as_deref().unwrap_or_default())?)?;
+    let (keys, stored): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| names.contains(it.name()));
+    let keys = keys.into_iter().map(|it| as_key(it, &options)).collect::<Result<Vec<_>>>()?;
+    match table.format {
+        Format::Text => text(source, &options, Some(stored), keys),
+        Format::Csv | Format::Json => {
+            let records = Records::for_files(request, options);
+            let (cutting, shown) = (records.line_options()?, with_keys(stored.clone(), &keys));
+            records.rows(lines(source, cutting, &keys)?, &stored, &shown, &keys)
+        }
+        _ => {
+            set_columns(&mut source, with_keys(stored, &keys))?;
+            Ok(rows_of(source))
+        }
+    }
+}
+
+pub(crate) fn expect_path(path: &Path) -> Result<()> {
+    if is_locator(path) || path_exists(path)? {
+        return Ok(());
+    }
+    let message = format!("the path {} does not exist", path.display());
+    Err(Exception::Analysis.because(message).with_condition("PATH_NOT_FOUND"))
 }
 
 /// The URLs of the files that the plan reads.
@@ -75,8 +117,8 @@ fn open(request: &Request, message: &proto::read::DataSource) -> Result<Relation
     };
     let mut source = Source::new(first);
     source.format = Some(options.format);
-    if options.format == Format::Delta {
-        return super::delta::read(request, source, &options, given, more);
+    if has_log(options.format) {
+        return super::logs::read(request, source, &options, given, more);
     }
     options.default_to("mergeSchema", request, "spark.sql.parquet.mergeSchema");
     source.frame = Some(Box::new(discovery(&options, more)?));
@@ -91,6 +133,13 @@ fn open(request: &Request, message: &proto::read::DataSource) -> Result<Relation
         Format::Parquet => match given {
             Some(given) => given,
             None => files.parquet_columns(options.flag("mergeSchema")?)?,
+        },
+        Format::Avro => match given {
+            Some(given) => given,
+            None => {
+                let own = request.columns(&rows_of(source.clone()))?.into_iter();
+                own.map(|it| Field::new(it.name, it.of_type.data_type, true)).filter(|it| !is_key(it)).collect()
+            }
         },
         Format::Text => return text(source, &options, given, keys),
         _ => return records(request, source, &files, options, given, keys),
@@ -130,17 +179,20 @@ fn partition_columns(
     let infers = setting.is_none_or(|it| it.eq_ignore_ascii_case("true"));
     let column = |(name, values): (String, _)| {
         let own = Field::new(name, if infers { partitions::infer(&values) } else { STRING }, true);
-        let key = given.into_iter().flatten().find(|it| is_same(it, &own)).cloned().unwrap_or(own);
-        match key.data_type() {
-            it if *it == STRING => Ok(key.with_data_type(DataType::Utf8)),
-            it if *it == timestamp() && options.get("timeZone").is_some() => {
-                Err(Error::unsupported("the option timeZone with a partition column of timestamps"))
-            }
-            it if it.is_nested() => Err(unsuitable("a folder's name", key.name(), it)),
-            _ => Ok(key),
-        }
+        as_key(given.into_iter().flatten().find(|it| is_same(it, &own)).cloned().unwrap_or(own), options)
     };
     files.partitions()?.into_iter().map(column).collect()
+}
+
+fn as_key(key: Field, options: &Options) -> Result<Field> {
+    match key.data_type() {
+        it if *it == STRING => Ok(key.with_data_type(DataType::Utf8)),
+        it if *it == timestamp() && options.get("timeZone").is_some() => {
+            Err(Error::unsupported("the option timeZone with a partition column of timestamps"))
+        }
+        it if it.is_nested() => Err(unsuitable("a folder's name", key.name(), it)),
+        _ => Ok(key),
+    }
 }
 
 /// A partition column takes the place of the files' column of its name, or else goes last.

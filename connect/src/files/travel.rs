@@ -1,14 +1,17 @@
-//! Which earlier state of a table a statement means.
+//! Which earlier state of a table a statement or a read means.
+
+use std::collections::HashMap;
 
 use arrow::array::AsArray;
 use arrow::datatypes::TimestampMicrosecondType;
 use batchctl_functions::types::timestamp;
+use batchctl_job::Format;
 use batchctl_job::engine::AsOf;
 use batchctl_sql::plan::{Expression, ExpressionKind, Relation, RelationKind, Step};
 use batchctl_sql::syntax::Travel;
 
-use super::names::invalid;
-use crate::error::Result;
+use super::options::{Options, TRAVEL};
+use crate::error::{Error, Exception, Result};
 use crate::request::Request;
 
 /// A timestamp is computed as any value is, in the session's time zone.
@@ -28,6 +31,35 @@ pub(crate) fn as_of(request: &Request, travel: &Travel) -> Result<AsOf> {
     instants.flatten().flatten().next().map(AsOf::Instant).ok_or_else(|| {
         let message =
             "the time to read a table as of is not a timestamp, such as '2026-01-31 12:00:00'";
-        invalid("INVALID_TIME_TRAVEL_TIMESTAMP_EXPR.INPUT", message.into())
+        Exception::Analysis.because(message).with_condition("INVALID_TIME_TRAVEL_TIMESTAMP_EXPR.INPUT")
     })
+}
+
+/// The one that a reader's options ask for, if any.
+pub(super) fn in_options(request: &Request, options: &Options) -> Result<Option<AsOf>> {
+    let given = options.among(&[TRAVEL]);
+    let number = |name, text: &str| text.parse::<i64>().map_err(|_| options.invalid(name, "a number"));
+    let [name, value] = &given[..] else {
+        let message = format!("a read takes only one of the options {}", TRAVEL.replace(' ', ", "));
+        return if given.is_empty() { Ok(None) } else { Err(Exception::Analysis.because(message)) };
+    };
+    Ok(Some(match name.as_str() {
+        "versionAsOf" => as_of(request, &Travel::version(value))?,
+        "timestampAsOf" => as_of(request, &Travel::timestamp(value))?,
+        "snapshot-id" => AsOf::Version(number(name, value)?),
+        "as-of-timestamp" => AsOf::Instant(number(name, value)?.saturating_mul(1000)),
+        _ => AsOf::Reference(value.clone()),
+    }))
+}
+
+/// The same for `spark.read.table`, which takes no other option.
+pub(crate) fn in_table_options(
+    request: &Request,
+    given: &HashMap<String, String>,
+) -> Result<Option<AsOf>> {
+    let is_other = |key: &&String| !TRAVEL.split(' ').any(|it| it.eq_ignore_ascii_case(key));
+    match given.keys().filter(is_other).min() {
+        Some(key) => Err(Error::unsupported(format!("the option {key} of a named table"))),
+        None => in_options(request, &Options::new(Format::Iceberg, given)?),
+    }
 }

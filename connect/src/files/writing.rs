@@ -1,54 +1,152 @@
 //! `df.write`.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use batchctl_functions::types::STRING;
 use batchctl_job::engine::{Compression, FrameWrite, destination, fold_case, unknown};
 use batchctl_job::{Format, Mode, Sink};
 use batchctl_sql::plan::{Column, Partitioning, Relation, RelationKind, SortOrder, Step};
-use batchctl_tables::path_exists;
+use batchctl_tables::{TableRecord, has_log, path_exists};
 
-use super::options::{Options, format_named};
+use super::options::{Options, TRAVEL, format_named};
 use super::plans::{alias, call, cast, check_names, named, ordinal, unsuitable};
 use super::records::LINE;
-use super::{delta, lines};
+use super::{lines, read_declared};
 use crate::error::{Error, Exception, Result};
 use crate::proto;
 use crate::proto::write_operation::{SaveMode, SaveType};
 use crate::request::Request;
 
-pub(crate) fn write(
-    request: &Request,
-    message: &proto::WriteOperation,
-    input: Relation,
-) -> Result<()> {
-    refuse_tables(message)?;
-    let mut options =
-        Options::new(format_named(request, message.source.as_deref())?, &message.options)?;
-    options.default_to(
-        "partitionOverwriteMode",
-        request,
-        "spark.sql.sources.partitionOverwriteMode",
-    );
-    options.default_to("maxRecordsPerFile", request, "spark.sql.files.maxRecordsPerFile");
-    options.default_to("ignoreNullFields", request, "spark.sql.jsonGenerator.ignoreNullFields");
-    if matches!(options.format, Format::Parquet | Format::Delta) {
-        options.default_to("compression", request, "spark.sql.parquet.compression.codec");
+/// Some partition columns, each with its value as a folder's name has it.
+pub(crate) type WrittenPartition = Vec<(String, Option<String>)>;
+
+/// The options of a write, with the session's settings for those that it lacks.
+pub(crate) struct Writer(Options);
+
+impl Writer {
+    pub(crate) fn new(request: &Request, format: Format, given: &HashMap<String, String>) -> Result<Self> {
+        let mut options = Options::new(format, given)?;
+        if !options.among(&[TRAVEL]).is_empty() {
+            return Err(options.unsupported(TRAVEL));
+        }
+        for (alias, name) in [("merge-schema", "mergeSchema"), ("overwrite-mode", "partitionOverwriteMode")] {
+            if let Some(value) = options.get(alias).map(str::to_owned) {
+                options.set(name, &value);
+            }
+        }
+        options.default_to("maxRecordsPerFile", request, "spark.sql.files.maxRecordsPerFile");
+        options.default_to("ignoreNullFields", request, "spark.sql.jsonGenerator.ignoreNullFields");
+        if options.get("replaceWhere").is_none() {
+            let setting = "spark.sql.sources.partitionOverwriteMode";
+            options.default_to("partitionOverwriteMode", request, setting);
+        }
+        if format == Format::Parquet || has_log(format) {
+            options.default_to("compression", request, "spark.sql.parquet.compression.codec");
+        }
+        Ok(Self(options))
     }
-    let columns = request.columns(&input)?;
-    check_names(columns.iter().map(|it| &it.name))?;
-    let mut sink = sink(message, &options)?;
-    let existed = sink.mode == Mode::ErrorIfExists && is_taken(&sink)?;
+
+    /// Gives the sink, whose mode is set, what the options say. As in Delta, an append ignores those
+    /// of an overwrite.
+    pub(crate) fn configure(&self, sink: &mut Sink) -> Result<()> {
+        let options = &self.0;
+        let rows = options.get("maxRecordsPerFile").map(str::parse::<i64>).transpose();
+        let rows = rows.map_err(|_| options.invalid("maxRecordsPerFile", "a number"))?;
+        sink.max_rows_per_file = rows.filter(|it| *it > 0).map(i64::unsigned_abs);
+        if has_log(options.format) {
+            sink.merge_schema = options.flag("mergeSchema")?;
+            if sink.mode == Mode::Overwrite {
+                sink.replace_where = options.get("replaceWhere").map(Into::into);
+                sink.overwrite_schema = options.flag("overwriteSchema")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether an overwrite replaces only the partitions that it has rows for.
+    pub(crate) fn is_dynamic(&self, sink: &Sink) -> Result<bool> {
+        match self.0.get("partitionOverwriteMode").map(str::to_lowercase).as_deref() {
+            None | Some("static") => Ok(false),
+            Some("dynamic") if sink.replace_where.is_some() || sink.overwrite_schema => {
+                Err(Exception::Analysis.because(
+                    "a dynamic overwrite of partitions goes with neither replaceWhere nor overwriteSchema",
+                ))
+            }
+            Some("dynamic") => Ok(true),
+            Some(_) => Err(self.0.invalid("partitionOverwriteMode", "static or dynamic")),
+        }
+    }
+
+    /// An overwrite of plain files' partitions also replaces those that are `emptied`.
+    pub(crate) fn write(
+        &self,
+        request: &Request,
+        rows: Relation,
+        sink: Sink,
+        emptied: WrittenPartition,
+    ) -> Result<()> {
+        let (rows, sink) = self.arranged(request, rows, sink, emptied)?;
+        request.write(&rows, sink)
+    }
+
+    fn arranged(
+        &self,
+        request: &Request,
+        rows: Relation,
+        mut sink: Sink,
+        emptied: WrittenPartition,
+    ) -> Result<(Relation, Sink)> {
+        let columns = request.columns(&rows)?;
+        check_names(columns.iter().map(|it| &it.name))?;
+        let (rows, frame) = arrange(rows, &columns, &sink, &self.0)?;
+        sink.frame = Some(Box::new(FrameWrite { emptied, ..frame }));
+        Ok((rows, sink))
+    }
+}
+
+/// Fails unless plain files can have these columns and options.
+pub(crate) fn check_declared(request: &Request, path: &Path, table: &TableRecord) -> Result<()> {
+    let writer = Writer::new(request, table.format, &table.options.clone().into_iter().collect())?;
+    let rows = read_declared(request, path, table)?;
+    match writer.arranged(request, rows, table.sink(path), Vec::new()) {
+        // Some files can be read and not written.
+        Err(Error { exception: Exception::Unsupported, .. }) if table.location.is_some() => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
+/// `df.write` to a path.
+pub(crate) fn write(request: &Request, message: &proto::WriteOperation, input: Relation) -> Result<()> {
+    let format = format_named(request, message.source.as_deref())?;
+    if message.bucket_by.is_some() || !message.sort_column_names.is_empty() {
+        return Err(Error::unsupported("bucketBy or sortBy without saveAsTable"));
+    } else if !message.clustering_columns.is_empty() && has_log(format) {
+        // Spark ignores it for plain files.
+        return Err(Error::unsupported("clusterBy"));
+    }
+    let mut writer = Writer::new(request, format, &message.options)?;
+    if message.with_schema_evolution {
+        writer.0.set("mergeSchema", "true");
+    }
+    let mut sink = sink(message, &writer.0)?;
+    writer.configure(&mut sink)?;
+    let table = has_log(format).then(|| TableRecord::of_log(&sink.path)).transpose()?;
+    // As in Spark, an empty folder counts for plain files.
+    let existed = sink.mode == Mode::ErrorIfExists
+        && table.as_ref().map_or_else(|| path_exists(&sink.path), |it| Ok(it.is_some()))?;
     if existed && message.mode() == SaveMode::Ignore {
         return request.skip_write(&sink);
-    } else if options.format == Format::Delta && sink.mode != Mode::ErrorIfExists {
-        delta::fit_to_table(request, &mut sink, &columns, &options)?;
     }
-    if sink.mode == Mode::Overwrite && is_dynamic(&options)? && !sink.partition_by.is_empty() {
+    let kept = table.flatten().filter(|_| sink.partition_by.is_empty() && !sink.overwrite_schema);
+    if let Some(table) = &kept {
+        sink.partition_by = table.sink(&sink.path).partition_by;
+    }
+    let has_partitions = !sink.partition_by.is_empty() || kept.is_some_and(|it| it.has_transforms());
+    if sink.mode == Mode::Overwrite && has_partitions && writer.is_dynamic(&sink)? {
         sink.mode = Mode::OverwritePartitions;
     }
-    let (rows, frame) = arrange(input, &columns, &sink.partition_by, &options)?;
-    sink.frame = Some(Box::new(frame));
+    let (rows, sink) = writer.arranged(request, input, sink, Vec::new())?;
     // A rerun of a program finds its own output, and then its job has nothing to do.
     if existed && !request.has_program_key() {
         let message = format!(
@@ -60,27 +158,13 @@ pub(crate) fn write(
     request.write(&rows, sink)
 }
 
-fn refuse_tables(message: &proto::WriteOperation) -> Result<()> {
-    Err(Error::unsupported(if matches!(message.save_type, Some(SaveType::Table(_))) {
-        "saveAsTable or insertInto"
-    } else if message.bucket_by.is_some() || !message.sort_column_names.is_empty() {
-        "bucketBy or sortBy"
-    } else if !message.clustering_columns.is_empty() {
-        "clusterBy"
-    } else if message.with_schema_evolution {
-        "withSchemaEvolution"
-    } else {
-        return Ok(());
-    }))
-}
-
 fn sink(message: &proto::WriteOperation, options: &Options) -> Result<Sink> {
     let path = match (&message.save_type, options.get("path")) {
         (Some(SaveType::Path(path)), None) => path,
         (None, Some(path)) => path,
         _ => return Err(Exception::IllegalArgument.because("a write needs one path")),
     };
-    let mut sink = Sink::new("", destination(Path::new(path))?);
+    let mut sink = TableRecord::new(options.format).sink(&destination(Path::new(path))?);
     sink.mode = match SaveMode::try_from(message.mode) {
         Ok(SaveMode::Append) => Mode::Append,
         Ok(SaveMode::Overwrite) => Mode::Overwrite,
@@ -89,32 +173,17 @@ fn sink(message: &proto::WriteOperation, options: &Options) -> Result<Sink> {
         }
         Err(_) => return Err(Error::unsupported(format_args!("the save mode {}", message.mode))),
     };
-    let rows = options.get("maxRecordsPerFile").map(str::parse::<i64>).transpose();
-    let rows = rows.map_err(|_| options.invalid("maxRecordsPerFile", "a number"))?;
-    sink.max_rows_per_file = rows.filter(|it| *it > 0).map(i64::unsigned_abs);
-    (sink.format, sink.partition_by) = (Some(options.format), message.partitioning_columns.clone());
-    (sink.allow_empty, sink.max_folders) = (true, Some(usize::MAX));
+    sink.partition_by = message.partitioning_columns.clone();
     Ok(sink)
 }
 
-/// As in Spark, an empty folder counts, except for Delta.
-fn is_taken(sink: &Sink) -> Result<bool> {
-    Ok(match sink.format {
-        Some(Format::Delta) => path_exists(&sink.path.join("_delta_log"))?,
-        _ => path_exists(&sink.path)?,
-    })
-}
-
-fn is_dynamic(options: &Options) -> Result<bool> {
-    match options.get("partitionOverwriteMode").map(str::to_lowercase).as_deref() {
-        None | Some("static") => Ok(false),
-        Some("dynamic") => Ok(true),
-        Some(_) => Err(options.invalid("partitionOverwriteMode", "static or dynamic")),
-    }
+/// Whether its files have types, and are not lines of text.
+fn is_typed(format: Format) -> bool {
+    !matches!(format, Format::Csv | Format::Json | Format::Text)
 }
 
 fn compression(options: &Options) -> Result<Compression> {
-    let is_parquet = matches!(options.format, Format::Parquet | Format::Delta);
+    let is_parquet = is_typed(options.format);
     let name = options
         .get("compression")
         .or(options.get("codec").filter(|_| options.format == Format::Csv));
@@ -176,10 +245,10 @@ impl Arrangement {
 fn arrange(
     mut rows: Relation,
     columns: &[Column],
-    partition_by: &[String],
+    sink: &Sink,
     options: &Options,
 ) -> Result<(Relation, FrameWrite)> {
-    let keys = partition_by.iter().map(|it| key_place(it, columns)).collect::<Result<Vec<_>>>()?;
+    let keys = sink.partition_by.iter().map(|it| key_place(it, columns)).collect::<Result<Vec<_>>>()?;
     if keys.len() >= columns.len() {
         return Err(
             Exception::Analysis.because("the files need a column that is no partition column")
@@ -187,7 +256,8 @@ fn arrange(
     }
     let Arrangement { has_tasks, has_order } = Arrangement::of(&rows);
     // Bringing each folder's rows together from all tasks would lose their order.
-    let keeps_tasks = has_tasks || has_order && !keys.is_empty();
+    let has_own_layout = sink.buckets.is_some() || sink.replace_where.is_some();
+    let keeps_tasks = (has_tasks || has_order && !keys.is_empty()) && !has_own_layout;
     if keeps_tasks && !keys.is_empty() {
         let mut order = Vec::from_iter(keys.iter().copied().map(ordinal));
         if has_order {
@@ -199,13 +269,13 @@ fn arrange(
         let sort = Partitioning::SortWithin(order.into_iter().map(ascending).collect());
         rows = rows.then(Step::Partition(sort));
     }
-    // A folder is named as Spark prints the value, and Delta's log keeps the type.
-    let column = |place: usize| match keys.contains(&place) && options.format != Format::Delta {
+    // A folder is named as Spark prints the value, and a log keeps the type.
+    let column = |place: usize| match keys.contains(&place) && !has_log(options.format) {
         true => alias(cast(ordinal(place), STRING), &columns[place].name),
         false => ordinal(place),
     };
-    let mut frame = FrameWrite { compression: compression(options)?, keeps_tasks, lines: None };
-    if matches!(options.format, Format::Parquet | Format::Delta) {
+    let mut frame = FrameWrite { compression: compression(options)?, keeps_tasks, ..FrameWrite::default() };
+    if is_typed(options.format) {
         return Ok((rows.then(Step::Project((0..columns.len()).map(column).collect())), frame));
     }
     let stored = Vec::from_iter(columns.iter().enumerate().filter(|it| !keys.contains(&it.0)));

@@ -1,11 +1,14 @@
 //! Temporary views, and the plans of DataFrames that have read them.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, LazyLock};
 
+use arrow::datatypes::DataType;
 use batchctl_sql::plan::{Column, Expression, PythonFunction, Relation};
 use batchctl_sql::syntax::ScriptPlace;
 use parking_lot::Mutex;
+
+use super::caches::Fingerprint;
 
 /// A client never says that it is done with a DataFrame, so only the latest are remembered.
 const MOST_PINS: usize = 1000;
@@ -28,6 +31,7 @@ pub(crate) struct View {
     pub binding: Mutex<Arc<Binding>>,
 }
 
+#[derive(Clone)]
 pub(crate) enum Origin {
     /// It keeps the meaning that the DataFrame had.
     Frame,
@@ -48,6 +52,10 @@ pub(crate) struct Arguments {
     /// The DataFrames that the text names, as `spark.sql("... {df}", df=df)` sends them.
     pub tables: Vec<(String, Relation)>,
     pub script: Option<Arc<ScriptPlace>>,
+    /// For a view's text, the catalog and the database that were current when it was made.
+    pub home: Option<Vec<String>>,
+    /// The text is a permanent view's, so no name in it is one of the session's own.
+    pub is_permanent: bool,
 }
 
 /// A view's plan, and what that was made from.
@@ -60,7 +68,20 @@ pub(crate) struct Binding {
 #[derive(Default)]
 pub(crate) struct Uses {
     pub views: BTreeMap<ViewName, Relation>,
+    /// The full names of the tables and views of catalogs.
+    pub entries: BTreeSet<Vec<String>>,
+    /// What those were like. Only a temporary view's binding has it.
+    pub states: Vec<EntryState>,
+    /// Whether it names a table that the command line has given.
+    pub has_given_table: bool,
     pub functions: BTreeMap<String, Option<Arc<PythonFunction>>>,
+}
+
+/// A plan that reads a catalog's entry holds for as long as these stay the same.
+#[derive(PartialEq)]
+pub(crate) struct EntryState {
+    pub rows: Fingerprint,
+    pub columns: Vec<(String, DataType)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,8 +95,8 @@ pub(crate) struct ViewName {
 #[derive(PartialEq)]
 pub(crate) enum Pin {
     Query(String),
-    /// `spark.table`, by the DataFrame's id and the name.
-    Table(i64, String),
+    /// `spark.table`, by the DataFrame's id, the name and the options.
+    Table(i64, String, HashMap<String, String>),
 }
 
 impl View {

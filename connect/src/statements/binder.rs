@@ -3,38 +3,40 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
-use batchctl_job::engine::fold_case;
+use batchctl_job::engine::{AsOf, absolute, fold_case};
 use batchctl_sql::plan::{
     Column, Definition, Expression, ExpressionKind, Position, PythonFunction, Relation,
     RelationKind, Step,
 };
-use batchctl_sql::syntax::{self, Command, Environment, Parameter, ScriptPlace, ViewRows};
+use batchctl_sql::syntax::{self, Command, Environment, Parameter, ScriptPlace, Travel, ViewRows};
+use batchctl_tables::{CatalogEntry, FullName, has_log};
 use datafusion::common::ScalarValue;
 
-use super::names::{self, invalid};
+use super::definitions;
+use super::names::{self, Meaning, invalid};
+use super::target::{Target, plain_rows};
 use crate::error::{Error, Exception, Result};
 use crate::request::Request;
-use crate::session::views::{Arguments, Binding, Origin, Uses, View, ViewName};
+use crate::session::views::{Arguments, Binding, EntryState, Origin, Uses, View, ViewName};
 use crate::{files, proto, stored};
-
-/// A name of two parts whose first is one of these is a path.
-const FORMATS: [&str; 9] =
-    ["parquet", "delta", "json", "csv", "text", "orc", "avro", "xml", "binaryfile"];
 
 /// It looks each view up once, so all of one text sees the same.
 pub(super) struct Binder<'a> {
     pub request: &'a Request,
     /// A view has `None` while those that it reads are looked up.
     seen: RefCell<BTreeMap<ViewName, Option<Relation>>>,
+    /// The same for what catalogs have, by full name.
+    entries: RefCell<BTreeMap<Vec<String>, Option<Relation>>>,
     /// Each view stands for its columns alone, and no file is opened.
     is_dry: bool,
 }
 
 impl<'a> Binder<'a> {
     pub(super) fn new(request: &'a Request) -> Self {
-        Self { request, seen: RefCell::default(), is_dry: false }
+        Self { request, seen: RefCell::default(), entries: RefCell::default(), is_dry: false }
     }
 
     pub(super) fn parse<T>(
@@ -52,31 +54,87 @@ impl<'a> Binder<'a> {
         self.seen.borrow().contains_key(name)
     }
 
-    pub(super) fn table(&self, parts: &[String], uses: &mut Uses) -> Result<Relation> {
-        let input = match (ViewName::of(parts), parts) {
-            _ if self.is_dry => {
-                let (_, view) = names::expect(self.request, parts)?;
+    /// The same for a table or a view of a catalog.
+    pub(super) fn has_read_entry(&self, name: &FullName) -> bool {
+        self.entries.borrow().contains_key(&name.parts())
+    }
+
+    pub(super) fn table(
+        &self,
+        parts: &[String],
+        as_of: Option<AsOf>,
+        arguments: &Arguments,
+        uses: &mut Uses,
+    ) -> Result<Relation> {
+        let (request, mut catalogs) = (self.request, names::catalogs(self.request)?);
+        catalogs.current = arguments.home.clone().unwrap_or(catalogs.current);
+        let meaning = match arguments.is_permanent {
+            true => names::lasting_meaning(&catalogs, parts)?,
+            false => names::meaning(request, &catalogs, parts)?,
+        };
+        let no_history = || names::has_no_history(&parts.join("."));
+        let input = match meaning {
+            Meaning::Temporary(_) | Meaning::Entry(_, CatalogEntry::View(_)) if as_of.is_some() => {
+                return Err(no_history());
+            }
+            Meaning::Temporary(_) if self.is_dry => {
+                let (_, view) = names::expect(request, parts)?;
                 stored::rows(view.columns.iter().map(|it| it.0.clone()).collect(), &[])?
             }
-            (Some(view), [name])
-                if view.view(self.request).is_none()
-                    && let Some(source) = self.request.session.catalogs.table(name) =>
-            {
-                Definition::Source(source).into_relation(name)
-            }
-            (Some(name), _) => {
+            Meaning::Temporary(name) => {
                 let rows = self.view(&name)?;
                 uses.views.insert(name, rows.clone());
                 rows
             }
-            (None, [format, path]) if FORMATS.contains(&&*fold_case(format)) => {
-                let (format, paths) = (Some(fold_case(format)), vec![path.clone()]);
-                let source = proto::read::DataSource { format, paths, ..Default::default() };
-                files::read(self.request, &source, None)?
+            Meaning::Given(mut source) => {
+                (uses.has_given_table, source.as_of) = (true, as_of.or(source.as_of));
+                Definition::Source(*source).into_relation(&parts.join("."))
             }
-            _ => return Err(names::not_found(&parts.join("."))),
+            Meaning::Entry(name, entry) => {
+                uses.entries.insert(name.parts());
+                match as_of {
+                    Some(_) => Target::rows_of(request, &name, &entry, as_of)?,
+                    None => self.entry(&name, &entry)?,
+                }
+            }
+            Meaning::Path(format, path) => match (files::format_named(request, Some(&format))?, as_of) {
+                (format, None) => files::read_path(request, Path::new(&path), format, [])?,
+                (format, _) if !has_log(format) => return Err(no_history()),
+                (format, as_of) => {
+                    let path = absolute(Path::new(&path))?;
+                    files::expect_path(&path)?;
+                    plain_rows(&path, format, as_of, &path.to_string_lossy())
+                }
+            },
         };
         Ok(aliased(input, parts.last().cloned(), Vec::new()))
+    }
+
+    #[recursive::recursive]
+    fn entry(&self, name: &FullName, entry: &CatalogEntry) -> Result<Relation> {
+        if let Some(seen) = self.entries.borrow().get(&name.parts()) {
+            return seen.clone().ok_or_else(|| definitions::views::reads_itself(name));
+        }
+        self.entries.borrow_mut().insert(name.parts(), None);
+        let rows = match entry {
+            CatalogEntry::View(view) => definitions::views::rows(self, name, view),
+            table => Target::rows_of(self.request, name, table, None),
+        };
+        match &rows {
+            Ok(rows) => self.entries.borrow_mut().insert(name.parts(), Some(rows.clone())),
+            Err(_) => self.entries.borrow_mut().remove(&name.parts()),
+        };
+        rows
+    }
+
+    /// What the entries that a text `uses` are like now. A log may gain a column under the same plan.
+    pub(super) fn states(&self, uses: &Uses) -> Result<Vec<EntryState>> {
+        let state = |parts: &Vec<String>| {
+            let rows = self.table(parts, None, &Arguments::default(), &mut Uses::default())?;
+            let columns = self.request.columns(&rows)?.into_iter().map(|it| (it.name, it.of_type.data_type));
+            Ok(EntryState { rows: stored::fingerprint(&rows)?, columns: columns.collect() })
+        };
+        uses.entries.iter().map(state).collect()
     }
 
     #[recursive::recursive]
@@ -101,7 +159,7 @@ impl<'a> Binder<'a> {
         for (name, old) in &uses.views {
             is_current &= self.view(name)? == *old;
         }
-        if !is_current {
+        if !is_current || self.states(uses)? != uses.states {
             self.bind_again(name, view)?;
         }
         Ok(view.rows())
@@ -111,7 +169,8 @@ impl<'a> Binder<'a> {
     pub(super) fn bind_again(&self, name: &ViewName, view: &View) -> Result<()> {
         stored::unpersist(self.request, &view.rows());
         let Origin::Statement { text, arguments, selected } = &view.origin else { return Ok(()) };
-        let (rows, uses) = self.definition(text, arguments)?;
+        let (rows, mut uses) = self.definition(text, arguments)?;
+        uses.states = self.states(&uses)?;
         let places =
             places_in(&self.columns(&rows, &uses, text, arguments)?, name, selected, view)?;
         let column = |place| Expression::new(ExpressionKind::Ordinal(place), Position::NOWHERE);
@@ -221,12 +280,19 @@ impl Environment for Text<'_> {
         if let Some((name, rows)) = self.arguments.tables.iter().find(|(name, _)| is_meant(name)) {
             return aliased(rows.clone(), Some(name.clone()), Vec::new());
         }
-        let found = self.binder.table(parts, &mut self.uses.borrow_mut());
+        let found = self.binder.table(parts, None, self.arguments, &mut self.uses.borrow_mut());
+        self.or_placeholder(found, RelationKind::OneRow.into())
+    }
+
+    fn earlier_table(&self, parts: &[String], travel: &Travel) -> Relation {
+        let found = files::as_of(self.binder.request, travel).and_then(|it| {
+            self.binder.table(parts, Some(it), self.arguments, &mut self.uses.borrow_mut())
+        });
         self.or_placeholder(found, RelationKind::OneRow.into())
     }
 
     fn function(&self, name: &str) -> Option<Arc<PythonFunction>> {
-        let function = self.binder.request.session.functions.get(name);
+        let function = self.binder.request.session.functions.get(name).filter(|_| !self.arguments.is_permanent);
         self.uses.borrow_mut().functions.insert(name.into(), function.clone());
         function
     }

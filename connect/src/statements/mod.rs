@@ -3,32 +3,37 @@
 //! - `commands`: what each statement does. `catalog`: what each call of `spark.catalog` does.
 //! - `listings`: the names of what there is. `answers`: the few rows that answer a statement.
 //! - `views`: creating, dropping and caching them. `binder`: what the names in a text stand for.
-//! - `names`: which view a name means. `variables`: `${key}` in a text.
+//! - `definitions`: tables, permanent views and databases. `target`: the table that a statement changes.
+//! - `changes`: `MERGE`, `UPDATE` and `DELETE`. `upkeep`: `ALTER TABLE`, `OPTIMIZE` and their kin.
+//! - `names`: what a name means. `variables`: `${key}` in a text.
 
 pub(crate) mod answers;
 mod binder;
 mod catalog;
 pub(crate) mod changes;
 mod commands;
+mod definitions;
 mod listings;
 mod names;
 mod target;
-mod travel;
 pub(crate) mod upkeep;
 mod variables;
 mod views;
 
+use std::collections::HashMap;
+
 use batchctl_sql::plan::{Expression, ExpressionKind, Relation};
-use batchctl_sql::syntax::{self, Command};
+use batchctl_sql::syntax::{self, Command, Travel};
 
 use self::binder::Binder;
 pub(crate) use self::catalog::catalog;
+pub(crate) use self::definitions::writers::{write, write_to};
 pub(crate) use self::names::parse as parse_name;
 pub(crate) use self::target::Target;
-pub(crate) use self::travel::as_of;
 pub(crate) use self::views::create_view;
 use crate::error::Result;
-use crate::proto;
+pub(crate) use crate::files::as_of;
+use crate::{files, proto};
 use crate::proto::expression::literal::LiteralType;
 use crate::proto::expression::{ExprType, Literal};
 use crate::proto::relation::RelType;
@@ -89,18 +94,39 @@ pub(crate) fn expression(request: &Request, text: &str) -> Result<Expression> {
 }
 
 pub(crate) fn table(request: &Request, name: &str) -> Result<Relation> {
-    Binder::new(request).table(&names::parse(name)?, &mut Default::default())
+    views::rows(request, &names::parse(name)?)
 }
 
-/// `spark.table`, which goes on reading the same view. `frame` is the id of its DataFrame.
-pub(crate) fn pinned_table(request: &Request, name: &str, frame: Option<i64>) -> Result<Relation> {
-    let Some(pin) = frame.map(|it| Pin::Table(it, name.into())) else {
-        return table(request, name);
-    };
-    if let Some(rows) = request.session.views.pinned(&pin) {
+/// `spark.table`, which goes on reading the same view or table. `frame` is the id of its DataFrame.
+pub(crate) fn pinned_table(
+    request: &Request,
+    name: &str,
+    options: &HashMap<String, String>,
+    frame: Option<i64>,
+) -> Result<Relation> {
+    let pin = frame.map(|it| Pin::Table(it, name.into(), options.clone()));
+    if let Some(rows) = pin.as_ref().and_then(|it| request.session.views.pinned(it)) {
         return Ok(rows);
     }
-    let rows = table(request, name)?;
-    request.session.views.pin(pin, rows.clone());
+    let mut as_of = files::in_table_options(request, options)?;
+    let mut bare = name;
+    if let Some((before, suffix)) = name.rsplit_once('@').filter(|_| as_of.is_none())
+        && let Some(travel) = Travel::of_suffix(suffix)
+    {
+        (bare, as_of) = (before, Some(files::as_of(request, &travel)?));
+    }
+    let (parts, arguments) = (names::parse(bare)?, Arguments::default());
+    let rows = Binder::new(request).table(&parts, as_of, &arguments, &mut Default::default())?;
+    pin.into_iter().for_each(|pin| request.session.views.pin(pin, rows.clone()));
     Ok(rows)
+}
+
+/// `spark.read`, of paths or of the name that Iceberg takes for one.
+pub(crate) fn read(request: &Request, source: &proto::read::DataSource, frame: Option<i64>) -> Result<Relation> {
+    match &source.paths[..] {
+        [name] if source.schema.is_none() && names::is_table_name(source.format.as_deref(), name) => {
+            pinned_table(request, name, &source.options, frame)
+        }
+        _ => files::read(request, source, frame),
+    }
 }

@@ -146,7 +146,7 @@ fn no_table(name: &FullName) -> Error {
     invalid("EXPECT_TABLE_NOT_VIEW.NO_ALTERNATIVE", message)
 }
 
-fn plain_rows(path: &Path, format: Format, as_of: Option<AsOf>, label: &str) -> Relation {
+pub(super) fn plain_rows(path: &Path, format: Format, as_of: Option<AsOf>, label: &str) -> Relation {
     let mut source = Source::new(path);
     (source.format, source.as_of) = (Some(format), as_of);
     Definition::Source(source).into_relation(label)

@@ -42,7 +42,7 @@ pub(super) fn create_from_text(
     binder: &Binder,
     name: &ViewName,
     (query, renamed): (Relation, Vec<(String, Option<String>)>),
-    Statement { text, arguments, uses }: Statement,
+    Statement { text, arguments, mut uses }: Statement,
     replaces: bool,
 ) -> Result<()> {
     if replaces && binder.has_read(name) {
@@ -51,15 +51,7 @@ pub(super) fn create_from_text(
     let own = binder.columns(&query, &uses, &text, arguments)?;
     let selected = Vec::from_iter(own.iter().map(|it| it.name.clone()));
     let mut columns = Vec::from_iter(own.into_iter().map(|it| (it, None)));
-    if !renamed.is_empty() && renamed.len() != columns.len() {
-        let (given, count) = (renamed.len(), columns.len());
-        let condition = match given > count {
-            true => "CREATE_VIEW_COLUMN_ARITY_MISMATCH.NOT_ENOUGH_DATA_COLUMNS",
-            false => "CREATE_VIEW_COLUMN_ARITY_MISMATCH.TOO_MANY_DATA_COLUMNS",
-        };
-        let message = format!("the view `{name}` names {given} columns, and its query has {count}");
-        return Err(invalid(condition, message));
-    }
+    check_arity(&name.to_string(), renamed.len(), columns.len())?;
     let rows = aliased(query, None, renamed.iter().map(|it| it.0.clone()).collect());
     for ((column, comment), new) in columns.iter_mut().zip(renamed) {
         (column.name, *comment) = new;
@@ -69,9 +61,23 @@ pub(super) fn create_from_text(
         let message = format!("the view `{name}` has two columns named {}", column.name);
         return Err(invalid("COLUMN_ALREADY_EXISTS", message));
     }
-    let origin = Origin::Statement { text, arguments: arguments.clone(), selected };
+    let session = &binder.request.session;
+    let arguments = Arguments { home: Some(session.catalogs.current(&session.settings)), ..arguments.clone() };
+    let origin = Origin::Statement { text, arguments, selected };
+    uses.states = binder.states(&uses)?;
     let view = View { columns, origin, binding: binding(name, rows, uses).into() };
     insert(binder.request, name, view, replaces)
+}
+
+/// A view that is `given` no names keeps the `count` that its query has.
+pub(super) fn check_arity(name: &str, given: usize, count: usize) -> Result<()> {
+    let condition = match given {
+        0 => return Ok(()),
+        _ if given == count => return Ok(()),
+        _ if given > count => "CREATE_VIEW_COLUMN_ARITY_MISMATCH.NOT_ENOUGH_DATA_COLUMNS",
+        _ => "CREATE_VIEW_COLUMN_ARITY_MISMATCH.TOO_MANY_DATA_COLUMNS",
+    };
+    Err(invalid(condition, format!("the view `{name}` names {given} columns, and its query has {count}")))
 }
 
 fn insert(request: &Request, name: &ViewName, view: View, replaces: bool) -> Result<()> {
@@ -96,16 +102,17 @@ pub(super) fn remove(request: &Request, name: &ViewName) -> bool {
     name.home(request).remove(&name.name).map(|view| uncache(request, &view)).is_some()
 }
 
-pub(super) fn drop_table(request: &Request, parts: &[String], if_exists: bool) -> Result<()> {
-    match ViewName::of(parts).is_some_and(|it| remove(request, &it)) || if_exists {
-        true => Ok(()),
-        false => Err(names::not_found(&parts.join("."))),
-    }
+pub(super) fn rename(request: &Request, from: &ViewName, to: &ViewName) -> Result<()> {
+    let view = from.view(request).ok_or_else(|| names::not_found(&from.to_string()))?;
+    let binding = view.binding.lock().clone().into();
+    insert(request, to, View { columns: view.columns.clone(), origin: view.origin.clone(), binding }, false)?;
+    from.home(request).remove(&from.name);
+    Ok(())
 }
 
 /// The rows that a query would read under this name.
 pub(super) fn rows(request: &Request, parts: &[String]) -> Result<Relation> {
-    Binder::new(request).view(&names::expect(request, parts)?.0)
+    Binder::new(request).table(parts, None, &Arguments::default(), &mut Uses::default())
 }
 
 /// Computes the rows of a view that has been marked as cached.
@@ -117,7 +124,13 @@ pub(super) fn fill_cache(request: &Request, rows: Relation) -> Result<()> {
         .map(drop)
 }
 
-pub(super) fn uncache(request: &Request, view: &View) {
+pub(super) fn uncache_named(request: &Request, parts: &[String]) -> Result<()> {
+    let own = names::find(request, parts).map(|(_, view)| Ok(view.rows()));
+    stored::unpersist(request, &own.unwrap_or_else(|| rows(request, parts))?);
+    Ok(())
+}
+
+fn uncache(request: &Request, view: &View) {
     stored::unpersist(request, &view.rows());
 }
 
@@ -126,9 +139,14 @@ pub(super) fn is_cached(request: &Request, rows: &Relation) -> bool {
     level.use_memory || level.use_disk
 }
 
-/// The view reads its files anew, and so does its cache.
+/// The view or the table reads its files anew, and so does its cache.
 pub(super) fn refresh(request: &Request, parts: &[String]) -> Result<()> {
-    let (name, view) = names::expect(request, parts)?;
+    let Some((name, view)) = names::find(request, parts) else {
+        // A table's files are listed by each job, so only a cache can be stale.
+        let sources = rows(request, parts)?.into_job("", "", None)?.sources;
+        sources.values().for_each(|it| stored::written(request, &it.path));
+        return Ok(());
+    };
     let level =
         is_cached(request, &view.rows()).then(|| stored::storage_level(request, &view.rows()));
     for source in view.rows().into_job("", "", None)?.sources.keys() {

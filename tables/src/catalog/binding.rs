@@ -71,8 +71,9 @@ fn bind_new(name: &FullName, sink: &mut Sink) -> Result<(), Failure> {
     sink.path = catalog.path_for(&name.table)?;
     if only.is_some_and(|it| it != format) || !has_log(format) && format != Format::Parquet {
         return Err(invalid(format!("a sink cannot create `{name}` with the format {format}")));
-    } else if catalog.warehouse().map_or(Ok(false), |it| it.is_occupied(&name.table))?
-        && !has_log(format)
+    } else if let Some(warehouse) = catalog.warehouse()
+        && warehouse.is_occupied(&name.table)?
+        && (!has_log(format) || warehouse.is_hidden(&name.table)?)
     {
         let path = sink.path.display();
         return Err(invalid(format!("{path}, the folder for the table `{name}`, has other files")));

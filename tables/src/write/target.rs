@@ -60,7 +60,7 @@ impl Target {
         (spec.mark, spec.key) = (context.mark.clone(), context.key.clone());
         spec.change = sink.change.as_deref().cloned();
         (spec.merges_schema, spec.overwrites_schema) = (sink.merge_schema, sink.overwrite_schema);
-        spec.allow_empty = sink.allow_empty || spec.definition().is_some();
+        spec.allow_empty = sink.allow_empty;
         if let Some(definition) = spec.definition().filter(|_| sink.partition_by.is_empty()) {
             spec.partition_by = plain_columns(&definition.partitioning).unwrap_or_default();
         }

@@ -10,18 +10,13 @@ pub(super) enum Values {
     OneOf(&'static [&'static str]),
     /// Another value than the default would change answers, and is refused.
     Default,
-    /// So would any but the default and these.
-    DefaultOr(&'static [&'static str]),
 }
 
-use Values::{Any, Default, DefaultOr, Flag, Number, OneOf, Zone};
+use Values::{Any, Default, Flag, Number, OneOf, Zone};
 
 pub(super) const ANSI: &str = "spark.sql.ansi.enabled";
 pub(super) const MAP_KEYS: &str = "spark.sql.mapKeyDedupPolicy";
 pub(super) const TIME_ZONE: &str = "spark.sql.session.timeZone";
-
-const DELTA_CATALOG: &str = "org.apache.spark.sql.delta.catalog.DeltaCatalog";
-const DELTA_EXTENSION: &str = "io.delta.sql.DeltaSparkSessionExtension";
 
 /// Each key, its default, and its values.
 #[rustfmt::skip]
@@ -30,7 +25,10 @@ const KNOWN: &[(&str, &str, Values)] = &[
     (ANSI, "true", Flag),
     (MAP_KEYS, "EXCEPTION", OneOf(&["EXCEPTION", "LAST_WIN"])),
     (TIME_ZONE, "UTC", Zone),
+    ("spark.sql.catalog.spark_catalog", "builtin", Any),
     ("spark.sql.columnNameOfCorruptRecord", "_corrupt_record", Any),
+    ("spark.sql.defaultCatalog", "spark_catalog", Any),
+    ("spark.sql.extensions", "", Any),
     ("spark.sql.files.maxRecordsPerFile", "0", Number),
     ("spark.sql.jsonGenerator.ignoreNullFields", "true", Flag),
     ("spark.sql.parquet.compression.codec", "snappy", Any),
@@ -38,6 +36,7 @@ const KNOWN: &[(&str, &str, Values)] = &[
     ("spark.sql.sources.default", "parquet", Any),
     ("spark.sql.sources.partitionColumnTypeInference.enabled", "true", Flag),
     ("spark.sql.sources.partitionOverwriteMode", "STATIC", OneOf(&["STATIC", "DYNAMIC"])),
+    ("spark.sql.warehouse.dir", "spark-warehouse", Any),
 
     // The client acts on these.
     ("spark.connect.session.planCompression.defaultAlgorithm", "ZSTD", OneOf(&["ZSTD", "NONE"])),
@@ -80,21 +79,17 @@ const KNOWN: &[(&str, &str, Values)] = &[
     ("spark.sql.pivotMaxValues", "10000", Number),
     ("spark.sql.shuffle.partitions", "200", Any),
     ("spark.sql.transposeMaxValues", "500", Number),
-    ("spark.sql.warehouse.dir", "spark-warehouse", Any),
 
     // These would change answers.
     ("spark.databricks.delta.schema.autoMerge.enabled", "false", Default),
     ("spark.sql.ansi.doubleQuotedIdentifiers", "false", Default),
     ("spark.sql.ansi.enforceReservedKeywords", "false", Default),
     ("spark.sql.caseSensitive", "false", Default),
-    ("spark.sql.catalog.spark_catalog", "builtin", DefaultOr(&[DELTA_CATALOG])),
     ("spark.sql.crossJoin.enabled", "true", Default),
     ("spark.sql.decimalOperations.allowPrecisionLoss", "true", Default),
-    ("spark.sql.defaultCatalog", "spark_catalog", Default),
     ("spark.sql.execution.arrow.useLargeVarTypes", "false", Default),
     ("spark.sql.execution.pythonUDF.pandas.intToDecimalCoercionEnabled", "false", Default),
     ("spark.sql.execution.pythonUDF.pandas.preferIntExtensionDtype", "false", Default),
-    ("spark.sql.extensions", "", DefaultOr(&[DELTA_EXTENSION])),
     ("spark.sql.files.ignoreCorruptFiles", "false", Default),
     ("spark.sql.files.ignoreMissingFiles", "false", Default),
     ("spark.sql.functionResolution.sessionOrder", "second", Default),

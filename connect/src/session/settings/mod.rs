@@ -1,5 +1,8 @@
 //! `spark.conf`.
+//!
+//! - `known`: what each of Spark's settings means here. `catalogs`: those that name catalogs.
 
+pub(crate) mod catalogs;
 mod known;
 
 use std::collections::BTreeMap;
@@ -81,7 +84,7 @@ impl Settings {
 
     pub(crate) fn is_modifiable(key: &str) -> bool {
         match known::find(key) {
-            Some((_, values)) => !matches!(values, Values::Default | Values::DefaultOr(_)),
+            Some((_, values)) => !matches!(values, Values::Default),
             None => is_ours(key),
         }
     }
@@ -120,6 +123,9 @@ fn check_ours(key: &str, value: &str) -> Result<()> {
 
 /// The value to keep. Those who read a flag compare it with `true`.
 fn checked(key: &str, value: &str) -> Result<String> {
+    if let Some(outcome) = catalogs::check(key, value) {
+        return outcome.map(|()| value.to_owned());
+    }
     let Some((default, values)) = known::find(key) else {
         if is_ours(key) {
             check_ours(key, value)?;
@@ -147,9 +153,8 @@ fn checked(key: &str, value: &str) -> Result<String> {
         Values::OneOf(all) => {
             wrong(&all.join(" or "), "INVALID_CONF_VALUE.OUT_OF_RANGE_OF_OPTIONS")
         }
-        Values::Default | Values::DefaultOr(_) if is_among(&[default]) => Ok(default.to_owned()),
-        Values::DefaultOr(others) if is_among(others) => Ok(word.to_owned()),
-        Values::Default | Values::DefaultOr(_) => {
+        Values::Default if is_among(&[default]) => Ok(default.to_owned()),
+        Values::Default => {
             Err(Error::unsupported(format!("the setting {key}={value}, which changes answers,")))
         }
     }

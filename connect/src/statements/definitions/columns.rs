@@ -52,7 +52,7 @@ impl StoredColumn {
     }
 
     /// The `n` of `VARCHAR(n)`.
-    pub(super) fn max_characters(&self) -> Option<i32> {
+    pub(in crate::statements) fn max_characters(&self) -> Option<i32> {
         self.type_name().strip_prefix("varchar(")?.strip_suffix(')')?.parse().ok()
     }
 

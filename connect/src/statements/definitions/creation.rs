@@ -45,7 +45,17 @@ pub(super) fn already_exists(name: &str) -> Error {
     invalid("TABLE_OR_VIEW_ALREADY_EXISTS", message)
 }
 
-pub(in crate::statements) fn create(request: &Request, mut statement: CreateTable) -> Result<()> {
+pub(in crate::statements) fn create(request: &Request, statement: CreateTable) -> Result<()> {
+    run(request, statement, true)
+}
+
+/// Names the plain files at a location for a write that follows, which alone counts as a program's.
+pub(super) fn declare(request: &Request, statement: CreateTable) -> Result<()> {
+    run(request, statement, false)
+}
+
+/// If it `counts`, it takes one of a program's turns at the table, whether or not it runs a job.
+fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()> {
     let (given_path, mut format) = names::path_of(request, &statement.name)?.unzip();
     let name = given_path.is_none().then(|| names::for_new(request, &statement.name)).transpose()?;
     let shown = name.as_ref().map_or_else(|| statement.name.join("."), ToString::to_string);
@@ -105,7 +115,7 @@ pub(in crate::statements) fn create(request: &Request, mut statement: CreateTabl
     }
     let creation = Creation { request, name, path, table, columns, query, replaces, existing, creator };
     creation.check_place(&shown)?;
-    if has_log(format) { creation.with_log(&shown) } else { creation.with_plain_files(&shown) }
+    if has_log(format) { creation.with_log(&shown) } else { creation.with_plain_files(&shown, counts) }
 }
 
 /// As in Spark, a relative path starts from the folder of the table's database.
@@ -235,7 +245,7 @@ impl Creation<'_> {
         }
     }
 
-    fn with_plain_files(mut self, shown: &str) -> Result<()> {
+    fn with_plain_files(mut self, shown: &str, counts: bool) -> Result<()> {
         let (request, is_external) = (self.request, self.table.location.is_some());
         if is_external && self.query.is_none() {
             layout::adopt_files(request, &self.path, &mut self.table, &mut self.columns)?;
@@ -248,7 +258,7 @@ impl Creation<'_> {
         let has_old_rows = !is_external && self.existing.as_ref().is_some_and(|it| !it.is_external);
         if self.query.is_none() && !has_old_rows {
             self.record(&self.table, self.replaces, shown)?;
-            return request.skip_write(&sink);
+            return if counts { request.skip_write(&sink) } else { Ok(()) };
         } else if let Some((warehouse, name)) = self.warehouse() {
             warehouse.announce(&name.table, &self.table, self.creator.as_deref())?;
         }

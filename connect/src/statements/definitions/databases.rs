@@ -19,13 +19,13 @@ pub(crate) fn current(request: &Request) -> (String, String) {
     (parts.next().unwrap_or_default(), Vec::from_iter(parts).join("."))
 }
 
-pub(in crate::statements) fn choose(request: &Request, parts: &[String]) -> Result<()> {
+pub(super) fn choose(request: &Request, parts: &[String]) -> Result<()> {
     let parts = names::namespace(request, parts)?.full_parts();
     request.session.catalogs.set_current(&request.session.settings, parts);
     Ok(())
 }
 
-pub(in crate::statements) fn choose_catalog(request: &Request, name: &str) -> Result<()> {
+pub(super) fn choose_catalog(request: &Request, name: &str) -> Result<()> {
     if !names::catalogs(request)?.has(name) {
         let message = format!("there is no catalog `{name}`; --catalog NAME=URL gives one");
         return Err(invalid("CATALOG_NOT_FOUND", message));

@@ -85,7 +85,7 @@ pub(super) fn adopt_files(
     let found = TableRecord::of_files(path, Some(table.format))?;
     let (own, keys) = (table.partition_columns(), found.partition_columns());
     let folded = |names: &[String]| Vec::from_iter(names.iter().map(|it| fold_case(it)));
-    let has_files = || batchctl_tables::partitions_at(path, table.format).map(|it| !it.is_empty());
+    let has_files = || batchctl_tables::partitions_at(path, table.format, &[]).map(|it| !it.is_empty());
     if own.is_empty() && table.partitioning.is_empty() {
         table.partitioning = found.partitioning;
     } else if folded(&own) != folded(&keys) && has_files()? {

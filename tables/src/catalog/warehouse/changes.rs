@@ -25,6 +25,11 @@ impl Warehouse {
         self.slot(name).and_then(|it| it.is_occupied()).map_err(invalid)
     }
 
+    /// Whether the name was dropped, and its folder keeps the files of an external table.
+    pub fn is_hidden(&self, name: &TableName) -> Result<bool, Failure> {
+        Ok(self.slot(name).and_then(|it| it.log.latest()).map_err(invalid)?.state == State::Hidden)
+    }
+
     /// The key under which the table or the view was made.
     pub fn creator(&self, name: &TableName) -> Result<Option<String>, Failure> {
         let record = self.slot(name).and_then(|it| it.in_effect(it.log.latest()?));

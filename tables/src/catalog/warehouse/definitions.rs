@@ -10,7 +10,7 @@ use batchctl_job::{Mode, Sink};
 use batchctl_runtime::Failure;
 use serde::{Deserialize, Serialize};
 
-use crate::formats::folder::Folder;
+use crate::formats::folder::{self, Folder};
 use crate::formats::{self, TableFormat, describe, open_snapshot};
 use crate::{Format, Source, hive};
 
@@ -59,14 +59,19 @@ pub fn has_log(format: Format) -> bool {
     !Folder.is_named(format) && formats::named(format).is_named(format)
 }
 
-/// The partitions that have files, in order, as `a=1/b=2`.
-pub fn partitions_at(path: &Path, format: Format) -> Result<BTreeSet<String>, Failure> {
+/// The partitions that have files and all the `wanted` values, as `a=1/b=2`.
+pub fn partitions_at(
+    path: &Path,
+    format: Format,
+    wanted: &[(String, Option<String>)],
+) -> Result<BTreeSet<String>, Failure> {
     let snapshot = open_snapshot(&any_files(path, format), None)?;
     let name = |folders: &hive::Folders| {
         let (keys, values): (Vec<_>, Vec<_>) = folders.iter().cloned().unzip();
         Ok(hive::folder(&keys, &values).map_err(invalid)?.trim_end_matches('/').to_owned())
     };
-    snapshot.listing().entries.iter().map(|it| name(&it.folders)).collect()
+    let all = snapshot.listing().entries.iter().map(|it| &it.folders);
+    all.filter(|it| folder::has_values(it, wanted)).map(name).collect()
 }
 
 /// A source that may have no files.

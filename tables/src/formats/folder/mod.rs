@@ -26,7 +26,7 @@ pub(crate) use self::history::{is_parquet_table, next_commit, was_replaced_since
 pub use self::listing::tables_in;
 pub(crate) use self::listing::{is_pattern, table_around};
 use self::snapshot::FolderSnapshot;
-pub(crate) use self::write::EMPTIED;
+pub(crate) use self::write::{EMPTIED, has_values};
 use super::{TableFormat, TableMarker};
 use crate::snapshot::Snapshot;
 use crate::{Format, Result, Source};

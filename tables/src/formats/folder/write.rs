@@ -108,12 +108,13 @@ pub(super) fn emptied_files<'a>(
     spec: &WriteSpec,
 ) -> Result<Option<Vec<&'a Entry>>> {
     let Some(wanted) = spec.details.get::<hive::Folders>(EMPTIED)? else { return Ok(None) };
-    let is_emptied = |entry: &&Entry| {
-        wanted.iter().all(|(key, value)| {
-            entry.folders.iter().any(|it| fold_case(&it.0) == fold_case(key) && it.1 == *value)
-        })
-    };
-    Ok(Some(table.entries.iter().filter(is_emptied).collect()))
+    Ok(Some(table.entries.iter().filter(|it| has_values(&it.folders, &wanted)).collect()))
+}
+
+pub(crate) fn has_values(folders: &hive::Folders, wanted: &[(String, Option<String>)]) -> bool {
+    wanted.iter().all(|(key, value)| {
+        folders.iter().any(|it| fold_case(&it.0) == fold_case(key) && it.1 == *value)
+    })
 }
 
 /// The columns of the files that stay in the folder, or else of those that a compaction `rewrites`.
