@@ -13,7 +13,7 @@ use crate::proto::{self, ExecutePlanResponse};
 use crate::request::Request;
 use crate::results::{self, Reply};
 use crate::statements::{self, Outcome};
-use crate::{stored};
+use crate::stored;
 
 /// Gives what each `observe` in the plan has measured.
 pub(crate) fn execute(
@@ -101,7 +101,8 @@ fn command(decoder: &Decoder, command: &CommandType, reply: Reply) -> Result<Vec
             let keys = write.partitioning_columns.iter().map(|it| decoder.operand(it));
             let keys = keys.collect::<Result<Vec<_>>>()?;
             let condition = write.overwrite_condition.as_ref().map(|it| decoder.operand(it));
-            return statements::write_to(request, write, rows, &keys, condition.transpose()?).map(|()| metrics);
+            return statements::write_to(request, write, rows, &keys, condition.transpose()?)
+                .map(|()| metrics);
         }
         CommandType::MergeIntoTableCommand(it) => delta_api::merge_into(decoder, it),
         CommandType::WriteStreamOperationStart(_)

@@ -296,10 +296,10 @@ def test_what_cannot_be_done_is_refused_by_name(ours, tmp_path):
         "'x' is malformed": lambda: ours.read.csv(file, "a int", mode="FAILFAST").collect(),
         "bz2": lambda: ours.read.text(root).collect(),
         "orc": lambda: ours.read.orc(file).collect(),
-        "versionAsOf": lambda: ours.read.load(root, "delta", versionAsOf=0).collect(),
-        "replaceWhere": lambda: rows.write.save(out, "delta", replaceWhere="id = 0"),
+        "versionAsOf": lambda: ours.read.load(root, "csv", versionAsOf=0).collect(),
+        "replaceWhere": lambda: rows.write.save(out, "parquet", replaceWhere="id = 0"),
         "bucketBy": lambda: rows.write.bucketBy(2, "id").save(out),
-        "saveAsTable": lambda: rows.write.saveAsTable("t"),
+        "clusterBy": lambda: rows.write.clusterBy("id").saveAsTable("t"),
         "bzip2": lambda: rows.write.csv(out, compression="bzip2"),
         "a.csv": lambda: rows.write.parquet(root, "overwrite"),
     }.items():

@@ -234,9 +234,7 @@ def test_sql_reads_files_by_their_paths(both, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    "words", ["CREATE TABLE", "CREATE OR REPLACE VIEW", "INSERT", "DESCRIBE HISTORY", "SET VAR"]
-)
+@pytest.mark.parametrize("words", ["CREATE FUNCTION", "LOAD", "DESCRIBE FUNCTION", "SET VAR"])
 def test_other_statements_are_refused_by_name(ours, words):
     with pytest.raises(UnsupportedOperationException, match=f"{words} is not supported"):
         ours.sql(f"{words.lower()} t as select 1")

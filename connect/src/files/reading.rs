@@ -42,13 +42,18 @@ pub(crate) fn read_path(
 }
 
 /// A table of plain files whose columns are declared. It may have no files, and none is opened.
-pub(crate) fn read_declared(request: &Request, path: &Path, table: &TableRecord) -> Result<Relation> {
+pub(crate) fn read_declared(
+    request: &Request,
+    path: &Path,
+    table: &TableRecord,
+) -> Result<Relation> {
     let options = Options::new(table.format, &table.options.clone().into_iter().collect())?;
     let (mut source, names) = (Source::new(path), table.partition_columns());
     source.format = Some(table.format);
     source.frame = Some(Box::new(FrameRead { may_be_absent: true, ..discovery(&options, &[])? }));
     let all = fields(&types::parse(table.columns.as_deref().unwrap_or_default())?)?;
-    let (keys, stored): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| names.contains(it.name()));
+    let (keys, stored): (Vec<_>, Vec<_>) =
+        all.into_iter().partition(|it| names.contains(it.name()));
     let keys = keys.into_iter().map(|it| as_key(it, &options)).collect::<Result<Vec<_>>>()?;
     match table.format {
         Format::Text => text(source, &options, Some(stored), keys),
@@ -138,7 +143,9 @@ fn open(request: &Request, message: &proto::read::DataSource) -> Result<Relation
             Some(given) => given,
             None => {
                 let own = request.columns(&rows_of(source.clone()))?.into_iter();
-                own.map(|it| Field::new(it.name, it.of_type.data_type, true)).filter(|it| !is_key(it)).collect()
+                own.map(|it| Field::new(it.name, it.of_type.data_type, true))
+                    .filter(|it| !is_key(it))
+                    .collect()
             }
         },
         Format::Text => return text(source, &options, given, keys),
@@ -179,7 +186,10 @@ fn partition_columns(
     let infers = setting.is_none_or(|it| it.eq_ignore_ascii_case("true"));
     let column = |(name, values): (String, _)| {
         let own = Field::new(name, if infers { partitions::infer(&values) } else { STRING }, true);
-        as_key(given.into_iter().flatten().find(|it| is_same(it, &own)).cloned().unwrap_or(own), options)
+        as_key(
+            given.into_iter().flatten().find(|it| is_same(it, &own)).cloned().unwrap_or(own),
+            options,
+        )
     };
     files.partitions()?.into_iter().map(column).collect()
 }

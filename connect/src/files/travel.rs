@@ -31,14 +31,17 @@ pub(crate) fn as_of(request: &Request, travel: &Travel) -> Result<AsOf> {
     instants.flatten().flatten().next().map(AsOf::Instant).ok_or_else(|| {
         let message =
             "the time to read a table as of is not a timestamp, such as '2026-01-31 12:00:00'";
-        Exception::Analysis.because(message).with_condition("INVALID_TIME_TRAVEL_TIMESTAMP_EXPR.INPUT")
+        Exception::Analysis
+            .because(message)
+            .with_condition("INVALID_TIME_TRAVEL_TIMESTAMP_EXPR.INPUT")
     })
 }
 
 /// The one that a reader's options ask for, if any.
 pub(super) fn in_options(request: &Request, options: &Options) -> Result<Option<AsOf>> {
     let given = options.among(&[TRAVEL]);
-    let number = |name, text: &str| text.parse::<i64>().map_err(|_| options.invalid(name, "a number"));
+    let number =
+        |name, text: &str| text.parse::<i64>().map_err(|_| options.invalid(name, "a number"));
     let [name, value] = &given[..] else {
         let message = format!("a read takes only one of the options {}", TRAVEL.replace(' ', ", "));
         return if given.is_empty() { Ok(None) } else { Err(Exception::Analysis.because(message)) };

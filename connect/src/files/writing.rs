@@ -25,12 +25,18 @@ pub(crate) type WrittenPartition = Vec<(String, Option<String>)>;
 pub(crate) struct Writer(Options);
 
 impl Writer {
-    pub(crate) fn new(request: &Request, format: Format, given: &HashMap<String, String>) -> Result<Self> {
+    pub(crate) fn new(
+        request: &Request,
+        format: Format,
+        given: &HashMap<String, String>,
+    ) -> Result<Self> {
         let mut options = Options::new(format, given)?;
         if !options.among(&[TRAVEL]).is_empty() {
             return Err(options.unsupported(TRAVEL));
         }
-        for (alias, name) in [("merge-schema", "mergeSchema"), ("overwrite-mode", "partitionOverwriteMode")] {
+        for (alias, name) in
+            [("merge-schema", "mergeSchema"), ("overwrite-mode", "partitionOverwriteMode")]
+        {
             if let Some(value) = options.get(alias).map(str::to_owned) {
                 options.set(name, &value);
             }
@@ -117,7 +123,11 @@ pub(crate) fn check_declared(request: &Request, path: &Path, table: &TableRecord
 }
 
 /// `df.write` to a path.
-pub(crate) fn write(request: &Request, message: &proto::WriteOperation, input: Relation) -> Result<()> {
+pub(crate) fn write(
+    request: &Request,
+    message: &proto::WriteOperation,
+    input: Relation,
+) -> Result<()> {
     let format = format_named(request, message.source.as_deref())?;
     if message.bucket_by.is_some() || !message.sort_column_names.is_empty() {
         return Err(Error::unsupported("bucketBy or sortBy without saveAsTable"));
@@ -142,7 +152,8 @@ pub(crate) fn write(request: &Request, message: &proto::WriteOperation, input: R
     if let Some(table) = &kept {
         sink.partition_by = table.sink(&sink.path).partition_by;
     }
-    let has_partitions = !sink.partition_by.is_empty() || kept.is_some_and(|it| it.has_transforms());
+    let has_partitions =
+        !sink.partition_by.is_empty() || kept.is_some_and(|it| it.has_transforms());
     if sink.mode == Mode::Overwrite && has_partitions && writer.is_dynamic(&sink)? {
         sink.mode = Mode::OverwritePartitions;
     }
@@ -248,7 +259,8 @@ fn arrange(
     sink: &Sink,
     options: &Options,
 ) -> Result<(Relation, FrameWrite)> {
-    let keys = sink.partition_by.iter().map(|it| key_place(it, columns)).collect::<Result<Vec<_>>>()?;
+    let keys =
+        sink.partition_by.iter().map(|it| key_place(it, columns)).collect::<Result<Vec<_>>>()?;
     if keys.len() >= columns.len() {
         return Err(
             Exception::Analysis.because("the files need a column that is no partition column")
@@ -274,7 +286,8 @@ fn arrange(
         true => alias(cast(ordinal(place), STRING), &columns[place].name),
         false => ordinal(place),
     };
-    let mut frame = FrameWrite { compression: compression(options)?, keeps_tasks, ..FrameWrite::default() };
+    let mut frame =
+        FrameWrite { compression: compression(options)?, keeps_tasks, ..FrameWrite::default() };
     if is_typed(options.format) {
         return Ok((rows.then(Step::Project((0..columns.len()).map(column).collect())), frame));
     }

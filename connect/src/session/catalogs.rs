@@ -46,7 +46,8 @@ impl Catalogs {
 
     /// The catalog and the database of a name that has neither.
     pub(crate) fn current(&self, settings: &Settings) -> Vec<String> {
-        let first = || home_of(settings, &settings.get("spark.sql.defaultCatalog").unwrap_or_default());
+        let first =
+            || home_of(settings, &settings.get("spark.sql.defaultCatalog").unwrap_or_default());
         self.current.lock().clone().unwrap_or_else(first)
     }
 
@@ -104,7 +105,9 @@ fn open_catalog(
         }
         (is_hadoop, ..) => {
             let key = if is_hadoop { "warehouse" } else { "uri" };
-            Err(invalid(format!("the catalog {name} needs the setting {CATALOG_PREFIX}{name}.{key}")))
+            Err(invalid(format!(
+                "the catalog {name} needs the setting {CATALOG_PREFIX}{name}.{key}"
+            )))
         }
     }
 }

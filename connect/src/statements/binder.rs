@@ -97,15 +97,17 @@ impl<'a> Binder<'a> {
                     None => self.entry(&name, &entry)?,
                 }
             }
-            Meaning::Path(format, path) => match (files::format_named(request, Some(&format))?, as_of) {
-                (format, None) => files::read_path(request, Path::new(&path), format, [])?,
-                (format, _) if !has_log(format) => return Err(no_history()),
-                (format, as_of) => {
-                    let path = absolute(Path::new(&path))?;
-                    files::expect_path(&path)?;
-                    plain_rows(&path, format, as_of, &path.to_string_lossy())
+            Meaning::Path(format, path) => {
+                match (files::format_named(request, Some(&format))?, as_of) {
+                    (format, None) => files::read_path(request, Path::new(&path), format, [])?,
+                    (format, _) if !has_log(format) => return Err(no_history()),
+                    (format, as_of) => {
+                        let path = absolute(Path::new(&path))?;
+                        files::expect_path(&path)?;
+                        plain_rows(&path, format, as_of, &path.to_string_lossy())
+                    }
                 }
-            },
+            }
         };
         Ok(aliased(input, parts.last().cloned(), Vec::new()))
     }
@@ -131,7 +133,8 @@ impl<'a> Binder<'a> {
     pub(super) fn states(&self, uses: &Uses) -> Result<Vec<EntryState>> {
         let state = |parts: &Vec<String>| {
             let rows = self.table(parts, None, &Arguments::default(), &mut Uses::default())?;
-            let columns = self.request.columns(&rows)?.into_iter().map(|it| (it.name, it.of_type.data_type));
+            let columns =
+                self.request.columns(&rows)?.into_iter().map(|it| (it.name, it.of_type.data_type));
             Ok(EntryState { rows: stored::fingerprint(&rows)?, columns: columns.collect() })
         };
         uses.entries.iter().map(state).collect()
@@ -292,7 +295,13 @@ impl Environment for Text<'_> {
     }
 
     fn function(&self, name: &str) -> Option<Arc<PythonFunction>> {
-        let function = self.binder.request.session.functions.get(name).filter(|_| !self.arguments.is_permanent);
+        let function = self
+            .binder
+            .request
+            .session
+            .functions
+            .get(name)
+            .filter(|_| !self.arguments.is_permanent);
         self.uses.borrow_mut().functions.insert(name.into(), function.clone());
         function
     }

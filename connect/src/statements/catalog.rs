@@ -26,15 +26,23 @@ use crate::{proto, stored, types};
 pub(crate) fn catalog(request: &Request, call: &proto::Catalog) -> Result<Relation> {
     match required(&call.cat_type, "call of the catalog")?.clone() {
         CatType::CreateTable(it) => {
-            let statement = CreateTable { location: it.path, format: it.source, comment: it.description, ..Default::default() };
+            let statement = CreateTable {
+                location: it.path,
+                format: it.source,
+                comment: it.description,
+                ..Default::default()
+            };
             create_table(request, &it.table_name, statement, it.schema, it.options)
         }
         CatType::CreateExternalTable(it) => {
-            let statement = CreateTable { location: it.path, format: it.source, ..Default::default() };
+            let statement =
+                CreateTable { location: it.path, format: it.source, ..Default::default() };
             create_table(request, &it.table_name, statement, it.schema, it.options)
         }
         call => match as_statement(&call)? {
-            Some(command) => definitions::run(&Binder::new(request), command, &Default::default())?.finish(),
+            Some(command) => {
+                definitions::run(&Binder::new(request), command, &Default::default())?.finish()
+            }
             None => answer(request, &call)?.finish(),
         },
     }
@@ -47,19 +55,31 @@ fn as_statement(call: &CatType) -> Result<Option<CatalogCommand>> {
     Ok(Some(match call {
         CatType::SetCurrentCatalog(it) => UseCatalog(it.catalog_name.clone()),
         CatType::SetCurrentDatabase(it) => Use(name(&it.db_name)?),
-        CatType::DropTable(it) => {
-            Drop { table: name(&it.table_name)?, if_exists: it.if_exists, is_view: false, purges: it.purge }
-        }
-        CatType::DropView(it) => {
-            Drop { table: name(&it.view_name)?, if_exists: it.if_exists, is_view: true, purges: false }
-        }
+        CatType::DropTable(it) => Drop {
+            table: name(&it.table_name)?,
+            if_exists: it.if_exists,
+            is_view: false,
+            purges: it.purge,
+        },
+        CatType::DropView(it) => Drop {
+            table: name(&it.view_name)?,
+            if_exists: it.if_exists,
+            is_view: true,
+            purges: false,
+        },
         CatType::CreateDatabase(it) => CreateDatabase(new_database(it)?),
-        CatType::DropDatabase(it) => {
-            DropDatabase { database: name(&it.db_name)?, if_exists: it.if_exists, cascades: it.cascade }
-        }
+        CatType::DropDatabase(it) => DropDatabase {
+            database: name(&it.db_name)?,
+            if_exists: it.if_exists,
+            cascades: it.cascade,
+        },
         CatType::ListPartitions(it) => ShowPartitions { table: name(&it.table_name)?, partition },
-        CatType::GetTableProperties(it) => ShowProperties { table: name(&it.table_name)?, key: None },
-        CatType::GetCreateTableString(it) if it.as_serde => return Err(Error::unsupported("asSerde")),
+        CatType::GetTableProperties(it) => {
+            ShowProperties { table: name(&it.table_name)?, key: None }
+        }
+        CatType::GetCreateTableString(it) if it.as_serde => {
+            return Err(Error::unsupported("asSerde"));
+        }
         CatType::GetCreateTableString(it) => ShowCreate(name(&it.table_name)?),
         CatType::TruncateTable(it) => Truncate { table: name(&it.table_name)?, partition },
         CatType::AnalyzeTable(it) => Gather(name(&it.table_name)?),
@@ -94,7 +114,8 @@ fn create_table(
     for (place, column) in columns.iter().enumerate() {
         let mut json = StoredColumn::of(column).json;
         json["nullable"] = (!column.nullability.is_never_null).into();
-        let metadata = fields.get(place).and_then(|it| serde_json::from_str(it.metadata.as_ref()?).ok());
+        let metadata =
+            fields.get(place).and_then(|it| serde_json::from_str(it.metadata.as_ref()?).ok());
         metadata.into_iter().for_each(|it| json["metadata"] = it);
         statement.columns.push(json);
     }
@@ -125,8 +146,12 @@ fn answer(request: &Request, call: &CatType) -> Result<Answer> {
     let flag = |value| Answer::default().flags("value", [value]);
     let drop_view = |name, is_global| flag(views::remove(request, &ViewName::new(name, is_global)));
     Ok(match call {
-        CatType::CurrentCatalog(_) => Answer::default().texts("value", [databases::current(request).0]),
-        CatType::CurrentDatabase(_) => Answer::default().texts("value", [databases::current(request).1]),
+        CatType::CurrentCatalog(_) => {
+            Answer::default().texts("value", [databases::current(request).0])
+        }
+        CatType::CurrentDatabase(_) => {
+            Answer::default().texts("value", [databases::current(request).1])
+        }
         CatType::ListCatalogs(it) => {
             let names = listings::catalogs(request, it.pattern.as_deref())?;
             Answer::default().texts("name", names).nulls("description")
@@ -134,17 +159,32 @@ fn answer(request: &Request, call: &CatType) -> Result<Answer> {
         CatType::ListDatabases(it) => {
             database_rows(&listings::databases(request, None, it.pattern.as_deref())?)?
         }
-        CatType::GetDatabase(it) => database_rows(&[names::namespace(request, &names::parse(&it.db_name)?)?])?,
-        CatType::DatabaseExists(it) => flag(exists(names::namespace(request, &names::parse(&it.db_name)?))?),
+        CatType::GetDatabase(it) => {
+            database_rows(&[names::namespace(request, &names::parse(&it.db_name)?)?])?
+        }
+        CatType::DatabaseExists(it) => {
+            flag(exists(names::namespace(request, &names::parse(&it.db_name)?))?)
+        }
         CatType::ListTables(proto::ListTables { db_name, pattern })
         | CatType::ListViews(proto::ListViews { db_name, pattern }) => {
             let database = db_name.as_deref().map(names::parse).transpose()?;
             let only_views = matches!(call, CatType::ListViews(_));
-            tables(&listings::tables(request, database.as_deref(), pattern.as_deref(), only_views)?)?
+            tables(&listings::tables(
+                request,
+                database.as_deref(),
+                pattern.as_deref(),
+                only_views,
+            )?)?
         }
-        CatType::GetTable(it) => tables(&[listed(request, &qualified(&it.db_name, &it.table_name)?)?])?,
-        CatType::TableExists(it) => flag(exists(listed(request, &qualified(&it.db_name, &it.table_name)?))?),
-        CatType::ListColumns(it) => columns(&Subject::named(request, &qualified(&it.db_name, &it.table_name)?)?),
+        CatType::GetTable(it) => {
+            tables(&[listed(request, &qualified(&it.db_name, &it.table_name)?)?])?
+        }
+        CatType::TableExists(it) => {
+            flag(exists(listed(request, &qualified(&it.db_name, &it.table_name)?))?)
+        }
+        CatType::ListColumns(it) => {
+            columns(&Subject::named(request, &qualified(&it.db_name, &it.table_name)?)?)
+        }
         CatType::ListFunctions(it) => {
             let database = it.db_name.as_deref().map(names::parse).transpose()?;
             database.map(|it| names::namespace(request, &it)).transpose()?;
@@ -242,7 +282,8 @@ fn columns(subject: &Subject) -> Answer {
     let among = |keys: Option<Vec<String>>| {
         Vec::from_iter(columns.iter().map(|it| keys.iter().flatten().any(|key| it.is_named(key))))
     };
-    let type_name = |it: &StoredColumn| it.max_characters().map_or_else(|| it.type_name(), |_| "string".into());
+    let type_name =
+        |it: &StoredColumn| it.max_characters().map_or_else(|| it.type_name(), |_| "string".into());
     Answer::default()
         .texts("name", columns.iter().map(|it| &it.name))
         .optional_texts("description", columns.iter().map(StoredColumn::comment))

@@ -37,7 +37,9 @@ pub(super) fn run(binder: &Binder, command: Command, statement: Statement) -> Re
             let columns = Subject::named(request, &table)?.columns;
             return Answer::default().texts("col_name", columns.iter().map(|it| &it.name)).finish();
         }
-        Command::Catalog(command) => return definitions::run(binder, command, &statement.uses)?.finish(),
+        Command::Catalog(command) => {
+            return definitions::run(binder, command, &statement.uses)?.finish();
+        }
         Command::Show { listing, database, pattern } => {
             return show(request, listing, database.as_deref(), pattern.as_deref())?.finish();
         }
@@ -111,7 +113,10 @@ fn show(
             let all = listings::tables(request, database, pattern, only_views)?;
             answer
                 .texts("namespace", all.iter().map(|it| it.database().join(".")))
-                .texts(if only_views { "viewName" } else { "tableName" }, all.iter().map(|it| it.name()))
+                .texts(
+                    if only_views { "viewName" } else { "tableName" },
+                    all.iter().map(|it| it.name()),
+                )
                 .flags("isTemporary", all.iter().map(|it| it.is_temporary()))
         }
         (Listing::Functions { built_in, registered }, _) => {

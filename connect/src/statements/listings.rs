@@ -28,7 +28,9 @@ impl Listed {
 
     pub(super) fn database(&self) -> Vec<&str> {
         match self {
-            Self::Temporary(view) => Vec::from_iter(view.is_global.then_some(names::GLOBAL_DATABASE)),
+            Self::Temporary(view) => {
+                Vec::from_iter(view.is_global.then_some(names::GLOBAL_DATABASE))
+            }
             Self::Entry(entry) => entry.table.namespace.iter().map(String::as_str).collect(),
         }
     }
@@ -53,10 +55,19 @@ pub(super) fn tables(
         Some([database]) if names::is_global(database) => {
             temporary(GLOBAL_VIEWS.names().into_iter().collect(), true)?
         }
-        other => entries(&names::namespace(request, other.unwrap_or_default())?, pattern, only_views)?,
+        other => {
+            entries(&names::namespace(request, other.unwrap_or_default())?, pattern, only_views)?
+        }
     };
     let mut own = BTreeSet::from_iter(request.session.views.names());
-    own.extend(request.session.catalogs.tables(&request.session.settings)?.into_keys().filter(|_| !only_views));
+    own.extend(
+        request
+            .session
+            .catalogs
+            .tables(&request.session.settings)?
+            .into_keys()
+            .filter(|_| !only_views),
+    );
     all.extend(temporary(own, false)?);
     Ok(all)
 }
@@ -66,7 +77,8 @@ fn entries(namespace: &Namespace, pattern: Option<&str>, only_views: bool) -> Re
         return Ok(Vec::new());
     }
     let mut listed = Vec::new();
-    for name in matching(BTreeSet::from_iter(namespace.catalog.tables(&namespace.parts)?), pattern)? {
+    for name in matching(BTreeSet::from_iter(namespace.catalog.tables(&namespace.parts)?), pattern)?
+    {
         let name = namespace.table(&name);
         if !only_views || matches!(name.find()?, Some(CatalogEntry::View(_))) {
             listed.push(Listed::Entry(name));

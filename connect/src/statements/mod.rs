@@ -33,13 +33,13 @@ pub(crate) use self::target::Target;
 pub(crate) use self::views::create_view;
 use crate::error::Result;
 pub(crate) use crate::files::as_of;
-use crate::{files, proto};
 use crate::proto::expression::literal::LiteralType;
 use crate::proto::expression::{ExprType, Literal};
 use crate::proto::relation::RelType;
 use crate::request::Request;
 pub(crate) use crate::session::views::Arguments;
 use crate::session::views::Pin;
+use crate::{files, proto};
 
 /// The argument that has the id of a query's pin. No `:name` can spell it.
 const PIN_ARGUMENT: &str = "#pin";
@@ -122,9 +122,15 @@ pub(crate) fn pinned_table(
 }
 
 /// `spark.read`, of paths or of the name that Iceberg takes for one.
-pub(crate) fn read(request: &Request, source: &proto::read::DataSource, frame: Option<i64>) -> Result<Relation> {
+pub(crate) fn read(
+    request: &Request,
+    source: &proto::read::DataSource,
+    frame: Option<i64>,
+) -> Result<Relation> {
     match &source.paths[..] {
-        [name] if source.schema.is_none() && names::is_table_name(source.format.as_deref(), name) => {
+        [name]
+            if source.schema.is_none() && names::is_table_name(source.format.as_deref(), name) =>
+        {
             pinned_table(request, name, &source.options, frame)
         }
         _ => files::read(request, source, frame),

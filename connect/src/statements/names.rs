@@ -54,7 +54,8 @@ pub(super) fn not_found(name: &str) -> Error {
 }
 
 pub(super) fn has_no_history(name: &str) -> Error {
-    let message = format!("`{name}` is no Delta or Iceberg table, so time travel is not supported for it");
+    let message =
+        format!("`{name}` is no Delta or Iceberg table, so time travel is not supported for it");
     invalid("UNSUPPORTED_FEATURE.TIME_TRAVEL", message)
 }
 
@@ -86,7 +87,9 @@ pub(super) fn lasting_meaning(catalogs: &Catalogs, parts: &[String]) -> Result<M
         }
     }
     match parts {
-        [format, path] if is_path(catalogs, parts)? => Ok(Meaning::Path(fold_case(format), path.clone())),
+        [format, path] if is_path(catalogs, parts)? => {
+            Ok(Meaning::Path(fold_case(format), path.clone()))
+        }
         _ => Err(not_found(&parts.join("."))),
     }
 }
@@ -109,7 +112,10 @@ fn is_path(catalogs: &Catalogs, parts: &[String]) -> Result<bool> {
 }
 
 /// For a name that a statement may create, its path and its format, unless it is a catalog's.
-pub(super) fn path_of(request: &Request, parts: &[String]) -> Result<Option<(PathBuf, Option<Format>)>> {
+pub(super) fn path_of(
+    request: &Request,
+    parts: &[String],
+) -> Result<Option<(PathBuf, Option<Format>)>> {
     Ok(match (given_table(request, parts)?, parts) {
         (Some(source), _) => Some((destination(&source.path)?, source.format)),
         (None, [format, path]) if is_path(&catalogs(request)?, parts)? => {
@@ -125,8 +131,14 @@ pub(super) fn is_table_name(format: Option<&str>, path: &str) -> bool {
 }
 
 pub(super) fn check_valid(name: &str) -> Result<()> {
-    let message = format!("`{name:.200}` is no name for a table or a database, which has only letters, digits and _");
-    if is_valid_name(name) { Ok(()) } else { Err(invalid("INVALID_SCHEMA_OR_RELATION_NAME", message)) }
+    let message = format!(
+        "`{name:.200}` is no name for a table or a database, which has only letters, digits and _"
+    );
+    if is_valid_name(name) {
+        Ok(())
+    } else {
+        Err(invalid("INVALID_SCHEMA_OR_RELATION_NAME", message))
+    }
 }
 
 /// The name for a table or a view that is to be made. Its database must be there.
@@ -136,7 +148,8 @@ pub(super) fn for_new(request: &Request, parts: &[String]) -> Result<FullName> {
         check_valid(&name.table.name)?;
     }
     // In Iceberg's folders, a table makes its database.
-    let makes_database = name.catalog().warehouse().is_some() && name.catalog().only_format().is_some();
+    let makes_database =
+        name.catalog().warehouse().is_some() && name.catalog().only_format().is_some();
     if name.table.namespace.is_empty() {
         return Err(invalid(NO_DATABASE, format!("the table `{name}` needs a database")));
     } else if !makes_database {
@@ -154,7 +167,10 @@ pub(super) fn namespace(request: &Request, parts: &[String]) -> Result<Namespace
 fn expect_namespace(namespace: &Namespace) -> Result<()> {
     match namespace.catalog.has_namespace(&namespace.parts)? {
         true => Ok(()),
-        false => Err(invalid(NO_DATABASE, format!("there is no database `{}`", namespace.full_parts().join(".")))),
+        false => Err(invalid(
+            NO_DATABASE,
+            format!("there is no database `{}`", namespace.full_parts().join(".")),
+        )),
     }
 }
 

@@ -33,7 +33,12 @@ impl Target {
     pub(crate) fn named(request: &Request, parts: &[String]) -> Result<Self> {
         let rows = match names::meaning(request, &names::catalogs(request)?, parts)? {
             Meaning::Entry(name, entry) => return Self::of_entry(request, name, entry),
-            _ => Binder::new(request).table(parts, None, &Default::default(), &mut Default::default())?,
+            _ => Binder::new(request).table(
+                parts,
+                None,
+                &Default::default(),
+                &mut Default::default(),
+            )?,
         };
         Ok(Self { name: parts.join("."), ..Self::of(request, &rows)? })
     }
@@ -83,7 +88,8 @@ impl Target {
         };
         let table = if has_log(recorded.format) {
             let gone = || format!("the table `{name}` is no longer at {}", path.display());
-            let table = TableRecord::of_log(&path)?.ok_or_else(|| invalid("PATH_NOT_FOUND", gone()))?;
+            let table =
+                TableRecord::of_log(&path)?.ok_or_else(|| invalid("PATH_NOT_FOUND", gone()))?;
             TableRecord { location: recorded.location, ..table }
         } else if recorded.columns.is_none() {
             TableRecord::of_files(&path, Some(recorded.format))?
@@ -113,7 +119,9 @@ impl Target {
             _ if has_log(format) => Ok(plain_rows(path, format, as_of, &name.to_string())),
             _ if as_of.is_some() => Err(names::has_no_history(&name.to_string())),
             Some(table) => files::read_declared(request, path, table),
-            None => files::read_path(request, path, format, [("mergeSchema".into(), "true".into())]),
+            None => {
+                files::read_path(request, path, format, [("mergeSchema".into(), "true".into())])
+            }
         }
     }
 
@@ -146,7 +154,12 @@ fn no_table(name: &FullName) -> Error {
     invalid("EXPECT_TABLE_NOT_VIEW.NO_ALTERNATIVE", message)
 }
 
-pub(super) fn plain_rows(path: &Path, format: Format, as_of: Option<AsOf>, label: &str) -> Relation {
+pub(super) fn plain_rows(
+    path: &Path,
+    format: Format,
+    as_of: Option<AsOf>,
+    label: &str,
+) -> Relation {
     let mut source = Source::new(path);
     (source.format, source.as_of) = (Some(format), as_of);
     Definition::Source(source).into_relation(label)

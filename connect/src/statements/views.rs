@@ -62,7 +62,8 @@ pub(super) fn create_from_text(
         return Err(invalid("COLUMN_ALREADY_EXISTS", message));
     }
     let session = &binder.request.session;
-    let arguments = Arguments { home: Some(session.catalogs.current(&session.settings)), ..arguments.clone() };
+    let arguments =
+        Arguments { home: Some(session.catalogs.current(&session.settings)), ..arguments.clone() };
     let origin = Origin::Statement { text, arguments, selected };
     uses.states = binder.states(&uses)?;
     let view = View { columns, origin, binding: binding(name, rows, uses).into() };
@@ -77,7 +78,10 @@ pub(super) fn check_arity(name: &str, given: usize, count: usize) -> Result<()> 
         _ if given > count => "CREATE_VIEW_COLUMN_ARITY_MISMATCH.NOT_ENOUGH_DATA_COLUMNS",
         _ => "CREATE_VIEW_COLUMN_ARITY_MISMATCH.TOO_MANY_DATA_COLUMNS",
     };
-    Err(invalid(condition, format!("the view `{name}` names {given} columns, and its query has {count}")))
+    Err(invalid(
+        condition,
+        format!("the view `{name}` names {given} columns, and its query has {count}"),
+    ))
 }
 
 fn insert(request: &Request, name: &ViewName, view: View, replaces: bool) -> Result<()> {
@@ -105,7 +109,12 @@ pub(super) fn remove(request: &Request, name: &ViewName) -> bool {
 pub(super) fn rename(request: &Request, from: &ViewName, to: &ViewName) -> Result<()> {
     let view = from.view(request).ok_or_else(|| names::not_found(&from.to_string()))?;
     let binding = view.binding.lock().clone().into();
-    insert(request, to, View { columns: view.columns.clone(), origin: view.origin.clone(), binding }, false)?;
+    insert(
+        request,
+        to,
+        View { columns: view.columns.clone(), origin: view.origin.clone(), binding },
+        false,
+    )?;
     from.home(request).remove(&from.name);
     Ok(())
 }

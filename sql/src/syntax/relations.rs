@@ -168,9 +168,7 @@ impl Parser<'_> {
         }
         let kind = match (&parts[..], self.environment) {
             ([name], None) => RelationKind::Table(name.clone()),
-            ([name], _) if is_cte => {
-                RelationKind::Table(name.clone())
-            }
+            ([name], _) if is_cte => RelationKind::Table(name.clone()),
             (_, Some(environment)) => *environment.table(&parts).kind,
             (_, None) => {
                 return Err(at.error(format!(

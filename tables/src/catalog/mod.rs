@@ -14,7 +14,9 @@ use std::sync::Arc;
 use batchctl_runtime::Failure;
 
 pub use self::names::{Catalogs, FullName, Namespace, SESSION_CATALOG, default_warehouse};
-pub use self::warehouse::definitions::{DatabaseRecord, TableRecord, ViewRecord, has_log, partitions_at};
+pub use self::warehouse::definitions::{
+    DatabaseRecord, TableRecord, ViewRecord, has_log, partitions_at,
+};
 pub use self::warehouse::{DEFAULT_DATABASE, Warehouse, is_valid_name};
 use crate::Format;
 
@@ -29,9 +31,15 @@ pub struct TableName {
 #[derive(Debug, Clone)]
 pub enum CatalogEntry {
     /// `path` serves as a source's or a sink's.
-    Table { path: PathBuf, format: Format },
+    Table {
+        path: PathBuf,
+        format: Format,
+    },
     /// A table that is external, or is plain files with declared columns.
-    Recorded { path: PathBuf, table: Box<TableRecord> },
+    Recorded {
+        path: PathBuf,
+        table: Box<TableRecord>,
+    },
     View(ViewRecord),
 }
 

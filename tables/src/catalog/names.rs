@@ -99,7 +99,8 @@ impl Catalogs {
     }
 
     pub fn table(&self, parts: &[String]) -> Result<FullName, Failure> {
-        let (name, namespace) = parts.split_last().ok_or_else(|| invalid("a table needs a name"))?;
+        let (name, namespace) =
+            parts.split_last().ok_or_else(|| invalid("a table needs a name"))?;
         Ok(self.namespace(namespace)?.table(name))
     }
 }

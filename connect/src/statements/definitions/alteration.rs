@@ -33,7 +33,9 @@ pub(in crate::statements) fn change_files(
                 files::check_declared(request, &target.path, table)?;
             }
             Alteration::SetProperties(more) => table.properties.extend(more.clone()),
-            Alteration::UnsetProperties { keys, .. } => table.properties.retain(|it, _| !keys.contains(it)),
+            Alteration::UnsetProperties { keys, .. } => {
+                table.properties.retain(|it, _| !keys.contains(it))
+            }
             Alteration::RenameColumn { .. } => return Err(refuse("RENAME COLUMN")),
             Alteration::DropColumns { .. } => return Err(refuse("DROP COLUMN")),
             _ => return Err(refuse("a PARTITION FIELD")),
@@ -55,14 +57,21 @@ pub(in crate::statements) fn change_files(
 fn add_columns(table: &mut TableRecord, new: &[NewColumn]) -> Result<()> {
     let mut whole = columns::parse_json(table.columns.as_deref().unwrap_or("{}"))?;
     for NewColumn { path, data_type, comment, place } in new {
-        let unknown = || invalid("FIELD_NOT_FOUND", format!("the table has no place for {}", path.join(".")));
+        let unknown =
+            || invalid("FIELD_NOT_FOUND", format!("the table has no place for {}", path.join(".")));
         let (name, parents) = path.split_last().ok_or_else(unknown)?;
         let parent = parents.iter().try_fold(&mut whole, |it, name| part(it, name));
-        let fields = parent.and_then(|it| it.get_mut("fields")?.as_array_mut()).ok_or_else(unknown)?;
+        let fields =
+            parent.and_then(|it| it.get_mut("fields")?.as_array_mut()).ok_or_else(unknown)?;
         if place_of(fields, name).is_some() {
-            return Err(invalid("COLUMN_ALREADY_EXISTS", format!("the table already has {}", path.join("."))));
+            return Err(invalid(
+                "COLUMN_ALREADY_EXISTS",
+                format!("the table already has {}", path.join(".")),
+            ));
         } else if table.format == Format::Csv && *place != ColumnPlace::Last {
-            return Err(Error::unsupported("FIRST or AFTER for CSV files, whose columns go by position,"));
+            return Err(Error::unsupported(
+                "FIRST or AFTER for CSV files, whose columns go by position,",
+            ));
         }
         let mut field = columns::field(name, columns::parse_json(data_type)?);
         if let Some(comment) = comment {
@@ -79,7 +88,9 @@ fn add_columns(table: &mut TableRecord, new: &[NewColumn]) -> Result<()> {
 }
 
 fn place_of(fields: &[Value], name: &str) -> Option<usize> {
-    fields.iter().position(|it| it["name"].as_str().is_some_and(|it| fold_case(it) == fold_case(name)))
+    fields
+        .iter()
+        .position(|it| it["name"].as_str().is_some_and(|it| fold_case(it) == fold_case(name)))
 }
 
 /// The type of a struct's field, or of an array's `element`, or of a map's `key` or `value`.

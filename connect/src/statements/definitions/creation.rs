@@ -57,21 +57,27 @@ pub(super) fn declare(request: &Request, statement: CreateTable) -> Result<()> {
 /// If it `counts`, it takes one of a program's turns at the table, whether or not it runs a job.
 fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()> {
     let (given_path, mut format) = names::path_of(request, &statement.name)?.unzip();
-    let name = given_path.is_none().then(|| names::for_new(request, &statement.name)).transpose()?;
+    let name =
+        given_path.is_none().then(|| names::for_new(request, &statement.name)).transpose()?;
     let shown = name.as_ref().map_or_else(|| statement.name.join("."), ToString::to_string);
     let creator = super::creator(request, &shown)?;
     let existing = match (&name, &given_path) {
         (Some(name), _) => match name.find()? {
             Some(CatalogEntry::View(_)) if statement.if_exists == IfExists::Keep => return Ok(()),
             Some(CatalogEntry::View(_)) => return Err(already_exists(&shown)),
-            Some(CatalogEntry::Table { path, format }) => Some(Existing { path, format, is_external: false }),
+            Some(CatalogEntry::Table { path, format }) => {
+                Some(Existing { path, format, is_external: false })
+            }
             Some(CatalogEntry::Recorded { path, table }) => {
                 Some(Existing { path, format: table.format, is_external: table.location.is_some() })
             }
             None => None,
         },
-        (None, Some(path)) => TableRecord::of_log(path)?
-            .map(|it| Existing { path: path.clone(), format: it.format, is_external: false }),
+        (None, Some(path)) => TableRecord::of_log(path)?.map(|it| Existing {
+            path: path.clone(),
+            format: it.format,
+            is_external: false,
+        }),
         (None, None) => None,
     };
     let location = location(name.as_ref(), &mut statement)?;
@@ -79,7 +85,8 @@ fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()
     match (&existing, statement.if_exists) {
         (None, IfExists::MustReplace) => return Err(names::not_found(&shown)),
         (Some(old), IfExists::Keep | IfExists::Fail) => {
-            let warehouse = name.as_ref().and_then(|it| Some((it.catalog().warehouse()?, &it.table)));
+            let warehouse =
+                name.as_ref().and_then(|it| Some((it.catalog().warehouse()?, &it.table)));
             let recorded = warehouse.map(|(it, name)| it.creator(name)).transpose()?.flatten();
             if statement.if_exists == IfExists::Keep || creator.is_some() && recorded == creator {
                 return request.skip_write(&TableRecord::new(old.format).sink(&old.path));
@@ -94,7 +101,9 @@ fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()
     if let Some(using) = &statement.format {
         let using = files::format_named(request, Some(using))?;
         if format.replace(Some(using)).flatten().is_some_and(|it| it != using) {
-            return Err(Exception::Analysis.because(format!("`{shown}` does not have the format {using}")));
+            return Err(
+                Exception::Analysis.because(format!("`{shown}` does not have the format {using}"))
+            );
         }
     }
     let format = match format.flatten().or(existing.as_ref().map(|it| it.format)) {
@@ -113,20 +122,30 @@ fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()
     if let Some(query) = &query {
         columns = request.columns(query)?.iter().map(StoredColumn::of).collect();
     }
-    let creation = Creation { request, name, path, table, columns, query, replaces, existing, creator };
+    let creation =
+        Creation { request, name, path, table, columns, query, replaces, existing, creator };
     creation.check_place(&shown)?;
-    if has_log(format) { creation.with_log(&shown) } else { creation.with_plain_files(&shown, counts) }
+    if has_log(format) {
+        creation.with_log(&shown)
+    } else {
+        creation.with_plain_files(&shown, counts)
+    }
 }
 
 /// As in Spark, a relative path starts from the folder of the table's database.
-pub(super) fn location(name: Option<&FullName>, statement: &mut CreateTable) -> Result<Option<PathBuf>> {
+pub(super) fn location(
+    name: Option<&FullName>,
+    statement: &mut CreateTable,
+) -> Result<Option<PathBuf>> {
     let option = statement.options.keys().find(|it| it.eq_ignore_ascii_case("path")).cloned();
-    let given = match (statement.location.take(), option.and_then(|it| statement.options.remove(&it))) {
-        (Some(one), Some(other)) if one != other => {
-            return Err(Exception::Analysis.because("the table has both a LOCATION and the option path"));
-        }
-        (one, other) => one.or(other),
-    };
+    let given =
+        match (statement.location.take(), option.and_then(|it| statement.options.remove(&it))) {
+            (Some(one), Some(other)) if one != other => {
+                return Err(Exception::Analysis
+                    .because("the table has both a LOCATION and the option path"));
+            }
+            (one, other) => one.or(other),
+        };
     let Some(given) = given else { return Ok(None) };
     let Some(name) = name.filter(|it| it.catalog().warehouse().is_some()) else {
         return Err(Error::unsupported("a LOCATION for a table that is not in a warehouse"));
@@ -157,14 +176,27 @@ fn definition(
     location: Option<PathBuf>,
     like: Option<Subject>,
 ) -> Result<(TableRecord, Vec<StoredColumn>)> {
-    let CreateTable { partitioning, bucket_by, buckets, sort_by, comment, properties, mut options, .. } = statement;
+    let CreateTable {
+        partitioning,
+        bucket_by,
+        buckets,
+        sort_by,
+        comment,
+        properties,
+        mut options,
+        ..
+    } = statement;
     let mut table = TableRecord { location, comment, properties, ..TableRecord::new(format) };
-    let mut columns = statement.columns.into_iter().map(StoredColumn::parse).collect::<Result<Vec<_>>>()?;
+    let mut columns =
+        statement.columns.into_iter().map(StoredColumn::parse).collect::<Result<Vec<_>>>()?;
     if let Some(like) = like {
         if let Some(model) = like.table() {
-            (table.partitioning, table.sort_by) = (model.partitioning.clone(), model.sort_by.clone());
+            (table.partitioning, table.sort_by) =
+                (model.partitioning.clone(), model.sort_by.clone());
             (table.bucket_by, table.buckets) = (model.bucket_by.clone(), model.buckets);
-            table.options.extend(model.options.clone().into_iter().filter(|_| model.format == format));
+            table
+                .options
+                .extend(model.options.clone().into_iter().filter(|_| model.format == format));
         }
         // The ids and the physical names of a table's fields are its own.
         for mut column in like.columns {
@@ -181,7 +213,9 @@ fn definition(
     if buckets.is_some() {
         (table.bucket_by, table.buckets, table.sort_by) = (bucket_by, buckets, sort_by);
     }
-    table.properties.extend(options.extract_if(.., |key, _| has_log(format) && key.starts_with("delta.")));
+    table
+        .properties
+        .extend(options.extract_if(.., |key, _| has_log(format) && key.starts_with("delta.")));
     table.options.extend(options);
     Ok((table, columns))
 }
@@ -216,15 +250,22 @@ impl Creation<'_> {
             && (!has_log(format) || warehouse.is_hidden(&name.table)?)
         {
             let path = self.path.display();
-            let message = format!("{path}, the folder for the table `{shown}`, has other files; remove them, or give it as the LOCATION");
+            let message = format!(
+                "{path}, the folder for the table `{shown}`, has other files; remove them, or give it as the LOCATION"
+            );
             return Err(invalid("LOCATION_ALREADY_EXISTS", message));
         }
         Ok(())
     }
 
     fn with_log(mut self, shown: &str) -> Result<()> {
-        let pointer = TableRecord { location: self.table.location.clone(), ..TableRecord::new(self.table.format) };
-        let adopts = pointer.location.is_some() && self.query.is_none() && (!self.replaces || self.columns.is_empty());
+        let pointer = TableRecord {
+            location: self.table.location.clone(),
+            ..TableRecord::new(self.table.format)
+        };
+        let adopts = pointer.location.is_some()
+            && self.query.is_none()
+            && (!self.replaces || self.columns.is_empty());
         if adopts && let Some(found) = TableRecord::of_log(&self.path)? {
             layout::check_same(&self.table, &self.columns, &found)?;
             self.request.skip_write(&pointer.sink(&self.path))?;
@@ -233,7 +274,11 @@ impl Creation<'_> {
             let (table, mut sink) = (&self.table, self.table.sink(&self.path));
             sink.change = Some(Box::new(TableChange::Define(TableDefinition {
                 columns: table.columns.clone(),
-                partitioning: if table.has_transforms() { table.partitioning.clone() } else { Vec::new() },
+                partitioning: if table.has_transforms() {
+                    table.partitioning.clone()
+                } else {
+                    Vec::new()
+                },
                 comment: table.comment.clone(),
                 properties: table.properties.clone(),
             })));
@@ -277,12 +322,19 @@ impl Creation<'_> {
             return writer.write(self.request, columns::no_rows(columns), sink, Vec::new());
         };
         let value = |column: &StoredColumn| {
-            let place = self.columns.iter().position(|it| it.name == column.name).unwrap_or_default();
-            let value = assignment::stored(ordinal(place), &self.columns[place].data_type, column, false);
+            let place =
+                self.columns.iter().position(|it| it.name == column.name).unwrap_or_default();
+            let value =
+                assignment::stored(ordinal(place), &self.columns[place].data_type, column, false);
             Ok(alias(value?, &column.name))
         };
         let values = columns.iter().map(value).collect::<Result<_>>()?;
-        writer.write(self.request, assignment::project(self.request, query, values)?, sink, Vec::new())
+        writer.write(
+            self.request,
+            assignment::project(self.request, query, values)?,
+            sink,
+            Vec::new(),
+        )
     }
 
     fn record(&self, table: &TableRecord, replaces: bool, shown: &str) -> Result<()> {

@@ -42,30 +42,48 @@ pub(super) fn create(request: &Request, statement: CreateDatabase) -> Result<()>
     let is_new = match (namespace.catalog.warehouse(), &namespace.parts[..]) {
         (_, []) => return Err(Exception::Analysis.because(format!("`{shown}` is a catalog"))),
         (_, [only]) if names::is_global(only) => {
-            return Err(Exception::Analysis.because(format!("`{shown}` is for global temporary views")));
+            return Err(
+                Exception::Analysis.because(format!("`{shown}` is for global temporary views"))
+            );
         }
         (Some(warehouse), parts) => {
             names::check_valid(&parts.join("."))?;
             let creator = super::creator(request, &namespace.full_parts().join("."))?;
             warehouse.create_database(parts, &database, creator.as_deref())?
         }
-        (None, parts) if database == DatabaseRecord::default() => namespace.catalog.create_namespace(parts)?,
-        (None, _) => return Err(Error::unsupported("in a REST catalog, a database's location, comment or property")),
+        (None, parts) if database == DatabaseRecord::default() => {
+            namespace.catalog.create_namespace(parts)?
+        }
+        (None, _) => {
+            return Err(Error::unsupported(
+                "in a REST catalog, a database's location, comment or property",
+            ));
+        }
     };
     match is_new || if_absent {
         true => Ok(()),
-        false => Err(invalid("SCHEMA_ALREADY_EXISTS", format!("there is already a database `{shown}`"))),
+        false => {
+            Err(invalid("SCHEMA_ALREADY_EXISTS", format!("there is already a database `{shown}`")))
+        }
     }
 }
 
-pub(super) fn drop(request: &Request, parts: &[String], if_exists: bool, cascades: bool) -> Result<()> {
+pub(super) fn drop(
+    request: &Request,
+    parts: &[String],
+    if_exists: bool,
+    cascades: bool,
+) -> Result<()> {
     let namespace = match names::namespace(request, parts) {
         Err(Error { condition: Some(names::NO_DATABASE), .. }) if if_exists => return Ok(()),
         namespace => namespace?,
     };
     let shown = parts.join(".");
     if namespace.parts.is_empty() || namespace.full_parts() == [SESSION_CATALOG, DEFAULT_DATABASE] {
-        return Err(invalid("UNSUPPORTED_FEATURE.DROP_DATABASE", format!("`{shown}` cannot be dropped")));
+        return Err(invalid(
+            "UNSUPPORTED_FEATURE.DROP_DATABASE",
+            format!("`{shown}` cannot be dropped"),
+        ));
     }
     let tables = namespace.catalog.tables(&namespace.parts)?;
     if !tables.is_empty() && !cascades {
@@ -81,11 +99,17 @@ pub(super) fn drop(request: &Request, parts: &[String], if_exists: bool, cascade
 
 /// Its comment, its URL and its properties. A REST catalog is not asked for them.
 pub(in crate::statements) fn details(namespace: &Namespace) -> Result<(String, String, String)> {
-    let found = namespace.catalog.warehouse().map(|it| it.database(&namespace.parts)).transpose()?;
+    let found =
+        namespace.catalog.warehouse().map(|it| it.database(&namespace.parts)).transpose()?;
     let DatabaseRecord { location, comment, properties } = found.flatten().unwrap_or_default();
     let pairs = Vec::from_iter(properties.iter().map(|(key, value)| format!("({key},{value})")));
-    let properties = if pairs.is_empty() { String::new() } else { format!("({})", pairs.join(", ")) };
-    Ok((comment.unwrap_or_default(), location.map(|it| url_of(&it)).unwrap_or_default(), properties))
+    let properties =
+        if pairs.is_empty() { String::new() } else { format!("({})", pairs.join(", ")) };
+    Ok((
+        comment.unwrap_or_default(),
+        location.map(|it| url_of(&it)).unwrap_or_default(),
+        properties,
+    ))
 }
 
 pub(super) fn describe(request: &Request, parts: &[String], is_extended: bool) -> Result<Answer> {

@@ -6,7 +6,9 @@ use arrow::array::AsArray;
 use batchctl_functions::types::STRING;
 use batchctl_job::engine::unknown;
 use batchctl_job::{Format, Mode};
-use batchctl_sql::plan::{Column, Expression, Relation, RelationKind, RowChange, RowChangeKind, Step};
+use batchctl_sql::plan::{
+    Column, Expression, Relation, RelationKind, RowChange, RowChangeKind, Step,
+};
 use batchctl_sql::syntax::{Insert, Matching, PartitionSpec};
 use batchctl_tables::has_log;
 
@@ -32,13 +34,16 @@ impl Constants {
         check_names(partition.iter().map(|it| &it.0))?;
         let (keys, mut values) = (target.table.partition_columns(), Vec::new());
         for (name, value) in partition {
-            let is_key = |it: &&StoredColumn| it.is_named(&name) && keys.iter().any(|key| it.is_named(key));
+            let is_key =
+                |it: &&StoredColumn| it.is_named(&name) && keys.iter().any(|key| it.is_named(key));
             let Some(column) = columns.iter().find(is_key) else {
                 let message = format!("{name} is no partition column of `{}`", target.name);
                 return Err(invalid("PARTITIONS_NOT_FOUND", message));
             };
             let typed = value.map(|it| cast(it, column.data_type.clone()));
-            values.extend(typed.map(|it| (column.name.clone(), assignment::within_length(it, column))));
+            values.extend(
+                typed.map(|it| (column.name.clone(), assignment::within_length(it, column))),
+            );
         }
         let constants = Self(values);
         if !constants.0.is_empty() {
@@ -71,7 +76,8 @@ impl Constants {
     }
 
     fn condition(&self) -> Option<Expression> {
-        let tests = self.0.iter().map(|(name, it)| call("<=>", [named([name.as_str()]), it.clone()]));
+        let tests =
+            self.0.iter().map(|(name, it)| call("<=>", [named([name.as_str()]), it.clone()]));
         tests.reduce(|one, other| call("and", [one, other]))
     }
 }
@@ -111,7 +117,8 @@ pub(super) fn insert(
     let is_partial = sink.mode == Mode::Overwrite && !constants.0.is_empty();
     let condition = constants.condition().filter(|_| is_partial && has_log(target.format));
     if let Some(condition) = replace_where.or(condition) {
-        let kind = RowChangeKind::ReplaceWhere { condition, rows, merges_schema: sink.merge_schema };
+        let kind =
+            RowChangeKind::ReplaceWhere { condition, rows, merges_schema: sink.merge_schema };
         return changes::run(request, RowChange { target: target.rows.clone(), kind }).map(drop);
     }
     let mut emptied = Vec::new();
@@ -124,7 +131,9 @@ pub(super) fn insert(
     // Text that is read by a job file's rules is written by them too.
     if target.table.columns.is_none() && target.format != Format::Parquet {
         return match is_partial {
-            true => Err(Error::unsupported("replacing one partition of text files that no catalog has")),
+            true => {
+                Err(Error::unsupported("replacing one partition of text files that no catalog has"))
+            }
             false => request.write(&rows, sink),
         };
     }
@@ -133,14 +142,19 @@ pub(super) fn insert(
 
 pub(super) fn truncate(request: &Request, target: &Target, partition: PartitionSpec) -> Result<()> {
     if !has_log(target.format) && (target.entry.is_none() || target.table.location.is_some()) {
-        let message = format!("`{}` is an external table of plain files, which TRUNCATE leaves alone", target.name);
+        let message = format!(
+            "`{}` is an external table of plain files, which TRUNCATE leaves alone",
+            target.name
+        );
         return Err(Exception::Analysis.because(message));
     }
     let columns = target.columns(request)?;
-    let is_given = |it: &&StoredColumn| partition.iter().any(|key| key.1.is_some() && it.is_named(&key.0));
+    let is_given =
+        |it: &&StoredColumn| partition.iter().any(|key| key.1.is_some() && it.is_named(&key.0));
     let rows = columns::no_rows(columns.iter().filter(|it| !is_given(it)));
     let (table, matching) = (Vec::new(), Matching::ByPosition);
-    let statement = Insert { table, overwrites: true, partition, matching, replace_where: None, rows };
+    let statement =
+        Insert { table, overwrites: true, partition, matching, replace_where: None, rows };
     insert(request, target, statement, &[("partitionOverwriteMode".into(), "static".into())].into())
 }
 
@@ -161,7 +175,8 @@ fn matched(
             (Some(constant), _) => constant.clone(),
             (None, None) => null(&column.data_type),
             (None, Some(place)) => {
-                let (from, by_name) = (&own[place].of_type.data_type, *matching == Matching::ByName);
+                let (from, by_name) =
+                    (&own[place].of_type.data_type, *matching == Matching::ByName);
                 assignment::stored(ordinal(place), from, column, by_name)?
             }
         };
@@ -197,6 +212,7 @@ fn destinations(
         false => "INSERT_COLUMN_ARITY_MISMATCH.TOO_MANY_DATA_COLUMNS",
     };
     let (wanted, count, list) = (names.len(), own.len(), names.join(", "));
-    let message = format!("`{table}` takes {wanted} columns ({list:.500}), and the rows have {count}");
+    let message =
+        format!("`{table}` takes {wanted} columns ({list:.500}), and the rows have {count}");
     Err(invalid(condition, message))
 }

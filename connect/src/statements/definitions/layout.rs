@@ -63,7 +63,8 @@ pub(super) fn complete(
 fn buckets_as_transform(table: &mut TableRecord) -> Result<()> {
     let Some(count) = table.buckets.take() else { return Ok(()) };
     if table.bucket_by.len() != 1 || !table.sort_by.is_empty() {
-        let what = format!("for {}, sorting buckets or making them of several columns", table.format);
+        let what =
+            format!("for {}, sorting buckets or making them of several columns", table.format);
         return Err(Error::unsupported(what));
     }
     let column = std::mem::take(&mut table.bucket_by);
@@ -85,12 +86,15 @@ pub(super) fn adopt_files(
     let found = TableRecord::of_files(path, Some(table.format))?;
     let (own, keys) = (table.partition_columns(), found.partition_columns());
     let folded = |names: &[String]| Vec::from_iter(names.iter().map(|it| fold_case(it)));
-    let has_files = || batchctl_tables::partitions_at(path, table.format, &[]).map(|it| !it.is_empty());
+    let has_files =
+        || batchctl_tables::partitions_at(path, table.format, &[]).map(|it| !it.is_empty());
     if own.is_empty() && table.partitioning.is_empty() {
         table.partitioning = found.partitioning;
     } else if folded(&own) != folded(&keys) && has_files()? {
         let (path, keys) = (path.display(), keys.join(", "));
-        return Err(Exception::Analysis.because(format!("the files at {path} are partitioned by ({keys})")));
+        return Err(
+            Exception::Analysis.because(format!("the files at {path} are partitioned by ({keys})"))
+        );
     }
     if table.buckets.is_none() {
         (table.bucket_by, table.buckets) = (found.bucket_by, found.buckets);
@@ -99,7 +103,8 @@ pub(super) fn adopt_files(
     if columns.is_empty() || !keys.iter().all(is_declared) {
         let rows = files::read_path(request, path, table.format, table.options.clone())?;
         let mut inferred = request.columns(&rows)?;
-        inferred.retain(|it| columns.is_empty() || keys.contains(&it.name) && !is_declared(&it.name));
+        inferred
+            .retain(|it| columns.is_empty() || keys.contains(&it.name) && !is_declared(&it.name));
         columns.extend(inferred.iter().map(StoredColumn::of));
     }
     Ok(())
@@ -116,13 +121,17 @@ pub(super) fn check_same(
         own.iter().any(|it| it.is_named(&new.name) && it.data_type == new.data_type)
     };
     let keys = |it: &TableRecord| {
-        Vec::from_iter(it.partitioning.iter().map(|it| (fold_case(&it.column.join(".")), it.transform)))
+        Vec::from_iter(
+            it.partitioning.iter().map(|it| (fold_case(&it.column.join(".")), it.transform)),
+        )
     };
     let differs = if table.format != found.format {
         "another format"
     } else if !columns.is_empty() && (columns.len() != own.len() || !columns.iter().all(is_held)) {
         "other columns"
-    } else if !table.partitioning.is_empty() && keys(table) != keys(found) || table.buckets.is_some() {
+    } else if !table.partitioning.is_empty() && keys(table) != keys(found)
+        || table.buckets.is_some()
+    {
         "other partitions"
     } else if table.properties.iter().any(|(key, value)| found.properties.get(key) != Some(value)) {
         "other properties"

@@ -60,7 +60,9 @@ pub(super) fn run(binder: &Binder, command: CatalogCommand, uses: &Uses) -> Resu
         }
         ShowCurrentDatabase => {
             let (catalog, database) = databases::current(request);
-            return Ok(Answer::default().texts("catalog", [catalog]).texts("namespace", [database]));
+            return Ok(Answer::default()
+                .texts("catalog", [catalog])
+                .texts("namespace", [database]));
         }
         DescribeDatabase { database, is_extended } => {
             return databases::describe(request, &database, is_extended);

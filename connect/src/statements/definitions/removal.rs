@@ -24,7 +24,9 @@ pub(super) fn drop_named(
     let name = parts.join(".");
     match meaning {
         Meaning::Temporary(view) => _ = views::remove(request, &view),
-        Meaning::Entry(name, entry @ CatalogEntry::View(_)) => drop_entry(request, &name, &entry, false)?,
+        Meaning::Entry(name, entry @ CatalogEntry::View(_)) => {
+            drop_entry(request, &name, &entry, false)?
+        }
         _ if is_view => {
             let message = format!("`{name}` is a table; use DROP TABLE");
             return Err(invalid("WRONG_COMMAND_FOR_OBJECT_TYPE", message));

@@ -11,10 +11,10 @@ use super::columns::{self, StoredColumn};
 use super::inserts::Constants;
 use crate::error::{Error, Result};
 use crate::request::Request;
+use crate::statements::Target;
 use crate::statements::answers::Answer;
 use crate::statements::binder::Binder;
 use crate::statements::names::{self, Meaning, invalid};
-use crate::statements::Target;
 
 /// Whatever has a name and columns.
 pub(in crate::statements) struct Subject {
@@ -76,10 +76,17 @@ impl Subject {
                 }
             }
             _ => {
-                let rows = Binder::new(request).table(parts, None, &Default::default(), &mut Default::default())?;
+                let rows = Binder::new(request).table(
+                    parts,
+                    None,
+                    &Default::default(),
+                    &mut Default::default(),
+                )?;
                 match Target::of(request, &rows) {
                     Ok(target) => Self::of_table(request, target)?,
-                    Err(_) => (request.columns(&rows)?.iter().map(StoredColumn::of).collect(), Kind::Rows),
+                    Err(_) => {
+                        (request.columns(&rows)?.iter().map(StoredColumn::of).collect(), Kind::Rows)
+                    }
                 }
             }
         };
@@ -98,7 +105,8 @@ impl Subject {
     }
 
     pub(in crate::statements) fn describe(&self, is_extended: bool) -> Answer {
-        let column = |it: &StoredColumn| (it.name.clone(), it.type_name(), it.comment().map(Into::into));
+        let column =
+            |it: &StoredColumn| (it.name.clone(), it.type_name(), it.comment().map(Into::into));
         let mut rows = Vec::from_iter(self.columns.iter().map(column));
         match self.table() {
             Some(table) if table.has_transforms() => {
@@ -202,17 +210,23 @@ impl Subject {
 /// A REST catalog's table has its files elsewhere than at its path.
 fn location_of(target: &Target) -> String {
     let is_remote = batchctl_job::engine::is_locator(&target.path);
-    let described = is_remote.then(|| batchctl_tables::describe(&target.path).ok()).flatten().flatten();
+    let described =
+        is_remote.then(|| batchctl_tables::describe(&target.path).ok()).flatten().flatten();
     described.map_or_else(|| url_of(&target.path), |it| it.location)
 }
 
-pub(super) fn partitions(request: &Request, target: &Target, partition: PartitionSpec) -> Result<Answer> {
+pub(super) fn partitions(
+    request: &Request,
+    target: &Target,
+    partition: PartitionSpec,
+) -> Result<Answer> {
     if target.table.partitioning.is_empty() {
         let message = format!("`{}` has no partitions", target.name);
         return Err(invalid("INVALID_PARTITION_OPERATION.PARTITION_SCHEMA_IS_EMPTY", message));
     } else if target.table.has_transforms() {
         return Err(Error::unsupported("SHOW PARTITIONS of a table that has partition transforms"));
     }
-    let wanted = Constants::new(request, target, &target.columns(request)?, partition)?.texts(request)?;
+    let wanted =
+        Constants::new(request, target, &target.columns(request)?, partition)?.texts(request)?;
     Ok(Answer::default().texts("partition", partitions_at(&target.path, target.format, &wanted)?))
 }

@@ -43,19 +43,24 @@ fn field(json: &Value, after_name: &str) -> Result<String> {
     };
     let head = format!("{}{after_name}{of_type}", name(&column.name));
     let constraint = (!column.is_nullable()).then(|| "NOT NULL".to_owned());
-    Ok(Vec::from_iter([Some(head), constraint, comment(column.comment())].into_iter().flatten()).join(" "))
+    Ok(Vec::from_iter([Some(head), constraint, comment(column.comment())].into_iter().flatten())
+        .join(" "))
 }
 
 #[recursive::recursive]
 fn type_text(json: &Value) -> Result<String> {
     Ok(match json["type"].as_str() {
         Some("array") => format!("ARRAY<{}>", type_text(&json["elementType"])?),
-        Some("map") => format!("MAP<{}, {}>", type_text(&json["keyType"])?, type_text(&json["valueType"])?),
+        Some("map") => {
+            format!("MAP<{}, {}>", type_text(&json["keyType"])?, type_text(&json["valueType"])?)
+        }
         Some(_) => {
             let fields = json["fields"].as_array().into_iter().flatten().map(|it| field(it, ": "));
             format!("STRUCT<{}>", fields.collect::<Result<Vec<_>>>()?.join(", "))
         }
-        None => StoredColumn::parse(super::columns::field("", json.clone()))?.type_name().to_uppercase(),
+        None => {
+            StoredColumn::parse(super::columns::field("", json.clone()))?.type_name().to_uppercase()
+        }
     })
 }
 
@@ -64,10 +69,18 @@ pub(super) fn of(subject: &Subject) -> Result<String> {
     let clauses = match (&subject.kind, full) {
         (Kind::Table(target), full) => {
             let table = &target.table;
-            let full = full.unwrap_or_else(|| format!("{}.{}", table.format, name(&target.path.to_string_lossy())));
-            let columns = subject.columns.iter().map(|it| field(&it.json, " ")).collect::<Result<Vec<_>>>()?;
+            let full = full.unwrap_or_else(|| {
+                format!("{}.{}", table.format, name(&target.path.to_string_lossy()))
+            });
+            let columns = subject
+                .columns
+                .iter()
+                .map(|it| field(&it.json, " "))
+                .collect::<Result<Vec<_>>>()?;
             let keys = Vec::from_iter(table.partitioning.iter().map(|it| field_text(it, name)));
-            let keyed = |clause: &str, keys: String| (!keys.is_empty()).then(|| format!("{clause} ({keys})"));
+            let keyed = |clause: &str, keys: String| {
+                (!keys.is_empty()).then(|| format!("{clause} ({keys})"))
+            };
             vec![
                 Some(format!("CREATE TABLE {full} {}", lines(columns.into_iter()))),
                 Some(format!("USING {}", table.format)),
@@ -93,7 +106,10 @@ pub(super) fn of(subject: &Subject) -> Result<String> {
                 Some(format!("AS {}", view.query)),
             ]
         }
-        _ => return Err(Exception::Analysis.because(format!("no catalog has a definition of `{}`", subject.name))),
+        _ => {
+            return Err(Exception::Analysis
+                .because(format!("no catalog has a definition of `{}`", subject.name)));
+        }
     };
     Ok(String::from_iter(clauses.into_iter().flatten().map(|it| it + "\n")))
 }

@@ -20,17 +20,25 @@ pub(super) fn create(binder: &Binder, statement: CreateView, uses: &Uses) -> Res
     let name = names::for_new(request, &name)?;
     let (shown, warehouse) = (name.to_string(), name.catalog().warehouse());
     let warehouse = warehouse.ok_or_else(|| Error::unsupported("a view in a REST catalog"))?;
-    if uses.has_given_table || !uses.views.is_empty() || uses.functions.values().any(Option::is_some) {
-        return Err(invalid("INVALID_TEMP_OBJ_REFERENCE", format!(
-            "the view `{shown}` would outlive a view, a table or a function of this session; make it TEMPORARY"
-        )));
+    if uses.has_given_table
+        || !uses.views.is_empty()
+        || uses.functions.values().any(Option::is_some)
+    {
+        return Err(invalid(
+            "INVALID_TEMP_OBJ_REFERENCE",
+            format!(
+                "the view `{shown}` would outlive a view, a table or a function of this session; make it TEMPORARY"
+            ),
+        ));
     }
     let (creator, replaces) = (super::creator(request, &shown)?, if_exists == IfExists::Replace);
     match name.find()? {
         Some(_) if if_exists == IfExists::Keep => return Ok(()),
         Some(_) if creator.is_some() && warehouse.creator(&name.table)? == creator => return Ok(()),
         Some(_) if !replaces => return Err(already_exists(&shown)),
-        Some(CatalogEntry::View(_)) if binder.has_read_entry(&name) => return Err(reads_itself(&name)),
+        Some(CatalogEntry::View(_)) if binder.has_read_entry(&name) => {
+            return Err(reads_itself(&name));
+        }
         Some(CatalogEntry::View(_)) | None => {}
         Some(_) => {
             let message = format!("`{shown}` is a table, which no view can replace");
@@ -48,7 +56,14 @@ pub(super) fn create(binder: &Binder, statement: CreateView, uses: &Uses) -> Res
     for (column, (_, comment)) in own.iter_mut().zip(renamed) {
         comment.into_iter().for_each(|it| column.json["metadata"]["comment"] = it.into());
     }
-    let view = ViewRecord { query: text, home, columns: columns::encode(&own), selected, comment, properties };
+    let view = ViewRecord {
+        query: text,
+        home,
+        columns: columns::encode(&own),
+        selected,
+        comment,
+        properties,
+    };
     let is_done = warehouse.define_view(&name.table, &view, replaces, creator.as_deref())?;
     if is_done || if_exists == IfExists::Keep { Ok(()) } else { Err(already_exists(&shown)) }
 }
@@ -58,7 +73,8 @@ pub(in crate::statements) fn reads_itself(name: &FullName) -> Error {
 }
 
 fn query(binder: &Binder, text: &str, home: &[String]) -> Result<Relation> {
-    let arguments = Arguments { home: Some(home.into()), is_permanent: true, ..Arguments::default() };
+    let arguments =
+        Arguments { home: Some(home.into()), is_permanent: true, ..Arguments::default() };
     match binder.parse(&arguments, |it| syntax::parse_command(text, it))?.0 {
         Command::Query(query) => Ok(query),
         _ => Err(Exception::Runtime.because("the text of a view is no query")),
@@ -66,15 +82,22 @@ fn query(binder: &Binder, text: &str, home: &[String]) -> Result<Relation> {
 }
 
 /// As in Spark, it keeps the columns that it was made with, which are found by name and then cast.
-pub(in crate::statements) fn rows(binder: &Binder, name: &FullName, view: &ViewRecord) -> Result<Relation> {
+pub(in crate::statements) fn rows(
+    binder: &Binder,
+    name: &FullName,
+    view: &ViewRecord,
+) -> Result<Relation> {
     let rows = query(binder, &view.query, &view.home)?;
     let (now, mut values) = (binder.request.columns(&rows)?, Vec::new());
-    for (own_place, (wanted, column)) in view.selected.iter().zip(columns::decode(&view.columns)?).enumerate() {
+    for (own_place, (wanted, column)) in
+        view.selected.iter().zip(columns::decode(&view.columns)?).enumerate()
+    {
         let is_it = |other: &String| fold_case(other) == fold_case(wanted);
         let namesakes_before = view.selected[..own_place].iter().filter(|it| is_it(it)).count();
         let found = now.iter().enumerate().filter(|(_, it)| is_it(&it.name)).nth(namesakes_before);
         let Some((place, found)) = found else {
-            let message = format!("the column {wanted} of the view `{name}` is gone; create the view again");
+            let message =
+                format!("the column {wanted} of the view `{name}` is gone; create the view again");
             return Err(invalid("INCOMPATIBLE_VIEW_SCHEMA_CHANGE", message));
         };
         let value = match found.of_type.data_type == column.data_type {

@@ -19,10 +19,18 @@ use crate::statements::{Target, names};
 use crate::{files, proto};
 
 /// `df.write`, to a path or to a name.
-pub(crate) fn write(request: &Request, message: &proto::WriteOperation, rows: Relation) -> Result<()> {
+pub(crate) fn write(
+    request: &Request,
+    message: &proto::WriteOperation,
+    rows: Relation,
+) -> Result<()> {
     let (name, inserts) = match &message.save_type {
-        Some(SaveType::Table(it)) => (&it.table_name, it.save_method() == TableSaveMethod::InsertInto),
-        Some(SaveType::Path(it)) if names::is_table_name(message.source.as_deref(), it) => (it, false),
+        Some(SaveType::Table(it)) => {
+            (&it.table_name, it.save_method() == TableSaveMethod::InsertInto)
+        }
+        Some(SaveType::Path(it)) if names::is_table_name(message.source.as_deref(), it) => {
+            (it, false)
+        }
         _ => return files::write(request, message, rows),
     };
     let (table, mut options) = (names::parse(name)?, message.options.clone());
@@ -36,14 +44,24 @@ pub(crate) fn write(request: &Request, message: &proto::WriteOperation, rows: Re
     } else if !inserts {
         return save(request, message, table, options, rows);
     } else if message.bucket_by.is_some() || !message.partitioning_columns.is_empty() {
-        return Err(Exception::Analysis.because("insertInto takes the table's own partitions and buckets"));
+        return Err(
+            Exception::Analysis.because("insertInto takes the table's own partitions and buckets")
+        );
     }
-    let (target, overwrites) = (Target::named(request, &table)?, message.mode() == SaveMode::Overwrite);
+    let (target, overwrites) =
+        (Target::named(request, &table)?, message.mode() == SaveMode::Overwrite);
     inserts::insert(request, &target, insertion(rows, overwrites, Matching::ByPosition), &options)
 }
 
 fn insertion(rows: Relation, overwrites: bool, matching: Matching) -> Insert {
-    Insert { table: Vec::new(), overwrites, partition: Vec::new(), matching, replace_where: None, rows }
+    Insert {
+        table: Vec::new(),
+        overwrites,
+        partition: Vec::new(),
+        matching,
+        replace_where: None,
+        rows,
+    }
 }
 
 fn save(
@@ -55,7 +73,10 @@ fn save(
 ) -> Result<()> {
     let (mode, buckets) = (message.mode(), message.bucket_by.clone());
     let statement = || {
-        let field = |it: &String| PartitionField { column: vec![it.clone()], transform: Transform::Identity };
+        let field = |it: &String| PartitionField {
+            column: vec![it.clone()],
+            transform: Transform::Identity,
+        };
         CreateTable {
             name: name.clone(),
             format: message.source.clone(),
@@ -72,7 +93,9 @@ fn save(
         SaveMode::Overwrite => IfExists::Replace,
         _ => IfExists::Fail,
     };
-    let create = |rows| creation::create(request, CreateTable { if_exists, query: Some(rows), ..statement() });
+    let create = |rows| {
+        creation::create(request, CreateTable { if_exists, query: Some(rows), ..statement() })
+    };
     if !matches!(mode, SaveMode::Append | SaveMode::Overwrite) {
         return create(rows);
     }
@@ -83,8 +106,12 @@ fn save(
     };
     let location = creation::location(place.as_ref(), &mut statement())?;
     let find = || match (&place, names::path_of(request, &name)?) {
-        (Some(place), _) => place.find()?.map(|it| Target::of_entry(request, place.clone(), it)).transpose(),
-        (None, Some((path, format))) if path_exists(&path)? => Target::at(request, &path, format).map(Some),
+        (Some(place), _) => {
+            place.find()?.map(|it| Target::of_entry(request, place.clone(), it)).transpose()
+        }
+        (None, Some((path, format))) if path_exists(&path)? => {
+            Target::at(request, &path, format).map(Some)
+        }
         _ => Ok(None),
     };
     let mut target = find()?;
@@ -92,13 +119,15 @@ fn save(
         // What is at the location stays, so the name is first given to that.
         let found = TableRecord::of_log(path)?;
         if let (Some(found), Some(warehouse)) = (&found, place.catalog().warehouse()) {
-            let pointer = TableRecord { location: location.clone(), ..TableRecord::new(found.format) };
+            let pointer =
+                TableRecord { location: location.clone(), ..TableRecord::new(found.format) };
             warehouse.define_table(&place.table, &pointer, false, None)?;
         } else if mode == SaveMode::Append
             && !has_log(files::format_named(request, message.source.as_deref())?)
             && path_exists(path)?
         {
-            let columns = request.columns(&rows)?.iter().map(|it| StoredColumn::of(it).json).collect();
+            let columns =
+                request.columns(&rows)?.iter().map(|it| StoredColumn::of(it).json).collect();
             creation::declare(request, CreateTable { columns, ..statement() })?;
         }
         target = find()?;
@@ -108,8 +137,10 @@ fn save(
     };
     let mut options = options.clone();
     options.retain(|key, _| !key.eq_ignore_ascii_case("path"));
-    let format = message.source.as_deref().map(|it| files::format_named(request, Some(it))).transpose()?;
-    if format.is_some_and(|it| it != target.format) || location.is_some_and(|it| it != target.path) {
+    let format =
+        message.source.as_deref().map(|it| files::format_named(request, Some(it))).transpose()?;
+    if format.is_some_and(|it| it != target.format) || location.is_some_and(|it| it != target.path)
+    {
         return Err(Exception::Analysis.because(format!(
             "`{}` is a {} table at {}; to give it another format or location, drop it first",
             target.name,
@@ -142,14 +173,19 @@ fn write_by_name(
     let folded = |names: &[String]| Vec::from_iter(names.iter().map(|it| fold_case(it)));
     let has_other_buckets = wanted.buckets.is_some()
         && (wanted.buckets, folded(&wanted.bucket_by)) != (sink.buckets, folded(&sink.bucket_by));
-    if has_other_buckets || !keys.is_empty() && folded(&keys) != folded(&sink.partition_by) && !sink.overwrite_schema {
+    if has_other_buckets
+        || !keys.is_empty() && folded(&keys) != folded(&sink.partition_by) && !sink.overwrite_schema
+    {
         let message = format!("`{}` has other partitions or buckets; leave them out", target.name);
         return Err(Exception::Analysis.because(message));
     } else if sink.overwrite_schema {
         sink.partition_by = keys;
     }
     if has_log(target.format) {
-        if sink.mode == Mode::Overwrite && !sink.partition_by.is_empty() && writer.is_dynamic(&sink)? {
+        if sink.mode == Mode::Overwrite
+            && !sink.partition_by.is_empty()
+            && writer.is_dynamic(&sink)?
+        {
             sink.mode = Mode::OverwritePartitions;
         }
         return writer.write(request, rows, sink, Vec::new());
@@ -222,11 +258,14 @@ fn partition_field(key: &Expression) -> Result<PartitionField> {
     let (column, transform) = match &*key.kind {
         ExpressionKind::Call(call) => match &call.arguments[..] {
             [only] => (column(only), transform_named(&call.name, None)),
-            [count, of] => (column(of), size(count).and_then(|it| transform_named(&call.name, Some(it)))),
+            [count, of] => {
+                (column(of), size(count).and_then(|it| transform_named(&call.name, Some(it))))
+            }
             _ => (None, None),
         },
         _ => (column(key), Some(Transform::Identity)),
     };
-    let field = column.zip(transform).map(|(column, transform)| PartitionField { column, transform });
+    let field =
+        column.zip(transform).map(|(column, transform)| PartitionField { column, transform });
     field.ok_or_else(|| Error::unsupported("in partitionedBy, anything but a column or years, months, days, hours or bucket of one"))
 }

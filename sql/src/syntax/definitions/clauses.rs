@@ -87,7 +87,9 @@ impl Parser<'_> {
         }
         let (at, text) = (self.at(), self.advance().text);
         let travel = Travel::of_suffix(text).map(Some);
-        travel.ok_or_else(|| at.error("after @ comes a version such as v1, or a time as yyyyMMddHHmmssSSS"))
+        travel.ok_or_else(|| {
+            at.error("after @ comes a version such as v1, or a time as yyyyMMddHHmmssSSS")
+        })
     }
 
     /// A column, or a transform of one such as `days(at)` or `bucket(16, id)`.
@@ -186,7 +188,11 @@ impl Parser<'_> {
         let name = self.name()?;
         self.expect("varchar")?;
         let length: u32 = self.in_parentheses(Self::number)?;
-        self.field_clauses(name, "string".into(), json!({DECLARED_TEXT: format!("varchar({length})")}))
+        self.field_clauses(
+            name,
+            "string".into(),
+            json!({DECLARED_TEXT: format!("varchar({length})")}),
+        )
     }
 
     fn stored_field(&mut self) -> Result<Value> {
@@ -196,7 +202,12 @@ impl Parser<'_> {
         self.field_clauses(name, of_type, json!({}))
     }
 
-    fn field_clauses(&mut self, name: String, of_type: Value, mut metadata: Value) -> Result<Value> {
+    fn field_clauses(
+        &mut self,
+        name: String,
+        of_type: Value,
+        mut metadata: Value,
+    ) -> Result<Value> {
         let mut is_nullable = true;
         loop {
             if self.take("not null") {

@@ -26,19 +26,43 @@ pub enum CatalogCommand {
     CreateView(Box<CreateView>),
     CreateDatabase(CreateDatabase),
     Insert(Box<Insert>),
-    Truncate { table: Name, partition: PartitionSpec },
-    Rename { table: Name, to: Name },
+    Truncate {
+        table: Name,
+        partition: PartitionSpec,
+    },
+    Rename {
+        table: Name,
+        to: Name,
+    },
     /// `DROP TABLE` takes a view too.
-    Drop { table: Name, if_exists: bool, is_view: bool, purges: bool },
-    DropDatabase { database: Name, if_exists: bool, cascades: bool },
+    Drop {
+        table: Name,
+        if_exists: bool,
+        is_view: bool,
+        purges: bool,
+    },
+    DropDatabase {
+        database: Name,
+        if_exists: bool,
+        cascades: bool,
+    },
     /// It may name a catalog too.
     Use(Name),
     UseCatalog(String),
     ShowCurrentDatabase,
-    DescribeDatabase { database: Name, is_extended: bool },
+    DescribeDatabase {
+        database: Name,
+        is_extended: bool,
+    },
     ShowCreate(Name),
-    ShowProperties { table: Name, key: Option<String> },
-    ShowPartitions { table: Name, partition: PartitionSpec },
+    ShowProperties {
+        table: Name,
+        key: Option<String>,
+    },
+    ShowPartitions {
+        table: Name,
+        partition: PartitionSpec,
+    },
     /// `ANALYZE TABLE` and `REPAIR TABLE`, which gather what each job here finds for itself.
     Gather(Name),
 }
@@ -112,7 +136,9 @@ impl Parser<'_> {
             ShowPartitions { table: self.qualified_name()?, partition: self.partition_spec()? }
         } else if self.take("msck repair table") || self.take("repair table") {
             let table = self.qualified_name()?;
-            self.take_one(&["add partitions", "drop partitions", "sync partitions"].map(|it| (it, ())));
+            self.take_one(
+                &["add partitions", "drop partitions", "sync partitions"].map(|it| (it, ())),
+            );
             Gather(table)
         } else if self.take("analyze table") {
             let (table, _) = (self.qualified_name()?, self.partition_spec()?);
@@ -139,7 +165,8 @@ impl Parser<'_> {
         if self.take_one(&DATABASE_WORDS.map(|it| (it, ()))).is_some() {
             return Ok(Some(CatalogCommand::CreateDatabase(self.create_database()?)));
         }
-        let (at, replaces, is_external) = (self.at(), self.take("or replace"), self.take("external"));
+        let (at, replaces, is_external) =
+            (self.at(), self.take("or replace"), self.take("external"));
         let is_table = self.take("table");
         if !is_table && (is_external || !self.take("view")) {
             return Ok(None);

@@ -59,7 +59,8 @@ const CLAUSES: [&str; 7] =
 impl Parser<'_> {
     /// From its name on.
     pub(super) fn create_table(&mut self, if_exists: IfExists) -> Result<CreateTable> {
-        let mut table = CreateTable { name: self.qualified_name()?, if_exists, ..Default::default() };
+        let mut table =
+            CreateTable { name: self.qualified_name()?, if_exists, ..Default::default() };
         table.like = self.after("like", Self::qualified_name)?;
         if table.like.is_none() && self.sees("(") && !self.sees_query() {
             table.columns = self.in_parentheses(|it| it.list(Self::table_element))?;
@@ -86,7 +87,9 @@ impl Parser<'_> {
             return Err(at.error(format!("{} is not supported", clause.to_uppercase())));
         } else if table.like.is_none() && (self.take("as") || self.sees_query()) {
             if !table.columns.is_empty() {
-                return Err(at.error("a table that is made AS SELECT has its query's columns, and declares none"));
+                return Err(at.error(
+                    "a table that is made AS SELECT has its query's columns, and declares none",
+                ));
             }
             table.query = Some(self.query()?);
         }

@@ -46,7 +46,8 @@ impl Warehouse {
         let slot = self.slot(name).map_err(invalid)?;
         let announce = |old| {
             let commit = folder::next_commit(slot.path_of(table))?;
-            let pending = Pending { table: table.clone(), commit, creator: creator.map(Into::into) };
+            let pending =
+                Pending { table: table.clone(), commit, creator: creator.map(Into::into) };
             Ok(Some(Record { pending: Some(pending), ..slot.in_effect(old)? }))
         };
         slot.log.update(announce).map(drop).map_err(invalid)
@@ -126,7 +127,8 @@ impl Slot {
     ) -> Result<bool> {
         self.settle()?;
         let new = Record { state, creator: creator.map(Into::into), pending: None };
-        self.log.update(|old| Ok(self.entry(old)?.is_none_or(|it| gives_way(&it)).then(|| new.clone())))
+        self.log
+            .update(|old| Ok(self.entry(old)?.is_none_or(|it| gives_way(&it)).then(|| new.clone())))
     }
 
     /// The name is gone before any file is, so that nobody reads a part of the table.
@@ -169,7 +171,9 @@ impl Slot {
         let record = self.log.latest()?;
         let moved_format = match self.entry(record.clone())?.ok_or("the table is gone")? {
             CatalogEntry::Table { format, .. } => Some(format),
-            CatalogEntry::Recorded { table, .. } => table.location.is_none().then_some(table.format),
+            CatalogEntry::Recorded { table, .. } => {
+                table.location.is_none().then_some(table.format)
+            }
             CatalogEntry::View(_) => None,
         };
         let is_remote = storage::is_remote(&self.folder) || storage::is_remote(&to.folder);
@@ -188,11 +192,14 @@ impl Slot {
         }
         if moved_format.is_some() && self.folder.exists() {
             let parent = storage::parent(&to.folder);
-            let moved = fs::create_dir_all(parent).and_then(|()| fs::rename(&self.folder, &to.folder));
+            let moved =
+                fs::create_dir_all(parent).and_then(|()| fs::rename(&self.folder, &to.folder));
             if moved.is_err() && is_recorded {
                 to.log.update(|_| to.without_entry().map(Some))?;
             }
-            moved.and_then(|()| storage::sync(parent)).map_err(storage::cannot("move", &self.folder))?;
+            moved
+                .and_then(|()| storage::sync(parent))
+                .map_err(storage::cannot("move", &self.folder))?;
         }
         self.log.update(|_| self.without_entry().map(Some)).map(drop)
     }

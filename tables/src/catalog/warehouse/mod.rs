@@ -204,7 +204,9 @@ impl Warehouse {
 
     fn list_databases(&self) -> Result<Vec<String>> {
         let named = |folder: &Path, suffix: &'static str| -> Result<Vec<String>> {
-            Ok(subfolders(folder)?.filter_map(|it| checked(it.strip_suffix(suffix)?).ok()).collect())
+            Ok(subfolders(folder)?
+                .filter_map(|it| checked(it.strip_suffix(suffix)?).ok())
+                .collect())
         };
         let mut names = BTreeSet::from([DEFAULT_DATABASE.to_owned()]);
         names.extend(named(&self.root, self.suffix())?);
@@ -281,7 +283,9 @@ impl Catalog for Warehouse {
 
     /// It deletes the files of a table in its own folder, and never those of an external one.
     fn drop_table(&self, table: &TableName, _purges: bool) -> Result<bool, Failure> {
-        self.find_slot(table).and_then(|it| it.map_or(Ok(false), |it| it.drop_entry())).map_err(invalid)
+        self.find_slot(table)
+            .and_then(|it| it.map_or(Ok(false), |it| it.drop_entry()))
+            .map_err(invalid)
     }
 
     fn rename_table(&self, from: &TableName, to: &TableName) -> Result<(), Failure> {

@@ -45,7 +45,9 @@ fn data_type(json: &Value) -> Result<DataType> {
             Field::new_map("", "entries", key, value, false, true).data_type().clone()
         }
         other => {
-            return Err(format!("a job file cannot name a table with a column of type {other}").into());
+            return Err(
+                format!("a job file cannot name a table with a column of type {other}").into()
+            );
         }
     })
 }

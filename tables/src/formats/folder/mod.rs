@@ -50,7 +50,10 @@ impl TableFormat for Folder {
     fn latest_snapshot(&self, source: &Source) -> Result<Arc<dyn Snapshot>> {
         if source.as_of.is_some() {
             let path = source.path.display();
-            return Err(format!("{path} is no Delta or Iceberg table, so it has no earlier versions").into());
+            return Err(format!(
+                "{path} is no Delta or Iceberg table, so it has no earlier versions"
+            )
+            .into());
         }
         let listing = match &source.frame {
             Some(read) => discovery::list(source, read)?,

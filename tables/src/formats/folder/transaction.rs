@@ -134,9 +134,11 @@ impl Transaction for FolderTransaction {
 
     fn table_schema(&self, spec: &WriteSpec, rewrites: Option<&[Field]>) -> Result<TableSchema> {
         match spec.definition().and_then(|it| it.columns.as_ref()) {
-            Some(columns) => {
-                Ok(TableSchema { fields: declared_fields(columns)?, is_fixed: true, ..Default::default() })
-            }
+            Some(columns) => Ok(TableSchema {
+                fields: declared_fields(columns)?,
+                is_fixed: true,
+                ..Default::default()
+            }),
             None => write::table_schema(&self.files, spec, rewrites),
         }
     }
