@@ -27,7 +27,7 @@ impl Parser<'_> {
         } else if self.take("merge") {
             return self.merge().map(Some);
         } else if self.take("update") {
-            let (target, assignments) = (self.target()?, self.set_clause()?);
+            let (target, assignments) = (self.changed_table()?, self.set_clause()?);
             let condition = self.after("where", Self::expression)?;
             let kind = RowChangeKind::Update { assignments, condition };
             return Ok(Some(RowChange { target, kind }));
@@ -35,7 +35,7 @@ impl Parser<'_> {
             return Ok(None);
         }
         self.expect("from")?;
-        let (target, condition) = (self.target()?, self.after("where", Self::expression)?);
+        let (target, condition) = (self.changed_table()?, self.after("where", Self::expression)?);
         Ok(Some(RowChange { target, kind: RowChangeKind::Delete { condition } }))
     }
 
@@ -55,7 +55,7 @@ impl Parser<'_> {
         false
     }
 
-    fn target(&mut self) -> Result<Relation> {
+    fn changed_table(&mut self) -> Result<Relation> {
         let (at, table) = (self.at(), self.table()?);
         let aliased = if self.sees("set") { table } else { self.table_alias(table)? };
         match &*aliased.kind {
@@ -78,7 +78,7 @@ impl Parser<'_> {
     fn merge(&mut self) -> Result<RowChange> {
         let evolves_schema = self.take("with schema evolution");
         self.expect("into")?;
-        let target = self.target()?;
+        let target = self.changed_table()?;
         self.expect("using")?;
         let source = self.table_factor()?;
         self.expect("on")?;
