@@ -114,9 +114,6 @@ fn check_sinks(spec: &JobSpec, args: &args::Backfill) -> Result<(), CommandError
         return Err(CommandError::usage("a backfill needs a .toml job with sinks"));
     }
     spec.sinks().into_iter().try_for_each(|(name, sink)| match sink.mode {
-        _ if sink.mode == Mode::Merge || sink.replace_where.is_some() => {
-            refuse(name, "a backfill with the mode merge or with `replace_where` is not supported")
-        }
         Mode::OverwritePartitions => Ok(()),
         _ if sink.changes_rows() => Ok(()),
         Mode::Append if args.force || args.lookback > 0 => {
