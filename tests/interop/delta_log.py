@@ -6,6 +6,7 @@ import time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from deltalake import DeltaTable, QueryBuilder
 
 
 def field(name, kind="long", nullable=True, **metadata):
@@ -19,6 +20,18 @@ def milliseconds_ago(days):
 def age(path, days):
     seconds = milliseconds_ago(days) / 1000
     os.utime(path, (seconds, seconds))
+
+
+def actions_of(table, kind):
+    commits = sorted((table / "_delta_log").glob("*.json"))
+    lines = [line for file in commits for line in file.read_text().split("\n")]
+    return [action[kind] for action in map(json.loads, filter(None, lines)) if kind in action]
+
+
+def read_delta(table, version=None):
+    """The rows in order of `n`, by the one reader of delta-rs that knows column mapping."""
+    query = QueryBuilder().register("t", DeltaTable(table, version=version))
+    return pa.table(query.execute("select * from t order by n").read_all()).to_pylist()
 
 
 class HandMadeTable:
@@ -59,10 +72,7 @@ class HandMadeTable:
         self.commit({"remove": {"path": name, "dataChange": True, **when}})
 
     def actions(self, kind):
-        lines = [
-            it for file in sorted(self.log.glob("*.json")) for it in file.read_text().split("\n")
-        ]
-        return [action[kind] for action in map(json.loads, filter(None, lines)) if kind in action]
+        return actions_of(self.path, kind)
 
     def data_files(self):
         return sorted(it.name for it in self.path.glob("*.parquet"))

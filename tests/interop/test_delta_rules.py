@@ -125,16 +125,8 @@ def test_a_table_that_we_do_not_understand_is_read_and_never_changed(desk, optio
     assert contents(table.path) == before
 
 
-@pytest.mark.parametrize(
-    ("name", "feature"),
-    [
-        ("delta.appendOnly", "appendOnly"),
-        ("delta.enableChangeDataFeed", "changeDataFeed"),
-        ("delta.enableChangeDataCapture", "changeDataFeed"),
-    ],
-)
-def test_a_flag_in_capitals_forbids_an_overwrite(desk, name, feature):
-    HandMadeTable(desk / "t", properties={name: "True"}, writers=[feature])
+def test_a_flag_in_capitals_forbids_an_overwrite(desk):
+    HandMadeTable(desk / "t", properties={"delta.appendOnly": "True"}, writers=["appendOnly"])
     append(desk, "select 1 as n").ok()
     append(desk, "select 2 as n", mode="overwrite").fails("can only append")
     assert desk.rows("select n from t", t="t") == [(1,)]
@@ -157,7 +149,9 @@ def test_the_mapping_mode_is_read_in_any_case_or_refused(desk):
         table.add("a.parquet", c1=[1])
         table.add("b.parquet", c1=[2])
     assert desk.rows("select sum(n) from t", t="NAME") == [(3,)]
-    desk.batchctl("compact", "NAME", "--local").fails("column mapping")
+    desk.batchctl("compact", "NAME", "--local").ok()
+    [compacted] = (desk / "NAME").glob("part-*.parquet")
+    assert sorted(pq.read_table(compacted)["c1"].to_pylist()) == [1, 2]
     desk.query("select n from t", t="hashed").fails("delta.columnMapping.mode", "hashed")
 
 

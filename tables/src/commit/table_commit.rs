@@ -178,7 +178,9 @@ impl TableCommit {
             let with_table = |error| format!("{}: {error}", self.table().display());
             return Ok(history.has_key(key).map_err(with_table)?);
         }
-        let is_empty_day = !self.pending.completes_day && !self.has_rows();
+        let deletes_rows =
+            matches!(&spec.operation, Operation::ChangeRows { files, .. } if !files.is_empty());
+        let is_empty_day = !self.pending.completes_day && !self.has_rows() && !deletes_rows;
         let is_append = spec.operation == Operation::Append;
         let Some(own) = spec.mark.as_ref().filter(|_| is_append || is_empty_day) else {
             return Ok(false);
