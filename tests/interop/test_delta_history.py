@@ -109,7 +109,7 @@ def test_a_restore_brings_back_files_columns_properties_and_days(desk, ours):
     assert numbers(read_delta(path)) == [1, 2]
 
     next(path.glob("p=9/*")).unlink()
-    with pytest.raises(PySparkException, match="vacuumed or removed, such as .*p=9"):
+    with pytest.raises(PySparkException, match=r"vacuumed or removed, such as .*p=9"):
         ours.sql(f"restore table {t} to version as of 3")
 
 
@@ -139,16 +139,15 @@ def test_after_a_delete_and_a_vacuum_no_file_holds_the_value(desk, ours, deleter
     write_deltalake(path, rows, partition_by=["p"], configuration=properties)
     sql = f"select 3 as n, 'x' as name, '{SECRET}' as p where $date is not null"
     day = desk.job(sql, more='params.date.type = "date"', **sink)
-    days = ["--from=2026-01-01", "--to=2026-01-01"]
-    desk.batchctl("backfill", day, "--local", "--param=date", *days).ok()
+    backfill = ["backfill", day, "--local", "--param=date", "--from=2026-01-01", "--to=2026-01-01"]
+    desk.batchctl(*backfill).ok()
     condition = f"name = '{SECRET}' or p = '{SECRET}'"
     if deleter == "delta-rs":
         DeltaTable(path).delete(condition)
     else:
         ours.sql(f"delete from delta.`{path}` where {condition}")
         assert SECRET not in json.dumps(actions_of(path, "commitInfo"))
-    later = desk.job("select 4 as n, 'b' as p", **sink | {"mode": "append"})
-    desk.batchctl("run", later, "--id=later").ok()
+    desk.write("select 4 as n, 'b' as p", **sink | {"mode": "append"}).ok()
 
     held = holders_of(SECRET, path)
     desk.batchctl("vacuum", "t").ok()
@@ -157,11 +156,11 @@ def test_after_a_delete_and_a_vacuum_no_file_holds_the_value(desk, ours, deleter
     desk.batchctl(*FORCED_VACUUM).ok()
     assert holders_of(SECRET, path) == []
 
-    desk.batchctl("run", later, "--id=later").ok()
+    assert desk.batchctl(*backfill, "--json").json()["days"][0]["state"] == "skipped"
     assert numbers(read_delta(path)) == [2, 4]
     assert numbers(read_delta(path, 2)) == [2]
     assert numbers(ours.sql(f"select n from delta.`{path}` version as of 2").collect()) == [2]
-    with pytest.raises(PySparkException, match="version 1 of .* is gone"):
+    with pytest.raises(PySparkException, match=r"version 1 of .* is gone"):
         ours.sql(f"select n from delta.`{path}` version as of 1").collect()
     write_deltalake(path, pa.table({"n": [5], "name": ["x"], "p": ["b"]}), mode="append")
     assert desk.batchctl(*FORCED_VACUUM, "--json").json()["removed_from_log"] == []
@@ -193,10 +192,13 @@ def test_the_log_is_cut_only_as_far_as_its_files_and_the_table_allow(desk, prope
 
 
 def test_a_commit_whose_version_a_vacuum_has_cut_away_is_made_again(desk):
-    write_deltalake(desk / "t", pa.table({"n": [0]}))
+    table = HandMadeTable(desk / "t")
     held = desk.hold("commit-step-log-next", "run", append_job(desk, "select 2 as n"))
-    write_deltalake(desk / "t", pa.table({"n": [1]}), mode="overwrite")
-    desk.batchctl(*FORCED_VACUUM).ok()
+    table.add("a.parquet", n=[1])
+    table.add_and_remove("b.parquet", 20)
+    for commit in table.log.iterdir():
+        age(commit, 20)
+    desk.batchctl("vacuum", "t").ok()
     assert not commit_file(desk / "t", 1).exists()
     desk.release("commit-step-log-next")
     held.finish().ok()

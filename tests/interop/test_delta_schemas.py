@@ -40,16 +40,22 @@ def test_fields_are_matched_by_name_and_added_at_every_depth(desk):
     source = {"sources": {"w": "wider.parquet"}}
     append(desk, "select * from w", **source).fails("s.c", "merge_schema")
     append(desk, "select * from w", merge_schema=True, **source).ok()
-    write_deltalake(desk / "t", nested(3, {"a": 3, "d": 4}), mode="append", schema_mode="merge")
 
     def row(n, new=None, **given):
-        struct = dict.fromkeys("abcd") | given
+        struct = dict.fromkeys("abc") | given
         return {"n": n, "s": struct, "items": [struct, None], "by_key": [("k", struct)], "new": new}
 
-    expected = [row(1, a=1, b="x"), row(2, True, b="y", c=2.5), row(3, a=3, d=4)]
+    expected = [row(1, a=1, b="x"), row(2, True, b="y", c=2.5)]
     assert read_delta(desk / "t") == expected
     ours = desk.rows("select s, items, by_key['k'], new from t order by n", t="t")
     assert ours == [(it["s"], it["items"], it["s"], it["new"]) for it in expected]
+    theirs = pa.table({"n": [3], "s": [{"d": 4}]})
+    write_deltalake(desk / "t", theirs, mode="append", schema_mode="merge")
+    assert desk.rows("select s.a, s.d from t order by n", t="t") == [
+        (1, None),
+        (None, None),
+        (None, 4),
+    ]
     assert read_delta(desk / "t", 0) == nested(1, {"a": 1, "b": "x"}).to_pylist()
 
 
@@ -114,11 +120,12 @@ def test_columns_are_renamed_and_dropped_under_column_mapping(desk, ours, mode):
     t = f"delta.`{path}`"
     columns = "n int, s struct<a: int, b: string>, items array<struct<x: int>>, `p 1` string"
     properties = f"'delta.columnMapping.mode' = '{mode}', 'delta.checkpointInterval' = '4'"
-    insert = f"insert into {t} select {{}}, named_struct('a', {{}}, 'b', 'b'), array(named_struct('x', 3)), 'p'"
+    values = "named_struct('a', {0}0, 'b', 'b'), array(named_struct('x', 3)), 'p'"
+    layout = f"partitioned by (`p 1`) tblproperties ({properties})"
     for statement in [
-        f"create table {t} ({columns}) using delta partitioned by (`p 1`) tblproperties ({properties})",
-        insert.format(1, 10),
-        insert.format(2, 20),
+        f"create table {t} ({columns}) using delta {layout}",
+        f"insert into {t} select 1, {values.format(1)}",
+        f"insert into {t} select 2, {values.format(2)}",
         f"alter table {t} drop column s.b",
         f"alter table {t} rename column s.a to b",
         f"alter table {t} add columns (s.a int first)",
