@@ -46,11 +46,13 @@ def test_fields_are_matched_by_name_and_added_at_every_depth(desk):
         return {"n": n, "s": struct, "items": [struct, None], "by_key": [("k", struct)], "new": new}
 
     expected = [row(1, a=1, b="x"), row(2, True, b="y", c=2.5)]
-    assert read_delta(desk / "t") == expected
+    # The other reader of delta-rs cannot widen a struct within a map.
+    theirs = DeltaTable(desk / "t").to_pyarrow_table().sort_by("n")
+    assert theirs.to_pylist() == expected
     ours = desk.rows("select s, items, by_key['k'], new from t order by n", t="t")
     assert ours == [(it["s"], it["items"], it["s"], it["new"]) for it in expected]
-    theirs = pa.table({"n": [3], "s": [{"d": 4}]})
-    write_deltalake(desk / "t", theirs, mode="append", schema_mode="merge")
+    deeper = pa.table({"n": [3], "s": [{"d": 4}]})
+    write_deltalake(desk / "t", deeper, mode="append", schema_mode="merge")
     assert desk.rows("select s.a, s.d from t order by n", t="t") == [
         (1, None),
         (None, None),
