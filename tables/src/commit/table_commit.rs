@@ -210,7 +210,7 @@ impl TableCommit {
             if let Some(day) = day.filter(|day| *day != own.day) {
                 return Err(format!(
                     "it has rows for the partition {} of {}, and would replace those that the day {day} wrote there; have each day write only partitions of its own, and take late rows in with --lookback",
-                    hive::label(&entry.folders),
+                    hive::label(entry.partition()),
                     self.table().display()
                 ).into());
             }

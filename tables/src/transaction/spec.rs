@@ -229,7 +229,7 @@ impl WriteSpec {
         let is_replaced = |entry: &&Entry| match &self.operation {
             Operation::Create | Operation::Append => false,
             Operation::Overwrite => true,
-            Operation::OverwritePartitions => partitions.contains(&hive::values(&entry.folders)),
+            Operation::OverwritePartitions => partitions.contains(&hive::values(entry.partition())),
             Operation::Rewrite { files, .. } | Operation::ChangeRows { files, .. } => {
                 files.get(&table.name(entry)) == Some(&entry.deleted_rows())
             }
@@ -284,7 +284,9 @@ impl WriteSpec {
 fn ambiguous_partition(table: &Listing, written: &BTreeSet<&Values>) -> Option<String> {
     let is_ambiguous = |entry: &&Entry| {
         let as_written = entry.folders.iter().map(|it| it.1.clone().filter(|it| !it.is_empty()));
-        entry.folders.iter().any(|it| it.1.as_deref() == Some(""))
+        // A table with hidden partitions keeps the two apart.
+        entry.extras.is_none()
+            && entry.folders.iter().any(|it| it.1.as_deref() == Some(""))
             && written.contains(&as_written.collect::<Values>())
     };
     table.entries.iter().find(is_ambiguous).map(|entry| hive::label(&entry.folders))

@@ -30,7 +30,7 @@ pub fn replaced_by(sink: &Sink, partitions: &[Values]) -> Result<Replaced, Failu
         let table = formats::named(format).begin(&sink.path, View::Files)?;
         let replaced = WriteSpec::new(format, mode.into())
             .replaced(table.files(), &partitions.iter().collect());
-        let in_folders = replaced.iter().filter(|entry| !entry.folders.is_empty());
+        let in_folders = replaced.iter().filter(|entry| !entry.partition().is_empty());
         Ok(Replaced {
             path: sink.path.clone(),
             format,
@@ -38,7 +38,7 @@ pub fn replaced_by(sink: &Sink, partitions: &[Values]) -> Result<Replaced, Failu
             exists: table.table_exists(),
             files: replaced.len(),
             bytes: replaced.iter().map(|entry| entry.file.size).sum(),
-            partitions: in_folders.map(|entry| hive::label(&entry.folders)).collect(),
+            partitions: in_folders.map(|entry| hive::label(entry.partition())).collect(),
         })
     };
     preview().map_err(|problem| ErrorClass::Invalid.because(problem))
