@@ -42,8 +42,8 @@ pub use operators::*;
 pub use optimiser::{outer_columns, subquery_of};
 pub use physical::{RepartitionScheme, RowStore, StoredRows, nullable};
 pub use program::{
-    Arrangement, Cache, Loop, Node, Output, Partitioned, Program, Purpose, RoundPart, RowWrite,
-    Write,
+    Arrangement, Loop, Node, NodeTable, Output, Program, Purpose, RoundPart, RowWrite, Write,
+    is_worth_caching,
 };
 pub use session::Session;
 pub use tables::{ChosenFiles, ComputedTable, PinnedTable, StoredTable};

@@ -18,7 +18,7 @@ use super::compiled::CompiledPlanner;
 use super::early::EarlyNodes;
 use crate::optimiser::{self, distinct};
 use crate::physical::Plan;
-use crate::program::{Cache, Partitioned};
+use crate::program::NodeTable;
 use crate::tables::{PinnedTable, StoredTable};
 use crate::wire::pack_clauses;
 
@@ -79,10 +79,7 @@ fn make_encodable(plan: LogicalPlan) -> Result<LogicalPlan> {
             LogicalPlan::TableScan(scan)
                 if node.schema().fields().is_empty()
                     && !source_as_provider(&scan.source).is_ok_and(|it| {
-                        it.is::<PinnedTable>()
-                            || it.is::<Cache>()
-                            || it.is::<Partitioned>()
-                            || it.is::<StoredTable>()
+                        it.is::<PinnedTable>() || it.is::<NodeTable>() || it.is::<StoredTable>()
                     }) =>
             {
                 let whole =

@@ -4,86 +4,38 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
+use arrow::datatypes::{Field, Schema};
+use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, internal_err};
-use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::utils::{conjunction, disjunction};
-use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableScan, TableType, ident,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, ident};
 use indexmap::IndexSet;
 
-use super::Node;
-use crate::physical::Plan;
-
-/// Rows that are computed once, however many plans scan them.
-#[derive(Debug)]
-pub struct Cache(pub(crate) Node);
-
-impl Cache {
-    pub(super) fn scanned_by(scan: &TableScan) -> Option<Node> {
-        Some(source_as_provider(&scan.source).ok()?.downcast_ref::<Self>()?.0.clone())
-    }
-
-    /// Whether computing `rows` once is better than doing so for each reader. Scanning and
-    /// filtering again costs less than a shuffle, and gives the same rows.
-    pub fn is_worthwhile(rows: &LogicalPlan) -> Result<bool> {
-        rows.exists(|node| {
-            Ok(match node {
-                LogicalPlan::TableScan(_) => false,
-                LogicalPlan::Projection(_)
-                | LogicalPlan::Filter(_)
-                | LogicalPlan::SubqueryAlias(_)
-                | LogicalPlan::Union(_)
-                | LogicalPlan::Values(_)
-                | LogicalPlan::EmptyRelation(_)
-                | LogicalPlan::Unnest(_) => {
-                    node.expressions().iter().any(|it| it.is_volatile() || has_subquery(it))
-                }
-                _ => true,
-            })
+/// Whether computing `rows` once is better than doing so for each reader. Scanning and
+/// filtering again costs less than a shuffle, and gives the same rows.
+pub fn is_worth_caching(rows: &LogicalPlan) -> Result<bool> {
+    rows.exists(|node| {
+        Ok(match node {
+            LogicalPlan::TableScan(_) => false,
+            LogicalPlan::Projection(_)
+            | LogicalPlan::Filter(_)
+            | LogicalPlan::SubqueryAlias(_)
+            | LogicalPlan::Union(_)
+            | LogicalPlan::Values(_)
+            | LogicalPlan::EmptyRelation(_)
+            | LogicalPlan::Unnest(_) => {
+                node.expressions().iter().any(|it| it.is_volatile() || has_subquery(it))
+            }
+            _ => true,
         })
-    }
+    })
 }
 
-#[async_trait]
-impl TableProvider for Cache {
-    fn schema(&self) -> SchemaRef {
-        self.0.0.schema.inner().clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| {
-            let is_plain =
-                !filter.is_volatile() && !filter.contains_outer() && !has_subquery(filter);
-            Ok(match is_plain && filter.column_refs().len() == 1 {
-                true => TableProviderFilterPushDown::Inexact,
-                false => TableProviderFilterPushDown::Unsupported,
-            })
-        };
-        filters.iter().map(support).collect()
-    }
-
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        _: Option<&[usize]>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Plan> {
-        internal_err!("a cache is read only after it has been compiled")
-    }
+/// Whether a cache is told of this condition of a reader's.
+pub(super) fn narrows_cache(filter: &Expr) -> bool {
+    let is_plain = !filter.is_volatile() && !filter.contains_outer() && !has_subquery(filter);
+    is_plain && filter.column_refs().len() == 1
 }
 
 fn has_subquery(expression: &Expr) -> bool {

@@ -4,11 +4,11 @@
 //!
 //! - `node`: an operator, a repartition and a loop.
 //! - `cache`: rows that are computed once for all of their readers.
-//! - `partitioned`: a DataFrame's repartition.
+//! - `table`: how plans scan a cache, and a DataFrame's repartition.
 
 mod cache;
 mod node;
-mod partitioned;
+mod table;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -20,11 +20,11 @@ use batchctl_job::engine::{JobKey, Mark};
 use batchctl_tables::{ChangedFiles, Compaction, Table};
 use datafusion::logical_expr::LogicalPlan;
 
-pub use self::cache::Cache;
 pub(crate) use self::cache::Demand;
+pub use self::cache::is_worth_caching;
 pub use self::node::{Arrangement, Loop, Node};
 pub(crate) use self::node::{NodeKind, OperatorCall, for_each_reference};
-pub use self::partitioned::Partitioned;
+pub use self::table::NodeTable;
 pub use crate::physical::RoundPart;
 
 /// Everything that one job does. Its outputs run side by side, and its writes are published only

@@ -17,7 +17,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 
-use super::{Cache, Partitioned, RoundPart};
+use super::{NodeTable, RoundPart};
 use crate::operators::{Call, Description};
 use crate::physical::RepartitionScheme;
 
@@ -43,7 +43,7 @@ pub(crate) enum NodeKind {
         scheme: RepartitionScheme,
         tasks: u32,
     },
-    /// Plans read it through a [`Partitioned`].
+    /// Plans read it through a [`NodeTable`].
     Partition {
         input: LogicalPlan,
         arrangement: Arrangement,
@@ -51,7 +51,7 @@ pub(crate) enum NodeKind {
     Loop(Box<Loop>),
     /// Within the loop of this name, the rows of its current round.
     Round(String, RoundPart),
-    /// Plans read it through a [`Cache`].
+    /// Plans read it through a [`NodeTable`].
     Cache {
         input: LogicalPlan,
         is_broadcast: bool,
@@ -137,9 +137,7 @@ impl Node {
     pub(crate) fn read_by(plan: &LogicalPlan) -> Option<Self> {
         match plan {
             LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref().cloned(),
-            LogicalPlan::TableScan(scan) => {
-                Cache::scanned_by(scan).or_else(|| Partitioned::scanned_by(scan))
-            }
+            LogicalPlan::TableScan(scan) => NodeTable::scanned_by(scan),
             _ => None,
         }
     }

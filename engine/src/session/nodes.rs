@@ -18,9 +18,7 @@ use crate::operators::{
     PythonWork,
 };
 use crate::physical::{Plan, RepartitionScheme, nullable};
-use crate::program::{
-    Arrangement, Cache, Loop, Node, NodeKind, OperatorCall, Partitioned, repeated_name,
-};
+use crate::program::{Arrangement, Loop, Node, NodeKind, NodeTable, OperatorCall, repeated_name};
 
 fn node(step: &str, kind: NodeKind, schema: SchemaRef) -> Result<Node, Failure> {
     Node::new(format!("step {step}"), kind, schema).map_err(planning_failure)
@@ -39,9 +37,9 @@ impl Session {
         label: String,
         input: LogicalPlan,
         is_broadcast: bool,
-    ) -> datafusion::common::Result<Cache> {
+    ) -> datafusion::common::Result<NodeTable> {
         let schema = nullable(input.schema().as_arrow());
-        Node::new(label, NodeKind::Cache { input, is_broadcast }, schema).map(Cache)
+        Node::new(label, NodeKind::Cache { input, is_broadcast }, schema).map(NodeTable)
     }
 
     /// The rows of step `name`, in the tasks that it asks for.
@@ -70,10 +68,10 @@ impl Session {
         &self,
         input: LogicalPlan,
         arrangement: Arrangement,
-    ) -> datafusion::common::Result<Partitioned> {
+    ) -> datafusion::common::Result<NodeTable> {
         let schema = nullable(input.schema().as_arrow());
         let kind = NodeKind::Partition { input, arrangement };
-        Node::new("a repartition".into(), kind, schema).map(Partitioned)
+        Node::new("a repartition".into(), kind, schema).map(NodeTable)
     }
 
     /// The rows of the loop's last round. Each column of `schema` may be NULL.

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, TableType};
 
 use crate::physical::{CachedRows, Plan};
 
-/// Unlike a [`Cache`](crate::Cache), it can be read by plans that are compiled at different times.
+/// Unlike a [`NodeTable`](crate::NodeTable), it can be read by plans that are compiled at different times.
 #[derive(Debug)]
 pub struct ComputedTable {
     pub(crate) schema: SchemaRef,

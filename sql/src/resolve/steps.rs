@@ -1,6 +1,6 @@
 //! A job file's steps, and what each asks of its rows: to be cached, or repartitioned.
 
-use batchctl_engine::{Cache, planning_failure};
+use batchctl_engine::{is_worth_caching, planning_failure};
 use batchctl_job::engine::{CachePolicy, OperatorStep, Rule, StepSpec, Work, fold_case, invalid};
 use batchctl_runtime::Failure;
 use datafusion::common::Result;
@@ -68,7 +68,7 @@ impl Resolver<'_> {
             (StepSpec::Loop(_), None) => false,
             (_, None) => {
                 let may_reuse = self.session.settings().allows(Rule::Reuse);
-                may_reuse && self.readers.count(name) > 1 && Cache::is_worthwhile(&rows.plan)?
+                may_reuse && self.readers.count(name) > 1 && is_worth_caching(&rows.plan)?
                     || self.readers.mentions(name) > 1 && rows.must_be_shared()?
             }
         };
