@@ -31,8 +31,8 @@ pub(super) struct FileAdapterFactory;
 
 impl PhysicalExprAdapterFactory for FileAdapterFactory {
     fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        let notes = FileNotes::of(&file)?;
         let (mut shown, mut replacements) = (file.fields().to_vec(), Vec::new());
+        let notes = FileNotes::of(&file, &mut shown)?;
         for field in table.fields() {
             let found = counterpart(field.name(), table.fields(), file.fields())
                 .map_err(|error| exec_datafusion_err!("cannot read {}: {error}", notes.path))?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, iter};
 
-use arrow::datatypes::{Fields, Schema};
+use arrow::datatypes::{FieldRef, Fields, Schema};
 use batchctl_bus::Progress;
 use batchctl_runtime::ErrorClass;
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, encode_arrow_schema};
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, encode_arrow_schema, parquet_to_arrow_schema};
 use parquet::basic::Type as Physical;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{
@@ -49,9 +49,16 @@ pub(super) struct FileNotes {
 }
 
 impl FileNotes {
-    pub(super) fn of(file_schema: &Schema) -> datafusion::error::Result<Self> {
+    /// Takes them out of the file's `fields`, if they are there and not in its schema.
+    pub(super) fn of(
+        file_schema: &Schema,
+        fields: &mut [FieldRef],
+    ) -> datafusion::error::Result<Self> {
+        let notes = file_schema.metadata.get(NOTES_KEY).cloned();
+        let first = fields.first_mut().filter(|it| it.metadata().contains_key(NOTES_KEY));
         let notes =
-            file_schema.metadata.get(NOTES_KEY).and_then(|it| serde_json::from_str(it).ok());
+            first.and_then(|it| Arc::make_mut(it).metadata_mut().remove(NOTES_KEY)).or(notes);
+        let notes = notes.and_then(|it| serde_json::from_str(&it).ok());
         notes.ok_or_else(|| internal_datafusion_err!("a Parquet footer has not been corrected"))
     }
 }
@@ -62,6 +69,8 @@ pub(super) struct CorrectingReaderFactory {
     pub inner: Arc<dyn ParquetFileReaderFactory>,
     pub check: Option<Arc<ColumnCheck>>,
     pub mapping: Option<Arc<FieldMapping>>,
+    /// The scan asks for the rows' positions.
+    pub numbers_rows: bool,
 }
 
 /// A check that each footer must pass, and the columns that are read.
@@ -79,7 +88,8 @@ impl ParquetFileReaderFactory for CorrectingReaderFactory {
         let extras = file.extensions.get::<Option<Arc<Extras>>>().cloned().flatten();
         let mapping = self.mapping.clone().map(|it| (it, extras.unwrap_or_default()));
         let inner = self.inner.create_reader(partition, file, footer_bytes, metrics)?;
-        Ok(Box::new(CorrectingReader { inner, path, check: self.check.clone(), mapping }))
+        let (check, numbers_rows) = (self.check.clone(), self.numbers_rows);
+        Ok(Box::new(CorrectingReader { inner, path, check, mapping, numbers_rows }))
     }
 }
 
@@ -88,6 +98,7 @@ struct CorrectingReader {
     path: PathBuf,
     check: Option<Arc<ColumnCheck>>,
     mapping: Option<(Arc<FieldMapping>, Arc<Extras>)>,
+    numbers_rows: bool,
 }
 
 impl AsyncFileReader for CorrectingReader {
@@ -117,7 +128,8 @@ impl AsyncFileReader for CorrectingReader {
                 let message = format!("cannot read {path}: {error}");
                 ParquetError::External(ErrorClass::User.because(message).into())
             })?;
-            corrected(&footer, path, mapped).map(Arc::new)
+            let footer = corrected(&footer, path, mapped)?;
+            Ok(Arc::new(if self.numbers_rows { with_notes_in_field(footer)? } else { footer }))
         }
         .boxed()
     }
@@ -174,6 +186,19 @@ fn corrected(
     let file = remade(renamed.unwrap_or_else(|| file.schema_descr_ptr()), Some(keys));
     let groups = footer.row_groups().iter().map(|group| without_statistics(group, &untrusted));
     Ok(ParquetMetaDataBuilder::new(file).set_row_groups(groups.collect::<Result<_>>()?).build())
+}
+
+/// DataFusion drops the metadata of a schema to which it adds row numbers, and keeps that of fields.
+fn with_notes_in_field(footer: ParquetMetaData) -> Result<ParquetMetaData> {
+    let file = footer.file_metadata();
+    let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
+    let mut fields = schema.fields().to_vec();
+    if let Some((first, notes)) = fields.first_mut().zip(schema.metadata.get(NOTES_KEY)) {
+        Arc::make_mut(first).metadata_mut().insert(NOTES_KEY, notes.clone());
+    }
+    let hint = encode_arrow_schema(&Schema::new(fields));
+    let keys = vec![KeyValue::new(ARROW_SCHEMA_META_KEY.into(), hint)];
+    Ok(footer.into_builder().set_key_value_metadata(Some(keys)).build())
 }
 
 fn corrected_keys(file: &FileMetaData, notes: &FileNotes) -> Result<Vec<KeyValue>> {

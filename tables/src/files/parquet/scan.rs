@@ -103,6 +103,7 @@ impl ParquetScan {
                 inner,
                 check,
                 mapping: self.mapping,
+                numbers_rows: columns.iter().any(|it| it.origin == Origin::RowNumber),
             }));
         let config = FileScanConfigBuilder::new(ObjectStoreUrl::parse(url)?, Arc::new(source))
             .with_expr_adapter(Some(Arc::new(FileAdapterFactory)))
