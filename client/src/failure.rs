@@ -53,7 +53,7 @@ impl ErrorClass {
     }
 
     pub fn because(self, message: impl ToString) -> Failure {
-        Failure { class: self, message: message.to_string() }
+        Failure { class: self, message: message.to_string(), condition: None }
     }
 }
 
@@ -89,6 +89,9 @@ impl<'de> serde::Deserialize<'de> for ErrorClass {
 pub struct Failure {
     pub class: ErrorClass,
     pub message: String,
+    /// The engine's code for this kind of error, from which a PySpark program's exception is chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Box<str>>,
 }
 
 impl Failure {
@@ -103,7 +106,11 @@ impl Failure {
 
     /// Prefixes the message with where the error happened.
     pub fn context(self, place: impl std::fmt::Display) -> Self {
-        self.class.because(format!("{place}: {}", self.message))
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    pub fn with_condition(self, code: &str) -> Self {
+        Self { condition: Some(code.into()), ..self }
     }
 
     /// Truncates a message that is too long to keep.

@@ -22,7 +22,7 @@ pub(crate) fn answer(request: &Request, question: &Analyze) -> Result<Answer> {
     let rows = |message| Decoder::new(request).relation(required(message, "DataFrame")?);
     Ok(match question {
         Analyze::Schema(it) => {
-            let schema = types::encode_schema(&request.columns(&decode(&it.plan)?)?)?;
+            let schema = types::encode_description(&request.describe(&decode(&it.plan)?)?)?;
             Answer::Schema(answer::Schema { schema: Some(schema) })
         }
         Analyze::TreeString(it) => {

@@ -57,6 +57,7 @@ impl delta_api::Decode for Decoder<'_> {
 
 fn send_rows(request: &Request, relation: &Relation, reply: Reply) -> Result<()> {
     let columns = request.columns(relation)?;
+    let relation = &*results::for_client(relation, &columns);
     let mut sender = results::Sender::new(request, &columns, reply)?;
     match stored::local_batches(relation) {
         Some(batches) => batches.into_iter().try_for_each(|batch| sender.push(batch))?,

@@ -1,6 +1,7 @@
 //! What a client raises.
 
 use batchctl_client::{ErrorClass, Failure, JobError};
+use batchctl_functions::{Condition, ExceptionClass};
 use datafusion::common::DataFusionError;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
@@ -15,6 +16,8 @@ pub(crate) enum Exception {
     Unsupported,
     Python,
     Runtime,
+    /// That of an error in the data.
+    Of(ExceptionClass),
 }
 
 #[derive(Debug, Clone)]
@@ -57,6 +60,14 @@ pub(crate) fn required<'a, T>(field: &'a Option<T>, name: &str) -> Result<&'a T>
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
+        if let Some(condition) = failure.condition.as_deref().and_then(Condition::from_code) {
+            let (class, name) = condition.in_spark();
+            let exception = match class {
+                ExceptionClass::Analysis => Exception::Analysis,
+                _ => Exception::Of(class),
+            };
+            return exception.because(failure.message).with_condition(name);
+        }
         let exception = match failure.class {
             ErrorClass::Invalid => Exception::Analysis,
             ErrorClass::Operator => Exception::Python,

@@ -7,11 +7,12 @@ use batchctl_bus::ArtifactStore;
 use batchctl_client::{Client, ErrorClass, JobError, JobHandle};
 use batchctl_engine::{Bundles, ExplainedStage};
 use batchctl_job::{JobSpec, Sink};
-use batchctl_sql::plan::{Column, Relation};
+use batchctl_sql::plan::{Column, Description, Relation, RelationKind, Semantics};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Exception, Result};
 use crate::session::Session;
+use crate::session::caches::paths::{comparable, reads_from};
 
 /// One request of a client. Its methods block, and fail once it is cancelled.
 pub(crate) struct Request {
@@ -31,6 +32,23 @@ impl Request {
     /// It starts no job.
     pub(crate) fn columns(&self, relation: &Relation) -> Result<Vec<Column>> {
         Ok(self.wait(self.session.describer.columns(&self.spec(relation, None)?))??)
+    }
+
+    /// It starts no job.
+    pub(crate) fn describe(&self, relation: &Relation) -> Result<Description> {
+        Ok(self.wait(self.session.describer.describe(&self.spec(relation, None)?))??)
+    }
+
+    /// What a view that is created now keeps for life.
+    pub(crate) fn semantics(&self) -> Result<Semantics> {
+        let settings = self.spec(&RelationKind::OneRow.into(), None)?.settings()?;
+        Ok(Semantics { time_zone: settings.time_zone.clone(), is_ansi: settings.is_ansi })
+    }
+
+    /// The source of this name will be listed anew.
+    pub(crate) fn forget_files(&self, source: &str) {
+        self.session.reads.forget_listing(source);
+        self.session.caches.listings.forget(source);
     }
 
     /// The stages that the job would have on this cluster, if every estimate came true.
@@ -61,8 +79,14 @@ impl Request {
 
     /// The job with the session's settings, and with the files that its DataFrames have listed.
     pub(crate) fn in_session(&self, mut spec: JobSpec) -> Result<JobSpec> {
+        let written = Vec::from_iter(spec.sinks().iter().map(|(_, it)| comparable(&it.path)));
         for (name, source) in &mut spec.sources {
-            source.frame.iter_mut().for_each(|it| it.listing = self.session.reads.listing(name));
+            let is_written = written.iter().any(|path| reads_from(source, path));
+            let first = || (!is_written).then(|| self.session.caches.listings.get(name)).flatten();
+            let listing = self.session.reads.listing(name).or_else(first);
+            if let Some(read) = &mut source.frame {
+                read.listing = listing;
+            }
         }
         self.session.settings.apply(&mut spec)?;
         spec.validate()?;

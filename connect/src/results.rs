@@ -1,5 +1,7 @@
 //! Rows as a client receives them.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
@@ -7,8 +9,8 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options, concat_batches};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
-use batchctl_functions::types;
-use batchctl_sql::plan::Column;
+use batchctl_functions::{exported_type, types};
+use batchctl_sql::plan::{Column, Expression, ExpressionKind, Position, Relation, Step};
 use bytes::Bytes;
 
 use crate::error::{Error, Exception, Result};
@@ -38,12 +40,6 @@ pub(crate) struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     pub(crate) fn new(request: &Request, columns: &'a [Column], reply: Reply<'a>) -> Result<Self> {
-        if let Some(column) = columns.iter().find(|it| has_variant(it)) {
-            let name = &column.name;
-            return Err(Error::unsupported(format!(
-                "collecting a VARIANT ({name}) without to_json"
-            )));
-        }
         // Java has names for zones that Arrow lacks. The instants are the same in any zone.
         let zone = Some(request.session.settings.time_zone()).filter(|it| it.parse::<Tz>().is_ok());
         let schema = schema_of(columns, zone.as_deref().unwrap_or("UTC"));
@@ -66,7 +62,8 @@ impl<'a> Sender<'a> {
     /// The job resolves the plan again, and a table may have been replaced in between.
     fn check_types(&self, given: &Schema) -> Result<()> {
         let given = Vec::from_iter(given.fields().iter().map(|it| types::sql_name(it.data_type())));
-        let described = self.columns.iter().map(|it| types::sql_name(&it.of_type.data_type));
+        let described =
+            self.columns.iter().map(|it| types::sql_name(&exported_type(&it.of_type.data_type)));
         let described = Vec::from_iter(described);
         if given == described {
             return Ok(());
@@ -107,6 +104,21 @@ impl<'a> Sender<'a> {
     }
 }
 
+/// `relation`, whose columns these are, with each `VARIANT` in the bytes that a client reads.
+pub(crate) fn for_client<'a>(relation: &'a Relation, columns: &[Column]) -> Cow<'a, Relation> {
+    if !columns.iter().any(has_variant) {
+        return Cow::Borrowed(relation);
+    }
+    let item = |(place, column)| {
+        let value = Expression::new(ExpressionKind::Ordinal(place), Position::NOWHERE);
+        match has_variant(column) {
+            true => Expression::call("frame.export_variants", [value], Position::NOWHERE),
+            false => value,
+        }
+    };
+    Cow::Owned(relation.clone().then(Step::Project(columns.iter().enumerate().map(item).collect())))
+}
+
 /// A few rows, in Arrow's IPC format.
 pub(crate) fn as_one_stream(columns: &[Column], batches: &[RecordBatch]) -> Result<Bytes> {
     let schema = schema_of(columns, "UTC");
@@ -143,6 +155,11 @@ fn layout(data_type: &DataType, zone: &str) -> DataType {
     }
     match data_type {
         DataType::Utf8View => DataType::Utf8,
+        it if types::is_variant(it) => {
+            let bytes = |name| Field::new(name, DataType::Binary, false);
+            let mark = HashMap::from([("variant".to_owned(), "true".to_owned())]);
+            DataType::Struct(vec![bytes("value"), bytes("metadata").with_metadata(mark)].into())
+        }
         DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(zone.into())),
         DataType::Time32(_) | DataType::Time64(_) => types::TIME,
         DataType::List(element) => {

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use batchctl_functions::Raised;
 pub(crate) use batchctl_job::engine::{invalid, unknown};
 use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::error::DataFusionError;
@@ -14,6 +15,8 @@ pub(crate) fn to_datafusion(failure: impl Into<Failure>) -> DataFusionError {
 pub fn to_failure(error: &DataFusionError, otherwise: ErrorClass) -> Failure {
     if let Some(failure) = cause::<Failure>(error) {
         return failure.clone();
+    } else if let Some(raised) = Raised::within(error) {
+        return otherwise.because(raised).with_condition(raised.condition.code());
     } else if let Some(failure) =
         cause(error).map(Failure::of_storage).filter(|it| it.class == ErrorClass::User)
     {

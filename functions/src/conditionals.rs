@@ -11,6 +11,7 @@ use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{Case, ColumnarValue, Expr, Operator, ident};
 use datafusion::physical_expr_common::datum::apply_cmp;
 
+use crate::Condition;
 use crate::binding::{Call, Input, Kind, Registry, RowError, Value};
 use crate::cast::cast_array;
 use crate::or_else;
@@ -56,7 +57,7 @@ pub(crate) fn register(registry: &mut Registry) {
     registry.kernel("nullif", null_where_equal);
     registry.kernel("raise_error", |input| {
         let message = input.column::<&str>(0)?.get(0).unwrap_or("null");
-        input.tolerate(RowError::Always(message.into()))?;
+        input.tolerate(RowError::Always(message.into()).of(Condition::UserRaised))?;
         Ok(new_null_array(input.result, input.rows))
     });
 }

@@ -18,7 +18,7 @@
 //! - `time_text`: dates, timestamps and intervals as text. `json_text`: a string as JSON.
 //! - `nullability`: where a value may hold NULL.
 //! - `types`: Spark's types, as Arrow's. `zone`: a time zone. `calendar`: days, months and years.
-//! - `rewrite`: changing a plan's expressions.
+//! - `rewrite`: changing a plan's expressions. `conditions`: Spark's names for errors.
 
 mod aggregates;
 mod binding;
@@ -28,6 +28,7 @@ mod catalog;
 mod coercion;
 mod collections;
 mod conditionals;
+mod conditions;
 mod datetime;
 mod formats;
 mod frames;
@@ -47,7 +48,9 @@ pub use binding::{
     Context, Frame, FrameBound, Generator, KernelSettings, Kind, Mode, Modifiers, SortKey, Value,
     Window, are_equivalent, describe_kernel,
 };
+pub use cast::variant::exported_type;
 pub use catalog::{context, is_built_in, register, restore_kernel};
+pub use conditions::{Condition, ExceptionClass, Raised};
 pub use formats::on_malformed_records;
 pub use nullability::Nullability;
 pub use numeric::Sequences;

@@ -2,9 +2,10 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{Expr, Operator, binary_expr, when};
 
+use crate::Condition;
 use crate::binding::{Call, Context, Kind, Mode, Registry, Value};
 use crate::coercion;
 use crate::numeric::Sequences;
@@ -229,7 +230,8 @@ impl Context {
                 coercion::for_comparison(&one, &other, self.is_ansi()).ok_or_else(|| {
                     let [one, other] =
                         [&left, &right].map(|it| format!("{:.100} ({})", it.name, it.type_name()));
-                    plan_datafusion_err!("{one} cannot be compared with {other}; cast one of them")
+                    Condition::TypesDiffer
+                        .error(format!("{one} cannot be compared with {other}; cast one of them"))
                 })?
             }
         };

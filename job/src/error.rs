@@ -21,7 +21,7 @@ pub enum Error {
 }
 
 impl From<Failure> for Error {
-    fn from(Failure { class, message }: Failure) -> Self {
+    fn from(Failure { class, message, .. }: Failure) -> Self {
         if class == ErrorClass::Invalid { Self::Invalid(message) } else { Self::Failed(message) }
     }
 }

@@ -158,15 +158,24 @@ def test_a_read_gives_the_columns_and_rows_that_it_does_in_spark(name, spark, ou
     assert contents(read(ours.read, root)) == contents(read(spark.read, root))
 
 
-def test_a_dataframe_keeps_its_columns_and_a_new_read_sees_new_files(ours, tmp_path):
+def test_a_dataframe_keeps_its_files_and_a_new_read_sees_new_files(ours, tmp_path):
     root = put(tmp_path, {"a.json": '{"a": 1}'})
     old = ours.read.json(root)
     assert old.columns == ["a"]
     put(tmp_path, {"b.json": '{"b": 2}'})
-    assert old.select("*").columns == ["a"]
+    assert [it.asDict() for it in old.select("*").collect()] == [{"a": 1}]
     named = ours.read.json(root).selectExpr("a", "b", "input_file_name()").where("b = 2")
     assert [tuple(it) for it in named.collect()] == [(None, 2, f"file://{root}/b.json")]
     assert named.inputFiles() == [f"file://{root}/{name}.json" for name in "ab"]
+
+
+def test_a_rewrite_of_a_folder_loses_nothing_that_another_program_has_added(ours, tmp_path):
+    pq.write_table(pa.table({"id": [1]}), tmp_path / "1.parquet")
+    rows = ours.read.parquet(str(tmp_path))
+    assert rows.columns == ["id"]
+    pq.write_table(pa.table({"id": [2]}), tmp_path / "2.parquet")
+    rows.write.mode("overwrite").parquet(str(tmp_path))
+    assert sorted(pq.read_table(tmp_path)["id"].to_pylist()) == [1, 2]
 
 
 def test_a_dataframe_does_not_see_what_its_program_appends(ours, tmp_path):

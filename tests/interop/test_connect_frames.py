@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -145,7 +146,46 @@ def samples(it):
     return by_key.union(it.numbers.sample(True, 4.0, -7)).union(it.numbers.sample(0.3, 1))
 
 
+def columns_that_are_no_longer_shown(it):
+    words, messy = it.words, it.messy.select("a", "c")
+    dropped = words.drop("a").limit(9).distinct().filter("a > 1").select(it.f.length("n"))
+    joined = words.join(messy, "a", "full").limit(9).distinct()
+    return dropped.union(joined.select(messy.a))
+
+
+def one_side_of_a_join_with_its_own_union(it):
+    both = it.words.union(it.messy.select("a", "c")).withColumnRenamed("n", "m")
+    return it.words.join(both, it.words.n == both.m).drop(it.words.a)
+
+
+def one_of_two_namesakes_filled(it):
+    both = it.messy.select("a").alias("x").crossJoin(it.messy.select("a").alias("y"))
+    return both.fillna(7, ["y.a"])
+
+
+def partitions_by_number(it):
+    number = it.messy.select((it.messy.a * -2).alias("p"))
+    return number.repartitionById(3, "p").select("p", it.f.spark_partition_id())
+
+
+def nearest_rows(it):
+    left = it.words.select("a", (it.words.a % 2).alias("k"))
+    right = it.session.sql("select * from values (0, 0), (2, 0), (5, 1), (null, 1) as v(b, k)")
+    one, distance = it.f.lit(1), it.f.abs(left.a * 1.1 - right.b)
+    return (
+        left._joinAsOf(right, "a", "b", on="k", how="left", allowExactMatches=False)
+        .union(left._joinAsOf(right, "a", "b", tolerance=one, direction="forward"))
+        .union(left._joinAsOf(right, "a", "b", on="k", direction="nearest"))
+        .union(left.nearestByJoin(right, distance, 2, "exact", "distance"))
+    )
+
+
 CASES = [
+    columns_that_are_no_longer_shown,
+    one_side_of_a_join_with_its_own_union,
+    one_of_two_namesakes_filled,
+    partitions_by_number,
+    nearest_rows,
     columns,
     windows,
     cube,
@@ -184,6 +224,48 @@ def test_statistics_and_metrics_are_sparks(our, sparks):
     assert answer(our) == answer(sparks)
 
 
+def test_a_column_keeps_its_metadata_until_it_is_computed_anew(our, sparks):
+    def answer(it):
+        schema = StructType().add("a", "integer", metadata={"comment": "x"}).add("b", "integer")
+        df = it.session.createDataFrame([], schema)
+        tagged = df.select(df.a.alias("c"), df.a.cast("long").alias("d"), "b").distinct()
+        tagged = tagged.withMetadata("b", {"k": 1}).withColumnRenamed("b", "e")
+        totals = df.groupBy("a").agg(it.f.max("b").alias("m", metadata={"k": [2]}))
+        both = tagged.crossJoin(totals).localCheckpoint(eager=False)
+        return [(field.name, field.metadata) for field in both.schema]
+
+    assert answer(our) == answer(sparks)
+
+
+def test_a_collected_variant_is_the_one_that_spark_gives(spark, ours):
+    wide = {f"key {n}": [n, "é" * n, -(7**n), n / 8, n % 2 == 0, None] for n in range(40)}
+    text = json.dumps([wide, list(range(300)), 1e300, {}])
+    query = f"""
+        select parse_json('{text}'), map('k', array(null, named_struct('v', v))), null::variant
+        from values (date'2020-01-02'::variant), (x'01'::variant), (1.5f::variant),
+            (timestamp'2020-01-02 03:04:05'::variant), (timestamp_ntz'2020-01-02'::variant) as t(v)
+    """
+
+    def answer(session):
+        rows = session.sql(query).collect()
+        return [(a.toJson(), b["k"][0], b["k"][1].v.toPython(), c) for a, b, c in rows]
+
+    assert answer(ours) == answer(spark)
+
+
+def test_a_view_keeps_the_time_zone_and_the_mode_of_its_creation(ours):
+    values = ["hour(timestamp_seconds(id)) as h", "cast(concat('x', id) as int) as n"]
+    ours.conf.set("spark.sql.ansi.enabled", "false")
+    ours.range(1).createTempView("base")
+    ours.table("base").selectExpr(*values).createTempView("of_frame")
+    ours.sql(f"create temp view of_text as select {', '.join(values)} from base")
+    ours.conf.set("spark.sql.ansi.enabled", "true")
+    ours.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    ours.range(1).createOrReplaceTempView("base")
+    rows = ours.sql("select *, hour(timestamp_seconds(0)) from of_frame, of_text").collect()
+    assert rows == [(0, None, 0, None, 9)]
+
+
 def test_a_pivot_keeps_the_columns_that_it_first_found(our):
     # Each job draws another value.
     pivot = our.session.sql("select rand() as r").groupBy().pivot("r").count()
@@ -219,7 +301,7 @@ def test_mistakes_and_what_is_missing_are_named(our):
         (df.unpivot("t", ["a", "c"], "k", "v"), AnalysisException, "c is STRING"),
         (df.summary("median"), IllegalArgumentException, "median"),
         (df.sample(1.5), IllegalArgumentException, "1.5"),
-        (df.withMetadata("a", {"k": 1}), PySparkException, "metadata is not supported"),
+        (df.zip(df), PySparkException, "zip is not supported"),
     ]:
         with pytest.raises(exception, match=words):
             wrong.schema  # noqa: B018

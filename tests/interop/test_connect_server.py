@@ -84,8 +84,6 @@ def test_rows_arrive_as_sparks_do(ours, spark):
     assert frame.limit(0).collect() == []
     assert frame.select("t").toPandas()["t"][0].hour == 9
     assert [tuple(row) for row in ours.range(3).select().collect()] == [()] * 3
-    with pytest.raises(errors.UnsupportedOperationException, match="VARIANT"):
-        ours.sql("select array(parse_json('1'))").collect()
 
 
 def test_a_result_waits_for_its_client_and_goes_on_after_a_reattach(connect_url):

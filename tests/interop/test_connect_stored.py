@@ -152,7 +152,7 @@ def test_a_checkpoint_is_made_when_asked_and_lasts_while_something_reads_it(ours
     folder = tmp_path / "table"
     folder.mkdir()
     pq.write_table(pa.table({"id": [1]}), folder / "1.parquet")
-    rows = ours.read.parquet(str(folder))
+    rows = ours.sql(f"select * from parquet.`{folder}`")
     eager, lazy = rows.localCheckpoint(), rows.localCheckpoint(eager=False)
     pq.write_table(pa.table({"id": [2]}), folder / "1.parquet")
     assert tuples(eager.union(lazy)) == [(1,), (2,)]
@@ -161,3 +161,9 @@ def test_a_checkpoint_is_made_when_asked_and_lasts_while_something_reads_it(ours
     del eager
     shutil.rmtree(folder)
     assert tuples(ours.table("kept").union(lazy)) == [(1,), (2,)]
+
+
+def test_a_checkpoint_of_sorted_rows_keeps_their_first_for_each_key(ours):
+    rows = ours.range(0, 60_000, 1, 4).selectExpr("id % 3 as k", "id")
+    kept = rows.orderBy("id", ascending=False).localCheckpoint().coalesce(2)
+    assert sorted(tuples(kept.dropDuplicates(["k"]))) == [(0, 59_997), (1, 59_998), (2, 59_999)]

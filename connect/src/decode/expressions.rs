@@ -99,7 +99,9 @@ impl Decoder<'_> {
             ExprType::NamedArgumentExpression(it) => {
                 Err(Error::unsupported(format!("the named argument {}", it.key)))
             }
-            ExprType::DirectShufflePartitionId(_) => Err(Error::unsupported("repartitionById")),
+            ExprType::DirectShufflePartitionId(_) => {
+                Err(Error::unsupported("a partition id outside repartitionById"))
+            }
             ExprType::MergeAction(_) => Err(Error::unsupported("mergeInto")),
             ExprType::TypedAggregateExpression(_) => Err(Error::unsupported("a Scala aggregator")),
             ExprType::Extension(it) => {
@@ -110,14 +112,18 @@ impl Decoder<'_> {
 
     /// The value that has the alias, without any earlier one.
     pub(super) fn without_alias(&self, alias: &messages::Alias) -> Result<Expression> {
-        if alias.metadata.as_ref().is_some_and(|it| !matches!(it.trim(), "" | "{}")) {
-            return Err(Error::unsupported("setting a column's metadata"));
-        }
         let value = self.any_expression(required(&alias.expr, "column")?)?;
-        Ok(match *value.kind {
+        let value = match *value.kind {
             ExpressionKind::Alias(inner, _) => inner,
             kind => Expression::new(kind, value.at),
-        })
+        };
+        let Some(json) = alias.metadata.as_deref().filter(|it| !it.is_empty()) else {
+            return Ok(value);
+        };
+        if serde_json::from_str::<serde_json::Map<_, _>>(json).is_err() {
+            return Err(Exception::IllegalArgument.because("a column's metadata is no JSON object"));
+        }
+        Ok(value.without_metadata().0.clone().with_metadata(json))
     }
 
     /// It ascends unless it says otherwise.

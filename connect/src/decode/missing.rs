@@ -2,9 +2,9 @@
 
 use arrow::datatypes::DataType;
 use batchctl_functions::types::{self, BOOLEAN, DOUBLE, STRING};
-use batchctl_sql::plan::{Column, Expression, ExpressionKind, Relation, Step};
+use batchctl_sql::plan::{Column, Expression, ExpressionKind, KnownOrder, Relation, Step};
 
-use super::shorthand::{aliased, call, cast, literal, null_of, ordinal, star};
+use super::shorthand::{aliased, ascending, call, cast, literal, null_of, ordinal, star};
 use super::{Decoder, literals, names};
 use crate::error::{Error, Exception, Result, required};
 use crate::proto;
@@ -106,9 +106,23 @@ impl Decoder<'_> {
         }
         self.columns_for(input, &[names::column(name)?])?;
         match (names::find(columns, &parts[0])?, &parts[1..]) {
-            (None, [after_alias]) => names::find(columns, after_alias),
+            (None, [after_alias]) => names::find(columns, after_alias).or_else(|ambiguity| {
+                self.place_among_namesakes(input, name)?.map(Some).ok_or(ambiguity)
+            }),
             _ => Ok(None),
         }
+    }
+
+    /// The resolver tells the place of a column that rows are sorted by.
+    fn place_among_namesakes(&self, input: &Relation, name: &str) -> Result<Option<usize>> {
+        let sorted = input.clone().then(Step::Sort(vec![ascending(names::column(name)?)]));
+        let Some(KnownOrder::By(keys)) = self.request.describe(&sorted)?.order else {
+            return Ok(None);
+        };
+        Ok(keys.first().and_then(|it| match *it.key.kind {
+            ExpressionKind::Ordinal(place) => Some(place),
+            _ => None,
+        }))
     }
 }
 

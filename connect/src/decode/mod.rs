@@ -4,7 +4,7 @@
 //! - `steps`: columns, filters, sorts, limits and partitions. `joins`, `sets`: two DataFrames.
 //! - `aggregates`: `groupBy` and `pivot`. `reshaping`: `unpivot`, `transpose` and `to`.
 //! - `missing`: `df.na`. `statistics`: `df.stat` and `summary`. `samples`: random rows.
-//! - `metrics`: `observe`. `python`: users' functions.
+//! - `metrics`: `observe`. `python`: users' functions. `nearest`: as-of joins and `nearestByJoin`.
 //! - `expressions`: each kind of column. `calls`: functions and windows. `literals`: constants.
 //! - `names`: the names of columns. `shorthand`: the parts of a plan, in few words.
 
@@ -16,6 +16,7 @@ mod literals;
 mod metrics;
 mod missing;
 mod names;
+mod nearest;
 mod python;
 mod relations;
 mod reshaping;

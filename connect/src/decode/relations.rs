@@ -86,6 +86,8 @@ impl Decoder<'_> {
 
             RelType::Join(it) => self.join(it),
             RelType::LateralJoin(it) => self.lateral_join(it),
+            RelType::AsOfJoin(it) => self.as_of_join(it),
+            RelType::NearestByJoin(it) => self.nearest_by_join(it),
             RelType::SetOp(it) => self.set_operation(it, id),
             RelType::Aggregate(it) => self.aggregate(it, id),
             RelType::Unpivot(it) => self.unpivot(it),
@@ -118,8 +120,6 @@ impl Decoder<'_> {
             RelType::CommonInlineUserDefinedDataSource(it) => {
                 Err(Error::unsupported(format!("the Python data source {}", it.name)))
             }
-            RelType::AsOfJoin(_) => Err(Error::unsupported("an as-of join")),
-            RelType::NearestByJoin(_) => Err(Error::unsupported("nearestByJoin")),
             RelType::Zip(_) => Err(Error::unsupported("DataFrame.zip")),
             RelType::RelationChanges(_) => Err(Error::unsupported("reading a table's changes")),
             RelType::MlRelation(_) => Err(Error::unsupported("Spark ML")),
@@ -134,7 +134,13 @@ impl Decoder<'_> {
     fn read(&self, read: &proto::Read, id: Option<i64>) -> Result<Relation> {
         match required(&read.read_type, "table to read")? {
             _ if read.is_streaming => Err(Error::unsupported("streaming")),
-            ReadType::DataSource(source) => statements::read(self.request, source, id),
+            ReadType::DataSource(source) => {
+                let rows = statements::read(self.request, source, id)?;
+                if id.is_some() {
+                    stored::note_files(self.request, &rows);
+                }
+                Ok(rows)
+            }
             ReadType::NamedTable(it) => {
                 statements::pinned_table(self.request, &it.unparsed_identifier, &it.options, id)
             }

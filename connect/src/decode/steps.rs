@@ -18,6 +18,14 @@ pub(super) fn tasks(partitions: i32) -> Result<u32> {
     })
 }
 
+fn row_count(method: &str, count: i32) -> Result<u64> {
+    u64::try_from(count).map_err(|_| {
+        Exception::Analysis
+            .because(format!("the {method} is {count}, and cannot be negative"))
+            .with_condition("INVALID_LIMIT_LIKE_EXPRESSION.IS_NEGATIVE")
+    })
+}
+
 impl Decoder<'_> {
     pub(super) fn project(&self, message: &proto::Project) -> Result<Relation> {
         let input = match &message.input {
@@ -101,11 +109,11 @@ impl Decoder<'_> {
     }
 
     pub(super) fn limit(&self, message: &proto::Limit) -> Result<Relation> {
-        Ok(select(self.input(&message.input)?, |it| it.limit = Some(literal(message.limit))))
+        Ok(self.input(&message.input)?.then(Step::Limit(row_count("limit", message.limit)?)))
     }
 
     pub(super) fn offset(&self, message: &proto::Offset) -> Result<Relation> {
-        Ok(select(self.input(&message.input)?, |it| it.offset = Some(literal(message.offset))))
+        Ok(self.input(&message.input)?.then(Step::Offset(row_count("offset", message.offset)?)))
     }
 
     /// A job counts the rows first.
@@ -137,7 +145,7 @@ impl Decoder<'_> {
         }
         let input = self.input(&message.input)?;
         match (message.all_columns_as_keys(), &message.column_names[..]) {
-            (true, []) => Ok(select(input, |it| it.distinct_on = Some(Vec::new()))),
+            (true, []) => Ok(input.then(Step::Distinct)),
             (false, names @ [_, ..]) => Ok(input.then(Step::Deduplicate(names.to_vec()))),
             _ => Err(Exception::IllegalArgument
                 .because("dropDuplicates takes either some columns or all of them")),
@@ -159,6 +167,12 @@ impl Decoder<'_> {
         let (input, keys) = (self.input(&message.input)?, &message.partition_exprs);
         let is_range = keys.iter().any(|it| matches!(it.expr_type, Some(ExprType::SortOrder(_))));
         let tasks = message.num_partitions.map(tasks).transpose()?;
+        if let ([only], Some(tasks)) = (&keys[..], tasks)
+            && let Some(ExprType::DirectShufflePartitionId(id)) = &only.expr_type
+        {
+            let number = self.operand(required(&id.child, "partition id")?)?;
+            return Ok(input.then(Step::Partition(Partitioning::Numbered { tasks, number })));
+        }
         Ok(input.then(Step::Partition(self.partitioning(tasks, keys, is_range)?)))
     }
 

@@ -80,7 +80,7 @@ pub(crate) fn expect_path(path: &Path) -> Result<()> {
 /// The URLs of the files that the plan reads.
 pub(crate) fn input_files(_: &Request, rows: &Relation) -> Result<Vec<String>> {
     let (mut urls, mut seen) = (Vec::new(), HashSet::new());
-    for source in rows.clone().into_job("", "", None)?.sources.values() {
+    for (_, source) in &rows.sources() {
         urls.extend(survey(source)?.urls()?.into_iter().filter(|it| seen.insert(it.clone())));
     }
     Ok(urls)

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use batchctl_functions::{Condition, ExceptionClass as Class};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
@@ -12,8 +13,7 @@ use crate::proto::fetch_error_details_response::Error as Details;
 pub(super) const MAX_MESSAGE_BYTES: usize = 1500;
 
 /// Each is for the conditions that start so.
-const SQL_STATES: [(&str, &str); 15] = [
-    ("AMBIGUOUS_REFERENCE", "42704"),
+const SQL_STATES: &[(&str, &str)] = &[
     ("ARTIFACT_ALREADY_EXISTS", "42713"),
     ("COLUMN_ALREADY_EXISTS", "42711"),
     ("INVALID_CONF_VALUE", "22022"),
@@ -26,7 +26,6 @@ const SQL_STATES: [(&str, &str); 15] = [
     ("TABLE_OR_VIEW_NOT_FOUND", "42P01"),
     ("TEMP_TABLE_OR_VIEW_ALREADY_EXISTS", "42P07"),
     ("UNABLE_TO_INFER_SCHEMA", "42KD9"),
-    ("UNRESOLVED_COLUMN", "42703"),
     ("UNSUPPORTED_DATA_TYPE_FOR_DATASOURCE", "0A000"),
 ];
 
@@ -44,7 +43,8 @@ pub(super) fn status(error: &Error, id: Option<String>) -> Status {
     if let Some(condition) = error.condition {
         metadata.insert("errorClass".into(), condition.into());
         let state = SQL_STATES.iter().find(|(start, _)| condition.starts_with(start));
-        metadata.extend(state.map(|(_, state)| ("sqlState".into(), (*state).into())));
+        let state = state.map(|(_, state)| *state).or_else(|| Condition::sql_state_of(condition));
+        metadata.extend(state.map(|state| ("sqlState".into(), state.into())));
     }
     let details = ErrorDetails::with_error_info(classes[0], "org.apache.spark", metadata);
     // A client would send the request again after some other codes.
@@ -64,14 +64,22 @@ pub(super) fn message(Error { condition, message, .. }: &Error) -> String {
 /// The JVM's class, and then those that it extends.
 fn classes(exception: Exception) -> &'static [&'static str] {
     const ANALYSIS: &str = "org.apache.spark.sql.AnalysisException";
+    const ILLEGAL_ARGUMENT: &str = "java.lang.IllegalArgumentException";
     match exception {
-        Exception::Analysis => &[ANALYSIS],
+        Exception::Analysis | Exception::Of(Class::Analysis) => &[ANALYSIS],
         Exception::Parse => &["org.apache.spark.sql.catalyst.parser.ParseException", ANALYSIS],
-        Exception::IllegalArgument => &["java.lang.IllegalArgumentException"],
+        Exception::IllegalArgument | Exception::Of(Class::IllegalArgument) => &[ILLEGAL_ARGUMENT],
         Exception::NoSuchElement => &["org.apache.spark.SparkNoSuchElementException"],
         Exception::Unsupported => &["java.lang.UnsupportedOperationException"],
         Exception::Python => &["org.apache.spark.api.python.PythonException"],
-        Exception::Runtime => &["org.apache.spark.SparkException"],
+        Exception::Runtime | Exception::Of(Class::Spark) => &["org.apache.spark.SparkException"],
+        Exception::Of(Class::Arithmetic) => &["java.lang.ArithmeticException"],
+        Exception::Of(Class::ArrayIndex) => &["java.lang.ArrayIndexOutOfBoundsException"],
+        Exception::Of(Class::DateTime) => &["java.time.DateTimeException"],
+        Exception::Of(Class::NumberFormat) => {
+            &["java.lang.NumberFormatException", ILLEGAL_ARGUMENT]
+        }
+        Exception::Of(Class::Runtime) => &["org.apache.spark.SparkRuntimeException"],
     }
 }
 

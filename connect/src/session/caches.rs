@@ -1,5 +1,7 @@
-//! Cached DataFrames and checkpoints, and large local rows that have been converted.
+//! Cached DataFrames and checkpoints, large local rows that have been converted, and listings.
 
+mod listings;
+pub(crate) mod paths;
 mod uploads;
 
 use std::collections::HashMap;
@@ -12,6 +14,7 @@ use batchctl_client::KeptResult;
 use batchctl_sql::plan::{Column, Definition, Relation, RelationKind};
 use parking_lot::Mutex;
 
+use self::listings::Listings;
 use self::uploads::Uploads;
 use crate::error::Result;
 use crate::proto::StorageLevel;
@@ -28,6 +31,7 @@ pub(crate) type Fingerprint = [u8; 32];
 #[derive(Default)]
 pub(crate) struct Caches {
     pub uploads: Uploads,
+    pub listings: Listings,
     cached: Mutex<HashMap<Fingerprint, Arc<Cached>>>,
     /// Those that the client still has, by id.
     checkpoints: Mutex<HashMap<String, Relation>>,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType;
-use batchctl_sql::plan::{Column, Expression, PythonFunction, Relation};
+use batchctl_sql::plan::{Column, Expression, PythonFunction, Relation, Semantics};
 use batchctl_sql::syntax::ScriptPlace;
 use parking_lot::Mutex;
 
@@ -62,6 +62,8 @@ pub(crate) struct Arguments {
 pub(crate) struct Binding {
     pub rows: Relation,
     pub uses: Uses,
+    /// Those of the view's creation.
+    pub semantics: Semantics,
 }
 
 /// What the names in a text have stood for.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use batchctl_job::engine::{AsOf, absolute, fold_case};
 use batchctl_sql::plan::{
     Column, Definition, Expression, ExpressionKind, Position, PythonFunction, Relation,
-    RelationKind, Step,
+    RelationKind, Semantics, Step,
 };
 use batchctl_sql::syntax::{self, Command, Environment, Parameter, ScriptPlace, Travel, ViewRows};
 use batchctl_tables::{CatalogEntry, FullName, has_log};
@@ -179,7 +179,8 @@ impl<'a> Binder<'a> {
         let column = |place| Expression::new(ExpressionKind::Ordinal(place), Position::NOWHERE);
         let rows = rows.then(Step::Project(places.into_iter().map(column).collect()));
         let rows = aliased(rows, None, view.columns.iter().map(|it| it.0.name.clone()).collect());
-        *view.binding.lock() = binding(name, rows, uses);
+        let mut current = view.binding.lock();
+        *current = binding(name, rows, uses, current.semantics.clone());
         Ok(())
     }
 
@@ -222,8 +223,14 @@ impl<'a> Binder<'a> {
     }
 }
 
-pub(super) fn binding(name: &ViewName, rows: Relation, uses: Uses) -> Arc<Binding> {
-    Arc::new(Binding { rows: Definition::View(rows).into_relation(&name.name), uses })
+pub(super) fn binding(
+    name: &ViewName,
+    rows: Relation,
+    uses: Uses,
+    semantics: Semantics,
+) -> Arc<Binding> {
+    let rows = Definition::View(rows.then(Step::Under(semantics.clone())));
+    Arc::new(Binding { rows: rows.into_relation(&name.name), uses, semantics })
 }
 
 pub(super) fn aliased(input: Relation, name: Option<String>, columns: Vec<String>) -> Relation {

@@ -169,7 +169,7 @@ pub(super) fn plain_rows(
 fn source_of(mut rows: &Relation) -> Option<&Source> {
     loop {
         rows = match &*rows.kind {
-            RelationKind::Frame(_, input) => input,
+            RelationKind::Frame(_, input) | RelationKind::Step(input, Step::Under(_)) => input,
             RelationKind::Alias { input, columns, .. } if columns.is_empty() => input,
             RelationKind::Select(it) if *it == Select::all_of(it.input.clone()) => &it.input,
             RelationKind::Shared(shared) => match shared.definition.as_deref()? {

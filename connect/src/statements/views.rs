@@ -32,7 +32,7 @@ pub(crate) fn create_view(
     let view = View {
         columns: request.columns(&rows)?.into_iter().map(|it| (it, None)).collect(),
         origin: Origin::Frame,
-        binding: binding(&name, rows, Uses::default()).into(),
+        binding: binding(&name, rows, Uses::default(), request.semantics()?).into(),
     };
     insert(request, &name, view, command.replace)
 }
@@ -66,7 +66,11 @@ pub(super) fn create_from_text(
         Arguments { home: Some(session.catalogs.current(&session.settings)), ..arguments.clone() };
     let origin = Origin::Statement { text, arguments, selected };
     uses.states = binder.states(&uses)?;
-    let view = View { columns, origin, binding: binding(name, rows, uses).into() };
+    let view = View {
+        columns,
+        origin,
+        binding: binding(name, rows, uses, binder.request.semantics()?).into(),
+    };
     insert(binder.request, name, view, replaces)
 }
 
@@ -152,15 +156,15 @@ pub(super) fn is_cached(request: &Request, rows: &Relation) -> bool {
 pub(super) fn refresh(request: &Request, parts: &[String]) -> Result<()> {
     let Some((name, view)) = names::find(request, parts) else {
         // A table's files are listed by each job, so only a cache can be stale.
-        let sources = rows(request, parts)?.into_job("", "", None)?.sources;
-        sources.values().for_each(|it| stored::written(request, &it.path));
+        rows(request, parts)?
+            .sources()
+            .iter()
+            .for_each(|(_, it)| stored::written(request, &it.path));
         return Ok(());
     };
     let level =
         is_cached(request, &view.rows()).then(|| stored::storage_level(request, &view.rows()));
-    for source in view.rows().into_job("", "", None)?.sources.keys() {
-        request.session.reads.forget_listing(source);
-    }
+    view.rows().sources().iter().for_each(|(source, _)| request.forget_files(source));
     Binder::new(request).bind_again(&name, &view)?;
     level.map_or(Ok(()), |it| stored::persist(request, view.rows(), Some(it)))
 }

@@ -1,16 +1,17 @@
 //! `cache()` and checkpoints, as a client asks for them.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use batchctl_functions::types;
-use batchctl_job::Source;
-use batchctl_sql::plan::{Column, Definition, Relation, Store, StoredRows};
+use batchctl_sql::plan::{Column, Definition, Description, Relation, Step, Store, StoredRows};
 
 use super::fingerprints::fingerprint;
 use super::holding::located;
+use super::local::with_metadata;
 use crate::error::{Error, Exception, Result};
 use crate::proto::StorageLevel;
 use crate::request::Request;
+use crate::session::caches::paths::{comparable, overlaps, paths_of};
 use crate::session::caches::{Cached, Purpose};
 
 /// As in Spark, a DataFrame that is cached already keeps its level.
@@ -25,7 +26,7 @@ pub(crate) fn persist(
     let columns = request.columns(&plan)?;
     if level.use_disk || level.use_memory || level.use_off_heap {
         let fingerprint = fingerprint(&plan)?;
-        let cached = Cached::new(Purpose::Cache(level), paths_read(&plan)?, plan, columns);
+        let cached = Cached::new(Purpose::Cache(level), paths_read(&plan), plan, columns);
         request.session.caches.add(fingerprint, cached);
     }
     Ok(())
@@ -58,7 +59,8 @@ fn not_stored() -> StorageLevel {
 
 /// Gives the id by which [`checkpointed`] finds the rows.
 pub(crate) fn checkpoint(request: &Request, plan: Relation, is_eager: bool) -> Result<String> {
-    let (columns, id) = (request.columns(&plan)?, uuid::Uuid::now_v7().to_string());
+    let Description { columns, metadata, order } = request.describe(&plan)?;
+    let id = uuid::Uuid::now_v7().to_string();
     if has_variant(&columns) {
         return Err(Error::unsupported("a checkpoint of a DataFrame that has a VARIANT"));
     }
@@ -66,7 +68,10 @@ pub(crate) fn checkpoint(request: &Request, plan: Relation, is_eager: bool) -> R
     let rows = StoredRows { columns: columns.clone(), rows: 0, bytes: 0, store };
     let rows = Definition::Stored(rows).into_relation("checkpoint");
     let (caches, fingerprint) = (&request.session.caches, fingerprint(&rows)?);
-    let cached = Cached::new(Purpose::checkpoint(&rows), paths_read(&plan)?, plan, columns);
+    let (purpose, names) = (Purpose::checkpoint(&rows), columns.iter().map(|it| it.name.as_str()));
+    let rows = with_metadata(rows, names.zip(metadata.iter().map(Option::as_deref)));
+    let rows = order.into_iter().map(Step::InOrder).fold(rows, Relation::then);
+    let cached = Cached::new(purpose, paths_read(&plan), plan, columns);
     let cached = caches.add(fingerprint, cached);
     if is_eager {
         located(request, &fingerprint, &cached)?;
@@ -103,23 +108,6 @@ pub(crate) fn written(request: &Request, path: &Path) {
     }
 }
 
-fn paths_read(plan: &Relation) -> Result<Vec<PathBuf>> {
-    Ok(plan.clone().into_job("", "", None)?.sources.values().flat_map(paths_of).collect())
-}
-
-pub(super) fn paths_of(source: &Source) -> impl Iterator<Item = PathBuf> {
-    let more = source.frame.iter().flat_map(|it| &it.more_paths);
-    more.chain([&source.path]).map(|path| comparable(path))
-}
-
-pub(super) fn overlaps(one: &Path, other: &Path) -> bool {
-    one.starts_with(other) || other.starts_with(one)
-}
-
-/// The part of `path` before any glob, with no links in it.
-pub(super) fn comparable(path: &Path) -> PathBuf {
-    let is_plain =
-        |it: &Component| !it.as_os_str().to_string_lossy().contains(['*', '?', '[', '{']);
-    let plain: PathBuf = path.components().take_while(is_plain).collect();
-    plain.canonicalize().unwrap_or(plain)
+fn paths_read(plan: &Relation) -> Vec<PathBuf> {
+    plan.sources().iter().flat_map(|(_, source)| paths_of(source)).collect()
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use batchctl_sql::plan::{
-    Definition, ExpressionKind, Part, Relation, RelationKind, SetOperator, Shared,
+    Definition, ExpressionKind, Part, Relation, RelationKind, SetOperator, Shared, Step,
 };
 use serde::Serialize;
 
@@ -133,6 +133,8 @@ impl<'a> Search<'a> {
                 let aliased = Hashes::of(hash_json(name)?).with_input(&inner);
                 (Hashes { fingerprint: inner.fingerprint, ..aliased }, false)
             }
+            // A view of a cached DataFrame is cached too.
+            RelationKind::Step(input, Step::Under(_)) => (self.visit(input)?, false),
             RelationKind::Shared(shared) => (self.definition(shared)?, true),
             RelationKind::Set { operator: SetOperator::Union, is_all, by_name, inputs } => {
                 let mut hashes = Hashes::of(hash_json(&("union", *is_all, *by_name))?);

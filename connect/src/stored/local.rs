@@ -11,7 +11,10 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use batchctl_functions::{Nullability, types};
 use batchctl_job::engine::Bundle;
-use batchctl_sql::plan::{Column, Definition, Relation, RelationKind, Store, StoredRows, Type};
+use batchctl_sql::plan::{
+    Column, Definition, Expression, ExpressionKind, Position, Relation, RelationKind, Step, Store,
+    StoredRows, Type,
+};
 use bytes::Bytes;
 
 use super::layout::{conform, nullability_of};
@@ -47,8 +50,9 @@ pub(crate) fn local(
     }
     let open = |stream| StreamReader::try_new(stream, None);
     let mut given = streams.iter().map(|it| &it[..]).filter(|it| !it.is_empty()).peekable();
-    let columns = match (schema.filter(|it| !it.is_empty()), given.peek()) {
-        (Some(schema), _) => declared_columns(schema)?,
+    let declared = schema.filter(|it| !it.is_empty()).map(crate::types::parse).transpose()?;
+    let columns = match (&declared, given.peek()) {
+        (Some(declared), _) => declared_columns(declared)?,
         (None, Some(&first)) => {
             open(first)?.schema().fields().iter().map(|it| column(it)).collect()
         }
@@ -62,11 +66,31 @@ pub(crate) fn local(
     }
     let stored = pieces.finish()?;
     let is_uploaded = matches!(stored.store, Store::Uploaded(_));
-    let relation = Definition::Stored(stored).into_relation(LABEL);
+    let mut relation = Definition::Stored(stored).into_relation(LABEL);
+    if let Some(proto::data_type::Kind::Struct(whole)) = declared.and_then(|it| it.kind) {
+        let fields = whole.fields.iter().map(|it| (it.name.as_str(), it.metadata.as_deref()));
+        relation = with_metadata(relation, fields);
+    }
     if is_uploaded {
         uploads.insert(streams, schema, relation.clone());
     }
     Ok(relation)
+}
+
+/// `columns` has the name and the metadata of each column of `rows`.
+pub(super) fn with_metadata<'a>(
+    rows: Relation,
+    columns: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+) -> Relation {
+    let (at, mut has_any) = (Position::NOWHERE, false);
+    let item = |(place, (name, json)): (usize, (&str, Option<&str>))| {
+        let column = Expression::new(ExpressionKind::Ordinal(place), at);
+        let Some(json) = json.filter(|it| !matches!(it.trim(), "" | "{}")) else { return column };
+        has_any = true;
+        Expression::new(ExpressionKind::Alias(column.with_metadata(json), vec![name.into()]), at)
+    };
+    let items = columns.enumerate().map(item).collect();
+    if has_any { rows.then(Step::Project(items)) } else { rows }
 }
 
 /// The rows of `relation`, in at least one batch, if they are a few local ones and so need no job.
@@ -88,12 +112,11 @@ pub(crate) fn local_batches(mut relation: &Relation) -> Option<Vec<RecordBatch>>
 }
 
 /// A type that is no struct is that of one column, named `value`.
-fn declared_columns(schema: &str) -> Result<Vec<Column>> {
-    let parsed = crate::types::parse(schema)?;
+fn declared_columns(parsed: &proto::DataType) -> Result<Vec<Column>> {
     if matches!(parsed.kind, Some(proto::data_type::Kind::Struct(_))) {
-        return crate::types::decode_schema(&parsed);
+        return crate::types::decode_schema(parsed);
     }
-    let (of_type, nullability) = crate::types::decode(&parsed)?;
+    let (of_type, nullability) = crate::types::decode(parsed)?;
     Ok(vec![Column {
         name: "value".into(),
         of_type,

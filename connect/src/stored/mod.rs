@@ -4,7 +4,7 @@
 //! - `caching`: `cache()` and checkpoints. `holding`: the jobs that keep their rows.
 //! - `substitution`: making a plan read those. `fingerprints`: recognising its cached parts.
 //! - `inputs`: reaching those parts.
-//! - `listings`: the files that a DataFrame had before its program wrote there.
+//! - `listings`: the files that a DataFrame goes on reading.
 
 mod caching;
 mod fingerprints;
@@ -22,6 +22,6 @@ pub(crate) use self::{
     },
     fingerprints::fingerprint,
     holding::with_caches,
-    listings::{list_anew, listings_at},
+    listings::{list_anew, listings_at, note_files},
     local::{local, local_batches, rows},
 };

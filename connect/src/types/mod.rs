@@ -1,4 +1,4 @@
-//! Spark's types as messages. The metadata of a field is not kept.
+//! Spark's types as messages. The metadata of a field within a column is not kept.
 //!
 //! - `text`: a type as JSON or as DDL.
 
@@ -7,7 +7,7 @@ mod text;
 use arrow::datatypes::{DataType, IntervalUnit};
 use batchctl_functions::Nullability;
 use batchctl_functions::types::{self, IntervalField};
-use batchctl_sql::plan::{Column, Type};
+use batchctl_sql::plan::{Column, Description, Type};
 
 pub(crate) use self::text::{parse, to_ddl, type_as_ddl};
 use crate::error::{Error, Exception, Result, required};
@@ -136,6 +136,14 @@ pub(crate) fn decode_schema(message: &proto::DataType) -> Result<Vec<Column>> {
 
 pub(crate) fn encode_schema(columns: &[Column]) -> Result<proto::DataType> {
     let fields = columns.iter().map(|it| field(&it.name, &it.of_type, &it.nullability));
+    Ok(struct_of(fields.collect::<Result<_>>()?))
+}
+
+pub(crate) fn encode_description(rows: &Description) -> Result<proto::DataType> {
+    let fields = rows.columns.iter().zip(&rows.metadata).map(|(it, json)| {
+        let metadata = json.as_deref().map(Into::into);
+        Ok(kinds::StructField { metadata, ..field(&it.name, &it.of_type, &it.nullability)? })
+    });
     Ok(struct_of(fields.collect::<Result<_>>()?))
 }
 

@@ -1,14 +1,15 @@
 //! The worker's side of the engine: one task is one single-threaded DataFusion plan.
 //!
-//! - `pipeline`, `optimiser`, `fences`: readying that plan. `key_filter`, `like`, `shared_tables`, `windows`,
-//!   `unique_keys`, `rounds`, `profile`, `tap`: what it is given.
+//! - `pipeline`, `optimiser`, `row_order`, `deep_projections`: readying that plan.
+//! - `key_filter`, `like`, `shared_tables`, `windows`, `unique_keys`, `rounds`, `profile`, `tap`:
+//!   what it is given.
 //! - `inputs`: scans and shuffle reads. `broadcasts`: what tasks share of those.
 //!   `stored`: rows that are in no table.
 //! - `outputs`: sending rows to the shuffle or to a file. `router`, `hashing`: to which partition.
 //! - `memory`: the worker's budget.
 
 mod broadcasts;
-mod fences;
+mod deep_projections;
 mod hashing;
 mod inputs;
 mod key_filter;
@@ -20,6 +21,7 @@ mod pipeline;
 mod profile;
 mod rounds;
 mod router;
+mod row_order;
 mod shared_tables;
 mod stored;
 mod tap;

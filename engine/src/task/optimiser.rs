@@ -48,7 +48,7 @@ impl Optimiser {
     /// Whichever rules run, DataFusion then refuses a plan that lacks an order which it needs.
     pub(super) fn optimise(&self, plan: Plan) -> Result<Plan> {
         let has_order = plan.exists(|node| Ok(!is_unordered(node)))?;
-        let plan = super::fences::add(plan)?;
+        let plan = super::deep_projections::fence(super::row_order::fence(plan)?)?;
         let state = if has_order { &self.ordered } else { &self.unordered };
         DefaultPhysicalPlanner::default().optimize_physical_plan(plan, state, |_, _| {})
     }

@@ -19,6 +19,7 @@ use super::bytes::{key_bytes, normalised, with_one_nan};
 use super::clauses::{Clauses, as_double};
 use super::fold::{Fold, Reader, Writer, map_results};
 use super::wide_sum;
+use crate::Condition;
 use crate::binding::{Call, Context, Input, Mode, Registry, RowError, Value};
 use crate::types::{self, BIGINT, CALENDAR_INTERVAL, DAY_TIME, DOUBLE, MAX_PRECISION, YEAR_MONTH};
 
@@ -214,19 +215,21 @@ fn checked_total(input: &Input) -> Result<ArrayRef> {
 
 /// The result from its unscaled values, which may be too large for its type.
 fn fit(input: &Input, mut values: impl Iterator<Item = Option<i256>>) -> Result<ArrayRef> {
-    let overflow = |value: i256| match *input.result {
+    let overflow = |value: i256| {
+        match *input.result {
         DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
             RowError::Ansi(format!(
                 "decimal overflow: {} does not fit decimal({precision}, {scale}); cast the values \
                  to a smaller scale, or to double",
                 Decimal256Type::format_decimal(value, u8::MAX, scale)
-            ))
+            )).of(Condition::DecimalOverflow)
         }
         BIGINT => RowError::Ansi(format!(
             "integer overflow: the sum {value} does not fit BIGINT; use try_sum, or cast the values \
              to a decimal"
-        )),
+        )).of(Condition::Overflow),
         _ => RowError::Always("the sum of the intervals overflows; use try_sum".into()),
+    }
     };
     let mut next = |_| values.next().flatten();
     let in_digits = |value: i256, precision| {

@@ -10,6 +10,7 @@ use datafusion::logical_expr::{ReturnFieldArgs, ScalarUDF, cast as arrow_cast};
 
 use super::{Context, Modifiers, Value};
 use crate::coercion::with_doubles;
+use crate::raise;
 use crate::types::IntervalField::{Day, Month, Second, Year};
 use crate::types::{contains, sql_name};
 
@@ -77,7 +78,7 @@ impl<'a> Call<'a> {
             (Bound::Included(least), _) => format!("{least} or more arguments"),
             _ => "fewer arguments".into(),
         };
-        plan_err!("{} takes {wanted}, and is given {given}", self.name)
+        raise!(WrongArgumentCount, "{} takes {wanted}, and is given {given}", self.name)
     }
 
     /// Supplies the argument at `position` if the call ends before it. The column's name shows it.
@@ -144,7 +145,7 @@ impl<'a> Call<'a> {
         let fields = given.iter().map(|it| Arc::new(Field::new("", it.data_type.clone(), true)));
         let Ok(fields) = fields_with_udf(&Vec::from_iter(fields), function) else {
             let types: Vec<_> = given.iter().map(Value::type_name).collect();
-            return plan_err!("{} does not take ({})", self.name, types.join(", "));
+            return raise!(WrongType, "{} does not take ({})", self.name, types.join(", "));
         };
         let constants: Vec<_> = given.iter().map(Value::constant).collect();
         let scalar_arguments = &Vec::from_iter(constants.iter().map(Option::as_ref));
@@ -176,6 +177,12 @@ impl<'a> Call<'a> {
 
     /// The error for an argument that is not `wanted`, which is such as "an array".
     pub(crate) fn wrong_type<T>(&self, value: &Value, wanted: &str) -> Result<T> {
-        plan_err!("{} needs {wanted}, and {:.100} is {}", self.name, value.name, value.type_name())
+        raise!(
+            WrongType,
+            "{} needs {wanted}, and {:.100} is {}",
+            self.name,
+            value.name,
+            value.type_name()
+        )
     }
 }

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::registry::Function;
 use super::{Call, Generator, Kind, Modifiers, Registry, Value};
+use crate::Condition;
 use crate::nullability::{self, Facts, Nullability, Operand};
+use crate::raise;
 use crate::types::{self, IntervalFields};
 use crate::{Zone, coercion};
 
@@ -130,7 +132,9 @@ impl Context {
         };
         match (kind, clauses.any()) {
             (Kind::Scalar, Some(clause)) => return plan_err!("{name} takes no {clause}"),
-            (Kind::Window, _) if clauses.window.is_none() => return plan_err!("{name} needs OVER"),
+            (Kind::Window, _) if clauses.window.is_none() => {
+                return raise!(MissingOver, "{name} needs OVER");
+            }
             _ => {}
         }
         // A function works in the zone that an argument has been given, and passes that zone on.
@@ -141,7 +145,11 @@ impl Context {
         let (earlier_casts, respects_nulls) =
             (self.nullable_casts(), clauses.ignores_nulls == Some(false));
         let mut call = Call::new(zoned.as_ref().map_or(self, |it| &it.0), name, arguments, clauses);
-        let mut value = binder(&mut call)?;
+        let mut value =
+            binder(&mut call).map_err(|error| match name.starts_with(char::is_alphabetic) {
+                true => error,
+                false => Condition::OperandTypesDiffer.in_place_of(Condition::TypesDiffer, error),
+            })?;
         value.nullability = rule.map_or_else(Nullability::default, |(rule, arguments)| {
             rule(&Facts {
                 arguments: &arguments,
@@ -158,7 +166,7 @@ impl Context {
         if !std::mem::take(&mut value.has_own_name) {
             value.name = call.column_name();
         }
-        value.is_literal = false;
+        (value.is_literal, value.metadata) = (false, None);
         Ok(value)
     }
 
@@ -219,6 +227,7 @@ impl Context {
     ) -> Result<Value> {
         let mut cast = self.convert(value, to, fields)?;
         cast.nullability.parts.clear();
+        cast.metadata = None;
         Ok(cast)
     }
 
@@ -250,7 +259,11 @@ impl Context {
     pub fn coerce(&self, value: Value, to: &DataType) -> Result<Value> {
         if !coercion::casts_implicitly(&types::canonical(&value.data_type), to) {
             let (name, given) = (&value.name, value.type_name());
-            return plan_err!("{name:.100} is {given}, where {} is wanted", types::sql_name(to));
+            return raise!(
+                WrongType,
+                "{name:.100} is {given}, where {} is wanted",
+                types::sql_name(to)
+            );
         }
         self.cast(value, to)
     }
@@ -274,7 +287,8 @@ impl Context {
         given.iter().try_fold(DataType::Null, |so_far, next| {
             coercion::wider(&so_far, next, self.is_ansi()).ok_or_else(|| {
                 let (left, right) = (types::sql_name(&so_far), types::sql_name(next));
-                plan_datafusion_err!("{left} and {right} have no common type; cast one of them")
+                Condition::TypesDiffer
+                    .error(format!("{left} and {right} have no common type; cast one of them"))
             })
         })
     }

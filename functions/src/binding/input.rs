@@ -172,8 +172,10 @@ impl<'a> Input<'a> {
     /// Fails the job, unless this mode makes a NULL of the error.
     pub(crate) fn tolerate(&self, error: RowError) -> Result<()> {
         match (error, self.mode) {
-            (_, Mode::Try) | (RowError::Ansi(_), Mode::Legacy) => Ok(()),
-            (RowError::Ansi(message) | RowError::Always(message), _) => exec_err!("{message}"),
+            (_, Mode::Try) => Ok(()),
+            (error, Mode::Legacy) if !error.is_always() => Ok(()),
+            (RowError::Named(condition, error), _) => Err(condition.error(error.into_message())),
+            (error, _) => exec_err!("{}", error.into_message()),
         }
     }
 

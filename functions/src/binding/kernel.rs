@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::registry::Kernel;
 use super::{Context, Input, Mode, Registry, Value};
-use crate::Zone;
+use crate::{Raised, Zone};
 
 /// With its name and the type of its result, all that a worker needs to make the same function.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -206,7 +206,10 @@ impl BoundKernel {
                 exec_datafusion_err!("{origin}{message}")
             }
             DataFusionError::ArrowError(error, _) => exec_datafusion_err!("{origin}{error}"),
-            other => other,
+            other => match Raised::within(&other) {
+                Some(raised) => raised.condition.error(format!("{origin}{raised}")),
+                None => other,
+            },
         })?;
         Ok(match is_scalar {
             true => ColumnarValue::Scalar(ScalarValue::try_from_array(&values, 0)?),

@@ -11,6 +11,8 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, IntervalMonthDayNano, i256};
 use datafusion::common::{Result, exec_err};
 
+use crate::Condition;
+
 /// Why one row has no value. In [`Mode::Try`](super::Mode::Try) it is NULL for either reason.
 #[derive(Debug)]
 pub(crate) enum RowError {
@@ -18,6 +20,30 @@ pub(crate) enum RowError {
     Ansi(String),
     /// It fails the job whether ANSI mode is on or off.
     Always(String),
+    /// One of those, which Spark has a name for.
+    Named(Condition, Box<RowError>),
+}
+
+impl RowError {
+    pub(crate) fn of(self, condition: Condition) -> Self {
+        Self::Named(condition, Box::new(self))
+    }
+
+    /// Whether it fails the job with ANSI mode off.
+    pub(super) fn is_always(&self) -> bool {
+        match self {
+            Self::Ansi(_) => false,
+            Self::Always(_) => true,
+            Self::Named(_, error) => error.is_always(),
+        }
+    }
+
+    pub(super) fn into_message(self) -> String {
+        match self {
+            Self::Ansi(message) | Self::Always(message) => message,
+            Self::Named(_, error) => error.into_message(),
+        }
+    }
 }
 
 pub(crate) trait Output {

@@ -1,5 +1,7 @@
 //! An expression with its type and its name.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::tree_node::TreeNode;
@@ -21,6 +23,8 @@ pub struct Value {
     pub nullability: Nullability,
     /// What Spark calls a column of it that has no alias.
     pub name: String,
+    /// That of a DataFrame's column, as JSON. A value that is computed from it has none.
+    pub metadata: Option<Arc<str>>,
     /// The user wrote a literal. Other constants do not count for the precision of a decimal.
     pub is_literal: bool,
     /// Its binder has named it, so it does not get the name of the call.
@@ -36,6 +40,7 @@ impl Value {
             interval_fields: None,
             nullability: Nullability::default(),
             name,
+            metadata: None,
             is_literal: false,
             has_own_name: false,
         }
@@ -65,8 +70,14 @@ impl Value {
     /// The same value, computed by another expression.
     pub fn with_expr(&self, expr: Expr) -> Self {
         let (name, interval_fields) = (self.name.clone(), self.interval_fields);
-        let nullability = self.nullability.clone();
-        Self { name, interval_fields, nullability, ..Self::new(expr, self.data_type.clone()) }
+        let (nullability, metadata) = (self.nullability.clone(), self.metadata.clone());
+        Self {
+            name,
+            interval_fields,
+            nullability,
+            metadata,
+            ..Self::new(expr, self.data_type.clone())
+        }
     }
 
     /// What the rules of nullability know of it.

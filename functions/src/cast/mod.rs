@@ -19,13 +19,14 @@ pub(crate) mod variant;
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, cast as arrow_cast};
 
 pub(crate) use self::parsing::float as parse_float;
 pub(crate) use self::printing::{decimal_text, double_text, float_text};
 pub(crate) use self::rules::allows as allows_cast;
 use crate::binding::{Context, Input, Kind, Mode, Registry, Value};
+use crate::raise;
 use crate::types::{
     self, BIGINT, BINARY, BOOLEAN, DATE, DOUBLE, FLOAT, INT, IntervalField, IntervalFields,
     SMALLINT, STRING, TINYINT, canonical, is_variant,
@@ -64,7 +65,7 @@ pub(crate) fn bind(
         let (from, to) = (value.type_name(), types::name_of(to, to_fields).to_uppercase());
         let hint =
             if rules::allows(&own, &wanted, Mode::Legacy) { " while sql.ansi is on" } else { "" };
-        return plan_err!("{from} cannot be cast to {to}{hint}");
+        return raise!(ImpossibleCast, "{from} cannot be cast to {to}{hint}");
     }
     if let Some(word) = temporal::special_word(context, &value, &wanted)? {
         return context.cast(word, to);

@@ -9,6 +9,7 @@ use datafusion::common::{Result, internal_err};
 
 use super::decimals::{self, Unscaled, plain_text};
 use super::double_text;
+use crate::Condition;
 use crate::binding::{Input, Mode, Output, Readable, RowError};
 use crate::types::{BIGINT, BINARY, BOOLEAN, DOUBLE, FLOAT, INT, SMALLINT, TINYINT, sql_name};
 
@@ -40,10 +41,15 @@ pub(super) fn cast(input: &Input) -> Result<ArrayRef> {
 }
 
 pub(super) fn overflow(value: impl Display, to: &DataType) -> RowError {
-    let to = sql_name(to);
+    let (condition, to) = (overflow_condition(to), sql_name(to));
     RowError::Ansi(format!(
         "overflow: {value:.100} does not fit {to}; cast to a wider type, or use try_cast for NULL"
     ))
+    .of(condition)
+}
+
+fn overflow_condition(to: &DataType) -> Condition {
+    if to.is_decimal() { Condition::DecimalOverflow } else { Condition::CastOverflow }
 }
 
 /// The least and the greatest value of an integer type.

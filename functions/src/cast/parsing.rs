@@ -6,6 +6,7 @@ use datafusion::common::Result;
 
 use super::decimals::{Digits, Unscaled};
 use super::numbers::{overflow, range_of, wrap};
+use crate::Condition;
 use crate::binding::{Input, Mode, Output, RowError};
 use crate::types::{BIGINT, BINARY, BOOLEAN, DOUBLE, FLOAT, sql_name};
 
@@ -33,11 +34,16 @@ fn read<O: Output>(
     to: &DataType,
     parse: impl Fn(&str) -> Option<O>,
 ) -> Result<ArrayRef> {
+    let condition = match to {
+        DataType::Boolean => Condition::InvalidBoolean,
+        _ => Condition::InvalidNumber,
+    };
     input.map(|text: &str| match parse(text) {
         None if input.mode == Mode::Ansi => Err(RowError::Ansi(format!(
             "'{text:.100}' cannot be cast to {}; use try_cast for NULL",
             sql_name(to)
-        ))),
+        ))
+        .of(condition)),
         value => Ok(value),
     })
 }

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, StringViewBuilder, new_null_array};
 use arrow::datatypes::{DataType, IntervalMonthDayNano, i256};
 use datafusion::common::{Result, internal_err};
 
+use crate::Condition;
 use crate::binding::{Context, Input, Mode, Readable, RowError, Value};
 use crate::calendar::{SECOND, day_of, local_time};
 use crate::time_text::datetimes::{
@@ -93,9 +94,11 @@ fn from_text(input: &Input, fields: IntervalFields) -> Result<ArrayRef> {
         let to = types::name_of(to, fields).to_uppercase();
         format!("'{text:.100}' is not a valid {to}; try_cast gives NULL for it")
     };
-    let invalid = |text: &str| RowError::Ansi(message(text, None));
+    let invalid = |text: &str| RowError::Ansi(message(text, None)).of(Condition::InvalidDatetime);
     let interval = |text: &str| {
-        parse_interval(text, fields).ok_or_else(|| RowError::Always(message(text, Some(fields))))
+        parse_interval(text, fields).ok_or_else(|| {
+            RowError::Always(message(text, Some(fields))).of(Condition::InvalidInterval)
+        })
     };
     match *to {
         DATE => input.map(|text: &str| parse_date(text).ok_or_else(|| invalid(text))),
@@ -150,7 +153,7 @@ fn between_datetimes(input: &Input, from: &DataType) -> Result<ArrayRef> {
 
 fn to_interval(input: &Input, from: &DataType, (_, last): IntervalFields) -> Result<ArrayRef> {
     let (size, to) = (size_of_unit(last), input.result);
-    let overflow = || RowError::Always(misfit("the number", to));
+    let overflow = || RowError::Always(misfit("the number", to)).of(Condition::CastOverflow);
     let wide = input.over(&input.arguments[0].values, &BIGINT);
     let counts = match *from {
         YEAR_MONTH | DAY_TIME if last == IntervalField::Second => input.array(0),
@@ -213,7 +216,13 @@ fn number_to_instant(input: &Input, from: &DataType) -> Result<ArrayRef> {
             let fits = microseconds.abs() <= i64::MAX as f64 || input.mode == Mode::Legacy;
             match seconds.is_finite() && fits {
                 true => Ok(microseconds as i64),
-                false => Err(RowError::Ansi(misfit(format_args!("{seconds:?}"), input.result))),
+                false => Err(RowError::Ansi(misfit(format_args!("{seconds:?}"), input.result)).of(
+                    if seconds.is_finite() {
+                        Condition::CastOverflow
+                    } else {
+                        Condition::InvalidDatetime
+                    },
+                )),
             }
         }),
         _ if from.is_integer() => input.map(|seconds: i64| seconds.saturating_mul(SECOND)),
@@ -226,7 +235,7 @@ fn to_integer(
     error: fn(String) -> RowError,
     count: impl Fn(i64) -> i64,
 ) -> Result<ArrayRef> {
-    let overflow = |value| error(misfit(count(value), input.result));
+    let overflow = |value| error(misfit(count(value), input.result)).of(Condition::CastOverflow);
     match *input.result {
         TINYINT => input.map(|it: i64| i8::try_from(count(it)).map_err(|_| overflow(it))),
         SMALLINT => input.map(|it: i64| i16::try_from(count(it)).map_err(|_| overflow(it))),
@@ -247,7 +256,8 @@ fn to_decimal(
     input.map(|value: i64| {
         let number = rescale(unscaled(value).into(), scale, to_scale);
         let fitting = number.filter(|it| it.unsigned_abs() < limit);
-        fitting.ok_or_else(|| error(misfit("the value", input.result)))
+        fitting
+            .ok_or_else(|| error(misfit("the value", input.result)).of(Condition::DecimalOverflow))
     })
 }
 

@@ -2,13 +2,15 @@
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Fields};
-use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::functions::core::get_field;
 use datafusion::prelude::lit;
 
 use super::lists::{Lists, field_of, pick_each};
 use super::{arguments, order};
+use crate::Condition;
 use crate::binding::{Call, Input, Kind, Mode, Registry, Value};
+use crate::raise;
 use crate::types::{self, INT, array_of, element_of, entry_of, fields_of, map_of};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -81,7 +83,8 @@ fn subscript(call: &mut Call) -> Result<Value> {
                 let key = call.coerce(key, key_type)?;
                 Ok(call.kernel("map_value", [value, key], item.clone())?.named(name))
             }
-            None => plan_err!(
+            None => raise!(
+                NoFields,
                 "{name:.100} needs a struct, an array or a map, and {:.100} is {}",
                 value.name,
                 value.type_name()
@@ -98,7 +101,11 @@ fn find_field(value: &Value, fields: &Fields, name: &str) -> Result<usize> {
         (Some(_), Some(_)) => plan_err!("{:.100} has several fields named {name}", value.name),
         (None, _) => {
             let names = Vec::from_iter(fields.iter().map(|it| it.name().as_str())).join(", ");
-            plan_err!("{:.100} has no field {name}; its fields are {names:.500}", value.name)
+            raise!(
+                UnknownField,
+                "{:.100} has no field {name}; its fields are {names:.500}",
+                value.name
+            )
         }
     }
 }
@@ -162,16 +169,19 @@ fn element(input: &Input, counts_from_one: bool) -> Result<ArrayRef> {
         }
         None
     })?;
-    let (first, way_out) = if counts_from_one { (1, "try_element_at") } else { (0, "get") };
+    let (first, way_out, condition) = match counts_from_one {
+        true => (1, "try_element_at", Condition::InvalidElementIndex),
+        false => (0, "get", Condition::InvalidIndex),
+    };
     match failure {
         None => Ok(elements),
         Some((0, _)) if counts_from_one => {
-            exec_err!("there is no index 0: the first element is 1, and the last is -1")
+            raise!(IndexOfZero, "there is no index 0: the first element is 1, and the last is -1")
         }
-        Some((index, length)) => exec_err!(
+        Some((index, length)) => Err(condition.error(format!(
             "the index {index} is outside an array of {length} elements, the first of which is \
              {first}; use {way_out} to get NULL instead"
-        ),
+        ))),
     }
 }
 

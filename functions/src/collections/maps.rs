@@ -6,13 +6,14 @@ use arrow::array::{Array, ArrayRef, AsArray, MapArray, new_empty_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 use arrow::util::display::array_value_to_string;
-use datafusion::common::{Result, exec_err, internal_err, plan_err};
+use datafusion::common::{Result, internal_err, plan_err};
 
 use super::constructors::{result_element, structs_of};
 use super::lists::{Gathered, Lists, gather, pick, pick_each};
 use super::sets::Elements;
 use super::{arguments, order};
 use crate::binding::{Call, Input, Registry, Value};
+use crate::raise;
 use crate::types::{self, STRING, array_of, element_of, fields_of, map_of, struct_of};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -147,7 +148,7 @@ fn with_last_values(shape: &Gathered, keys: &ArrayRef, values: ArrayRef) -> Resu
 
 fn checked_maps(shape: &Gathered, keys: &ArrayRef, values: ArrayRef) -> Result<ArrayRef> {
     if keys.logical_null_count() > 0 {
-        return exec_err!("a map's key is NULL; leave such entries out");
+        return raise!(NullMapKey, "a map's key is NULL; leave such entries out");
     }
     let keys = order::normalized(keys)?;
     let bytes = order::keys(&keys)?;
@@ -156,7 +157,10 @@ fn checked_maps(shape: &Gathered, keys: &ArrayRef, values: ArrayRef) -> Result<A
         seen.clear();
         if let Some(repeated) = entries.find(|index| !seen.insert(*index)) {
             let key = array_value_to_string(&keys, repeated)?;
-            return exec_err!("a map has the key {key:.100} twice; keep only one of the entries");
+            return raise!(
+                DuplicatedMapKey,
+                "a map has the key {key:.100} twice; keep only one of the entries"
+            );
         }
     }
     maps_of(shape.offsets.clone(), keys, values, shape.nulls.clone())

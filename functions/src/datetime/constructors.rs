@@ -5,6 +5,7 @@ use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::{Result, ScalarValue};
 
 use super::operands::{LastCompiled, in_range, zone_named};
+use crate::Condition;
 use crate::binding::{Call, Input, Mode, Registry, RowError, Value};
 use crate::calendar::{DAY, Date, HOUR, MINUTE, local_time};
 use crate::types::{
@@ -80,7 +81,10 @@ fn bind_timestamp(call: &mut Call) -> Result<Value> {
 
 fn day_number(year: i32, month: i32, day: i32) -> Result<i64, RowError> {
     let date = Date::new(year, month, day).filter(|_| year.unsigned_abs() < 1_000_000_000);
-    let invalid = || RowError::Ansi(format!("there is no date {year}-{month:02}-{day:02}"));
+    let invalid = || {
+        RowError::Ansi(format!("there is no date {year}-{month:02}-{day:02}"))
+            .of(Condition::FieldOutOfBounds)
+    };
     date.map(Date::day_number).ok_or_else(invalid)
 }
 
@@ -127,7 +131,8 @@ fn instant_of(parts: [i32; 5], microseconds: i128, zone: Rules) -> Result<i64, R
         || !(0..=MINUTE.into()).contains(&microseconds)
     {
         let seconds = microseconds as f64 / 1e6;
-        return Err(RowError::Ansi(format!("there is no time {hour:02}:{minute:02}:{seconds:02}")));
+        return Err(RowError::Ansi(format!("there is no time {hour:02}:{minute:02}:{seconds:02}"))
+            .of(Condition::FieldOutOfBounds));
     }
     in_range(
         local_time(day, time(hour, minute, microseconds) as i64).and_then(|it| zone.to_instant(it)),
@@ -147,7 +152,8 @@ fn make_interval(input: &Input) -> Result<ArrayRef> {
             }
             None => Err(RowError::Ansi(
                 "the interval overflows; try_make_interval gives NULL for it".into(),
-            )),
+            )
+            .of(Condition::Overflow)),
         })
     })
 }

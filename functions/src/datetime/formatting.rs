@@ -10,6 +10,7 @@ use datafusion::functions::datetime::to_char;
 use super::operands::{LastCompiled, any_timestamp};
 use super::pattern::{Formatter, Parser};
 use super::zones::with_zone;
+use crate::Condition;
 use crate::Zone;
 use crate::binding::{Call, Input, Mode, Registry, RowError, Value};
 use crate::calendar::SECOND;
@@ -147,7 +148,7 @@ fn parse_kernel(input: &Input) -> Result<ArrayRef> {
         time.map_err(|error| fault = Err(error)).ok().flatten().ok_or_else(|| {
             RowError::Ansi(format!(
                 "'{text:.100}' does not match the pattern '{pattern:.100}'; try_to_timestamp gives NULL for it"
-            ))
+            )).of(Condition::UnparsedTimestamp)
         })
     });
     fault.and(times)

@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, plan_err};
 
+use crate::Condition;
 use crate::binding::{Call, Input, RowError, Value};
 use crate::types::IntervalField::{Day, Month, Second, Year};
 use crate::types::{self, IntervalFields, TIMESTAMP_NTZ};
@@ -19,7 +20,9 @@ pub(super) fn zone_of(input: &Input, position: usize) -> Rules {
 /// `None` is an overflow, which fails the job whether ANSI mode is on or off.
 #[inline]
 pub(super) fn in_range<T>(value: Option<T>) -> Result<T, RowError> {
-    value.ok_or_else(|| RowError::Always("the result overflows its type".into()))
+    value.ok_or_else(|| {
+        RowError::Always("the result overflows its type".into()).of(Condition::DatetimeOverflow)
+    })
 }
 
 /// A `TIMESTAMP_NTZ` stays as it is, and anything else becomes a `TIMESTAMP`.
@@ -66,7 +69,8 @@ impl<'a, T> LastCompiled<'a, T> {
 }
 
 pub(super) fn zone_named(name: &str) -> Result<Rules, RowError> {
-    Rules::named(name).ok_or_else(|| RowError::Always(unknown_zone(name)))
+    Rules::named(name)
+        .ok_or_else(|| RowError::Always(unknown_zone(name)).of(Condition::InvalidZone))
 }
 
 pub(super) fn unknown_zone(name: &str) -> String {

@@ -5,6 +5,7 @@ use arrow::datatypes::{DataType, IntervalMonthDayNano, i256};
 use datafusion::common::{Result, plan_err};
 
 use super::operands::in_range;
+use crate::Condition;
 use crate::binding::{Call, Input, Registry, RowError, Value};
 use crate::calendar::DAY;
 use crate::types::{BIGINT, CALENDAR_INTERVAL, DAY_TIME, DOUBLE, YEAR_MONTH, is_interval};
@@ -31,7 +32,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry.kernel("divide_interval", |input| scale(input, true));
     registry.kernel("interval_div", |input| {
         let divide = |left: i64, right: i64| match right {
-            0 => Err(RowError::Ansi(DIVISION_BY_ZERO.into())),
+            0 => Err(RowError::Ansi(DIVISION_BY_ZERO.into()).of(Condition::IntervalDividedByZero)),
             _ => in_range(left.checked_div(right)),
         };
         match *input.arguments[0].values.data_type() {
@@ -70,7 +71,7 @@ fn scale(input: &Input, divides: bool) -> Result<ArrayRef> {
     if *input.result == CALENDAR_INTERVAL {
         return input.map2(|interval, number| scale_calendar_interval(interval, number, divides));
     }
-    let by_zero = || RowError::Always(DIVISION_BY_ZERO.into());
+    let by_zero = || RowError::Always(DIVISION_BY_ZERO.into()).of(Condition::IntervalDividedByZero);
     let by_ratio = |count: i64, number: i128, unit: i128| match divides {
         true if number == 0 => Err(by_zero()),
         true => in_range(times_ratio(count, unit, number)),
@@ -133,7 +134,7 @@ fn scale_calendar_interval(
     divides: bool,
 ) -> Result<IntervalMonthDayNano, RowError> {
     if divides && number == 0.0 {
-        return Err(RowError::Ansi(DIVISION_BY_ZERO.into()));
+        return Err(RowError::Ansi(DIVISION_BY_ZERO.into()).of(Condition::IntervalDividedByZero));
     }
     let scale = |count: i64| if divides { count as f64 / number } else { count as f64 * number };
     let days = scale(interval.days.into());

@@ -5,6 +5,7 @@ use datafusion::common::{Result, ScalarValue, internal_datafusion_err, plan_err}
 
 use super::arithmetic::{add_months, add_time};
 use super::operands::{any_timestamp, constant_text, in_range, whole_number, zone_of};
+use crate::Condition;
 use crate::binding::{Call, Input, Registry, RowError, Value};
 use crate::calendar::{
     self, DAY, DAY_NAMES, Date, HOUR, MINUTE, SECOND, day_of, local_time, time_of, weekday,
@@ -169,6 +170,7 @@ fn next_day(day: i32, name: &str) -> Result<i32, RowError> {
         |full: &&str| [&full[..2], &full[..3], full].iter().any(|it| it.eq_ignore_ascii_case(name));
     let wanted = DAY_NAMES.iter().position(is_named).ok_or_else(|| {
         RowError::Ansi(format!("'{name:.100}' is no day of the week; write one such as 'Mon'"))
+            .of(Condition::InvalidDayOfWeek)
     })?;
     Ok(day.wrapping_add((wanted as i32 + 6 - weekday(day)) % 7 + 1))
 }

@@ -11,6 +11,7 @@ use super::constant_string;
 use super::options::Options;
 use crate::binding::{Call, Value};
 use crate::cast::decimals::Digits;
+use crate::raise;
 use crate::types::{self, BINARY, BOOLEAN, STRING, fields_of, is_datetime, sql_name};
 
 pub(super) const OPTIONS: &str = "mode columnNameOfCorruptRecord";
@@ -128,7 +129,8 @@ impl Policy {
         cells: &mut Cells<'a>,
     ) -> Result<()> {
         if self.fails_fast {
-            return exec_err!(
+            return raise!(
+                MalformedRecord,
                 "the record '{text:.100}' is malformed; the mode PERMISSIVE gives NULLs for it"
             );
         } else if let (Some(position), Cell::Parts(start, _)) = (self.corrupt_field, record) {

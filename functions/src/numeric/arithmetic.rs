@@ -13,6 +13,7 @@ use arrow::datatypes::{
 };
 use datafusion::common::{Result, internal_err};
 
+use crate::Condition;
 use crate::binding::{Input, Mode, Output, Readable, RowError};
 use crate::types::{BIGINT, DOUBLE, FLOAT, INT, SMALLINT, TINYINT, sql_name};
 
@@ -43,8 +44,13 @@ impl Operator {
     }
 }
 
-pub(super) fn division_by_zero() -> RowError {
+pub(super) fn division_by_zero(operator: Operator) -> RowError {
+    let condition = match operator {
+        Operator::Divide | Operator::Div => Condition::DivideByZero,
+        _ => Condition::RemainderByZero,
+    };
     RowError::Ansi("division by zero; use try_divide, or nullif on the divisor, for NULL".into())
+        .of(condition)
 }
 
 /// The result, unless `compute` flags a slot by giving `true` with its value.
@@ -91,14 +97,21 @@ where
     if let Some(values) = for_all_slots::<T>(input, &compute) {
         return Ok(values);
     }
+    let overflow = match input.result {
+        &TINYINT | &SMALLINT => Condition::SmallOverflow,
+        _ => Condition::Overflow,
+    };
     input.map2(|left: T::Native, right: T::Native| match compute(left, right) {
-        (_, true) if operator.divides() && right == T::Native::default() => Err(division_by_zero()),
+        (_, true) if operator.divides() && right == T::Native::default() => {
+            Err(division_by_zero(operator))
+        }
         (_, true) if input.mode != Mode::Legacy => Err(RowError::Ansi(format!(
             "arithmetic overflow: {left} {} {right} does not fit {}; cast an operand to a wider \
              type",
             operator.symbol(),
             sql_name(input.result)
-        ))),
+        ))
+        .of(overflow)),
         (value, _) => Ok(value),
     })
 }

@@ -5,6 +5,7 @@ use arrow::datatypes::{DataType, Decimal128Type, i256};
 use datafusion::common::Result;
 
 use super::arithmetic::{Operator, division_by_zero, for_all_slots};
+use crate::Condition;
 use crate::binding::{Input, Mode, Output, Readable, RowError};
 use crate::cast::decimals::{Unscaled, plain_text};
 use crate::types::{MAX_PRECISION, as_decimal, name_of};
@@ -118,7 +119,7 @@ impl Operation {
     ) -> Result<ArrayRef> {
         let fitting = |left: N, right: N, fits: &dyn Fn(&N) -> bool| {
             if self.operator.divides() && right.is_zero() {
-                return Err(division_by_zero());
+                return Err(division_by_zero(self.operator));
             }
             compute(left, right).filter(fits).ok_or_else(|| {
                 RowError::Ansi(format!(
@@ -129,6 +130,7 @@ impl Operation {
                     plain_text(right, self.right_scale as i8),
                     name_of(input.result, None).replace(',', ", ")
                 ))
+                .of(Condition::DecimalOverflow)
             })
         };
         if self.operator != Operator::Div {

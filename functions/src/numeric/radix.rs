@@ -1,5 +1,6 @@
 //! Numbers and bytes as the digits of another base.
 
+use crate::Condition;
 use crate::binding::{Mode, Registry, RowError};
 use crate::types::{BIGINT, BINARY, INT, STRING};
 
@@ -44,7 +45,7 @@ fn convert(text: &str, from: i32, to: i32, mode: Mode) -> Option<Result<String, 
         .try_fold(0u64, |so_far, digit| so_far.checked_mul(from as u64)?.checked_add(digit.into()));
     if read.is_none() && mode != Mode::Legacy {
         let message = format!("arithmetic overflow: '{text:.100}' does not fit 64 bits");
-        return Some(Err(RowError::Ansi(message)));
+        return Some(Err(RowError::Ansi(message).of(Condition::Overflow)));
     }
     let (value, has_minus) = (read.unwrap_or(u64::MAX) as i64, text.starts_with('-'));
     let (mut rest, is_negative) = match (to < 0, has_minus) {

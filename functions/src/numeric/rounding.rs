@@ -8,6 +8,7 @@ use datafusion::common::{Result, ScalarValue};
 
 use super::elementary::named;
 use super::signs::number;
+use crate::Condition;
 use crate::binding::{Call, Input, Mode, Output, Readable, Registry, RowError, Value};
 use crate::cast::decimals::{Unscaled, exact_power, plain_text, round_quickly};
 use crate::cast::double_text;
@@ -130,7 +131,9 @@ fn to_bigints(input: &Input, round: impl Fn(f64) -> f64) -> Result<ArrayRef> {
 
 fn overflow(input: &Input, value: String) -> RowError {
     let result = sql_name(input.result);
-    RowError::Always(format!("arithmetic overflow: {value} does not fit {result} once rounded"))
+    RowError::Always(format!("arithmetic overflow: {value} does not fit {result} once rounded")).of(
+        if input.result.is_decimal() { Condition::DecimalOverflow } else { Condition::Overflow },
+    )
 }
 
 fn decimals<N>(input: &Input, rounding: Rounding, scale: i8) -> Result<ArrayRef>

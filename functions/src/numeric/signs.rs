@@ -4,6 +4,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, i256};
 use datafusion::common::Result;
 
+use crate::Condition;
 use crate::binding::{Call, Input, Mode, Registry, RowError, Value};
 use crate::cast::decimals::Unscaled;
 use crate::types::{BIGINT, DOUBLE, FLOAT, INT, SMALLINT, STRING, TINYINT, is_interval, sql_name};
@@ -49,7 +50,8 @@ fn negate(input: &Input, all: bool) -> Result<ArrayRef> {
                 (_, true) if input.mode != Mode::Legacy => Err(RowError::Ansi(format!(
                     "arithmetic overflow: -({value}) does not fit {}; cast it to a wider type",
                     sql_name(input.result)
-                ))),
+                ))
+                .of(Condition::Overflow)),
                 (negated, _) => Ok(if all || value < 0 { negated } else { value }),
             })
         };

@@ -13,6 +13,7 @@ use datafusion::functions::encoding;
 use super::constant_text;
 use super::sequence::string_or_binary;
 use super::writing::{Latest, write_strings};
+use crate::Condition;
 use crate::binding::{Call, Input, Mode, Registry, RowError, Value};
 use crate::types::{BINARY, BOOLEAN, STRING};
 
@@ -85,6 +86,7 @@ fn malformed(text: &str, format: &str) -> RowError {
     RowError::Always(format!(
         "'{text:.100}' is not valid {format}; try_to_binary gives NULL for it"
     ))
+    .of(Condition::InvalidEncodedText)
 }
 
 fn not_text(bytes: &[u8], charset: &str) -> RowError {

@@ -7,6 +7,7 @@ use datafusion::common::{Result, ScalarValue};
 
 use super::sequence::{Sequence, string_or_binary};
 use super::writing::{Budget, write_strings};
+use crate::Condition;
 use crate::binding::{Call, Input, Registry, RowError, Value};
 use crate::types::{BINARY, INT, STRING, array_of, element_of};
 
@@ -119,6 +120,7 @@ fn elt(input: &Input) -> Result<ArrayRef> {
         let found = usize::try_from(index).ok().filter(|it| choices.contains(it));
         Some(found.map(|it| it - 1).ok_or_else(|| {
             RowError::Ansi(format!("the index is {index}, and must be from 1 to {count}"))
+                .of(Condition::InvalidIndex)
         }))
     };
     if *input.result == BINARY {

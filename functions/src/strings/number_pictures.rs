@@ -9,6 +9,7 @@ use super::constant_text;
 use super::digits::Digits;
 use super::encodings::is_java_whitespace;
 use super::writing::write_strings;
+use crate::Condition;
 use crate::binding::{Call, Input, Mode, Registry, RowError, Value};
 use crate::types::{self, BINARY, MAX_PRECISION, STRING};
 
@@ -34,7 +35,7 @@ pub(super) fn register(registry: &mut Registry) {
             picture.read(text).ok_or_else(|| {
                 RowError::Always(format!(
                     "'{text:.100}' does not fit the format '{format:.100}'; try_to_number gives NULL for it"
-                ))
+                )).of(Condition::NumberUnlikeFormat)
             })
         })
     });

@@ -4,6 +4,7 @@ use arrow::array::ArrayRef;
 use datafusion::common::Result;
 
 use super::sequence::{Sequence, string_or_binary};
+use crate::Condition;
 use crate::binding::{Call, Input, Registry, RowError, Value};
 use crate::types::{BINARY, INT, STRING};
 
@@ -96,7 +97,10 @@ fn member_of(set: &str) -> impl Fn(char) -> bool {
 
 fn split_part<'a>(text: &'a str, delimiter: &str, part: i32) -> Result<&'a str, RowError> {
     let index = match part.unsigned_abs() as usize {
-        0 => return Err(RowError::Always("there is no part 0: the first is 1".into())),
+        0 => {
+            return Err(RowError::Always("there is no part 0: the first is 1".into())
+                .of(Condition::IndexOfZero));
+        }
         1 if delimiter.is_empty() => return Ok(text),
         _ if delimiter.is_empty() => None,
         // Splitting from the end would find other parts where delimiters overlap.

@@ -9,6 +9,7 @@ use percent_encoding::percent_encode_byte;
 
 use super::java_regex::Pattern;
 use super::writing::{Latest, rewrite_strings};
+use crate::Condition;
 use crate::binding::{Input, Mode, Registry, RowError};
 use crate::types::STRING;
 
@@ -30,6 +31,7 @@ pub(super) fn register(registry: &mut Registry) {
                 RowError::Always(format!(
                     "'{text:.100}' has a % without two hex digits; try_url_decode gives NULL for it"
                 ))
+                .of(Condition::UndecodableUrl)
             })
         })
     });
@@ -96,6 +98,7 @@ impl<'a> Url<'a> {
             RowError::Ansi(format!(
                 "'{text:.200}' is not a valid URL; try_parse_url gives NULL for it"
             ))
+            .of(Condition::InvalidUrl)
         })
     }
 

@@ -127,10 +127,10 @@ impl Scheduler {
             let class = if failure.class == ErrorClass::Cancelled {
                 ErrorClass::LostNode
             } else {
-                failure.class
+                failure.class.clone()
             };
             let place = format!("task {task} of stage {stage} failed {limit} times");
-            return self.fail(job, Some(stage), class.because(failure.message).context(place));
+            return self.fail(job, Some(stage), Failure { class, ..failure }.context(place));
         }
         match (&failure.class, &attempt.home) {
             (ErrorClass::LostInput { stage, home, attempts }, _) => {

@@ -180,7 +180,11 @@ impl Scheduler {
             |job: &&Job| matches!(job.phase, Phase::Running(Some(FinalStep::Deliver { .. })));
         let Some(state) = self.jobs.get(&job).filter(delivering) else { return };
         match outcome {
-            Err(Failure { class: ErrorClass::LostInput { stage, home, attempts }, message }) => {
+            Err(Failure {
+                class: ErrorClass::LostInput { stage, home, attempts },
+                message,
+                ..
+            }) => {
                 self.on_outputs_unreadable(state.shuffle(stage), &home, &attempts, &message);
             }
             outcome => self.end(job, outcome),

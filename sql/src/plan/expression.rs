@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{FrameId, Position, PythonFunction, Relation, encoding};
 
+const WITH_METADATA: &str = "frame.with_metadata";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Expression {
     #[serde(with = "encoding::deep")]
@@ -153,6 +155,24 @@ impl Expression {
             ExpressionKind::Alias(value, names) => (value, names),
             _ => (self, &[]),
         }
+    }
+
+    /// The same value, whose column has this JSON as its metadata.
+    pub fn with_metadata(self, json: &str) -> Self {
+        let at = self.at;
+        Self::call(WITH_METADATA, [self, Self::literal(json, at)], at)
+    }
+
+    /// The expression without the metadata that it has been given, and that.
+    pub fn without_metadata(&self) -> (&Self, Option<&str>) {
+        if let ExpressionKind::Call(call) = &*self.kind
+            && call.name == WITH_METADATA
+            && let [value, json] = &call.arguments[..]
+            && let ExpressionKind::Literal(ScalarValue::Utf8(json)) = &*json.kind
+        {
+            return (value, json.as_deref());
+        }
+        (self, None)
     }
 
     /// If it is a name of one part.

@@ -33,6 +33,29 @@ pub enum Step {
     Broadcast,
     /// The same columns, whose rows are read from a copy, as after `cache()`.
     ReadFrom(Relation),
+    /// Keeps one of the rows that are equal in every column.
+    Distinct,
+    Limit(u64),
+    Offset(u64),
+    /// The rows are in this order already, as those of a checkpoint may be.
+    InOrder(KnownOrder),
+    /// All before it is resolved with these, whatever the job's are. So it is with a view.
+    Under(Semantics),
+}
+
+/// The settings that change what a query means.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Semantics {
+    pub time_zone: String,
+    pub is_ansi: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum KnownOrder {
+    /// Each key is an [ordinal](super::ExpressionKind::Ordinal).
+    By(Vec<SortOrder>),
+    /// Some key is not among the columns.
+    Hidden,
 }
 
 /// Which rows share a task, and their order there.
@@ -46,6 +69,11 @@ pub enum Partitioning {
     Range {
         tasks: Option<u32>,
         keys: Vec<SortOrder>,
+    },
+    /// Each row goes to the task of this number, modulo `tasks`.
+    Numbered {
+        tasks: u32,
+        number: Expression,
     },
     Coalesce(u32),
     SortWithin(Vec<SortOrder>),
@@ -62,13 +90,13 @@ pub struct Range {
 
 impl Step {
     pub(crate) fn expressions(&self) -> Vec<&Expression> {
-        use Partitioning::{Coalesce, Hash, Range, SortWithin};
+        use Partitioning::{Coalesce, Hash, Numbered, Range, SortWithin};
         match self {
             Self::Project(all)
             | Self::Drop { columns: all, .. }
             | Self::Partition(Hash { keys: all, .. }) => all.iter().collect(),
             Self::WithColumns(columns) => columns.iter().map(|(_, value)| value).collect(),
-            Self::Filter(condition) => vec![condition],
+            Self::Filter(only) | Self::Partition(Numbered { number: only, .. }) => vec![only],
             Self::Sort(keys) | Self::Partition(Range { keys, .. } | SortWithin(keys)) => {
                 keys.iter().map(|it| &it.key).collect()
             }
@@ -76,7 +104,12 @@ impl Step {
             | Self::Deduplicate(_)
             | Self::Partition(Coalesce(_))
             | Self::Broadcast
-            | Self::ReadFrom(_) => Vec::new(),
+            | Self::ReadFrom(_)
+            | Self::Distinct
+            | Self::Limit(_)
+            | Self::Offset(_)
+            | Self::InOrder(_)
+            | Self::Under(_) => Vec::new(),
         }
     }
 }

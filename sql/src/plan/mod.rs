@@ -7,6 +7,7 @@
 //! - `relation`: whatever has rows. `expression`: whatever has a value. `visit`: walking both.
 //! - `frame`: what only DataFrames have. `python`: users' functions. `shared`: rows with a definition.
 //! - `stored`: rows that are in no table. `change`: a change to some rows of one.
+//! - `sources`: the tables that a plan reads.
 //! - `job`: a plan as a job carries it. `encoding`: its parts that are not ours, as JSON.
 
 mod change;
@@ -17,11 +18,13 @@ mod job;
 mod python;
 mod relation;
 mod shared;
+mod sources;
 mod stored;
 mod visit;
 
 use std::fmt;
 
+use batchctl_functions::{Condition, Raised};
 use datafusion::common::{DataFusionError, plan_datafusion_err};
 use serde::{Deserialize, Serialize};
 
@@ -47,17 +50,26 @@ impl Position {
     pub const NOWHERE: Self = Self { line: 0, column: 0 };
 
     pub fn error(self, message: impl fmt::Display) -> DataFusionError {
+        plan_datafusion_err!("{}", self.before(message))
+    }
+
+    pub fn raise(self, condition: Condition, message: impl fmt::Display) -> DataFusionError {
+        condition.error(self.before(message))
+    }
+
+    fn before(self, message: impl fmt::Display) -> String {
         match self {
-            Self::NOWHERE => plan_datafusion_err!("{message}"),
-            Self { line, column } => {
-                plan_datafusion_err!("line {line}, column {column}: {message}")
-            }
+            Self::NOWHERE => message.to_string(),
+            Self { line, column } => format!("line {line}, column {column}: {message}"),
         }
     }
 
     /// The same error, with this place in front.
     pub fn blame(self, error: DataFusionError) -> DataFusionError {
-        self.error(batchctl_engine::planning_failure(error).message)
+        match Raised::within(&error) {
+            Some(raised) => self.raise(raised.condition, raised),
+            None => self.error(batchctl_engine::planning_failure(error).message),
+        }
     }
 }
 

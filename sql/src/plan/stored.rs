@@ -1,11 +1,13 @@
 //! Rows that are in no table: a client's own, and those that the cluster keeps for its session.
 
+use std::sync::Arc;
+
 use batchctl_engine::Location;
 use batchctl_functions::Nullability;
 use batchctl_job::engine::Bundle;
 use serde::{Deserialize, Serialize};
 
-use super::Type;
+use super::{KnownOrder, Type};
 
 /// A column as Spark's schema describes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -13,6 +15,14 @@ pub struct Column {
     pub name: String,
     pub of_type: Type,
     pub nullability: Nullability,
+}
+
+/// What is known of a plan's rows with no job.
+pub struct Description {
+    pub columns: Vec<Column>,
+    /// That of each column, as JSON.
+    pub metadata: Vec<Option<Arc<str>>>,
+    pub order: Option<KnownOrder>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

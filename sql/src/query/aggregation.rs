@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use batchctl_functions::Condition;
 use batchctl_functions::types::{self, BIGINT, TINYINT};
 use batchctl_functions::{Value, are_equivalent};
 use datafusion::common::tree_node::TreeNodeRecursion::{Continue, Jump};
@@ -166,12 +167,16 @@ impl QueryResolver<'_> {
             item.value.expr = grouped.key(&item.value.expr)?.unwrap_or(item.value.expr.clone());
         }
         clauses.rewrite(|expression, at| grouped.replace(expression).map_err(|it| at.blame(it)))?;
+        let ungrouped = match group_expr.is_empty() {
+            true => Condition::MissingGroupBy,
+            false => Condition::MissingAggregation,
+        };
         for (expression, at) in clauses.expressions() {
             let is_lost = |it: &&Attribute| {
                 !grouped.in_node.contains(&it.value.expr) && reads(expression, &it.value.expr)
             };
             if let Some(Attribute { value: Value { name, .. }, .. }) = input.iter().find(is_lost) {
-                return Err(at.error(format!("{name} is neither in GROUP BY nor within an aggregate; add it there, or write any_value({name})")));
+                return Err(at.raise(ungrouped, format!("{name} is neither in GROUP BY nor within an aggregate; add it there, or write any_value({name})")));
             }
         }
         let mut calls: Vec<_> =

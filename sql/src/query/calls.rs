@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
+use batchctl_functions::Condition;
+use batchctl_functions::raise;
 use batchctl_functions::{Frame, FrameBound, Kind, Modifiers, Nullability, SortKey, Value, types};
 use batchctl_job::engine::fold_case;
 use datafusion::common::{Result, ScalarValue, plan_err};
@@ -44,7 +46,8 @@ impl QueryResolver<'_> {
             matches!(name, "struct" | "row" | "grouping" | "grouping_id" | "unnest" | "window")
                 || input_files::NAMES.contains(&name);
         let kind = self.context.kind(name).or(is_special.then_some(Kind::Scalar));
-        let kind = kind.ok_or_else(|| at.error(self.unknown_function(name)))?;
+        let kind =
+            kind.ok_or_else(|| at.raise(Condition::UnknownFunction, self.unknown_function(name)))?;
         let aggregates = kind == Kind::Aggregate && call.window.is_none();
         let inner = match aggregates || name.starts_with("grouping") {
             true => Scope {
@@ -336,7 +339,8 @@ fn chosen_field(expression: &Expression) -> Option<String> {
 fn check_nesting(name: &str, parts: &[&Value], aggregates: bool) -> Result<()> {
     let has = |test: fn(&Expr) -> bool| parts.iter().any(|it| has_part(&it.expr, test));
     match aggregates && (has(is_window) || has(is_aggregate) || has(is_unnest)) {
-        true => plan_err!(
+        true => raise!(
+            NestedAggregate,
             "{name} cannot take an aggregate, a window function or unnest; compute that in a subquery"
         ),
         false => Ok(()),

@@ -1,5 +1,6 @@
 //! From an expression to a value, with the name that Spark gives it.
 
+use batchctl_functions::Condition;
 use batchctl_functions::types::{self, STRING};
 use batchctl_functions::{Mode, SortKey, Value};
 use batchctl_job::engine::fold_case;
@@ -42,8 +43,8 @@ impl QueryResolver<'_> {
             ExpressionKind::Name(parts) => self.name(parts, scope).map_err(|it| at.blame(it)),
             ExpressionKind::FrameColumn(_, parts) => match scope.column(expression)? {
                 Some((value, fields)) => self.within(value, fields),
-                None if scope.find(parts).is_ok_and(|it| it.is_none()) => Err(at.error(scope.unknown_column(parts))),
-                None => Err(at.error(format!(
+                None if scope.find(parts).is_ok_and(|it| it.is_none()) => Err(at.raise(Condition::UnknownColumn, scope.unknown_column(parts))),
+                None => Err(at.raise(Condition::ColumnOfOtherFrame, format!(
                     "`{0}` is a column of another DataFrame, or has been replaced since; write col(\"{0}\")",
                     parts.join(".")
                 ))),
@@ -53,7 +54,13 @@ impl QueryResolver<'_> {
                 None => Err(at.error(format!("there is no column {}", place + 1))),
             },
             ExpressionKind::Alias(value, _) => self.value(value, scope),
-            ExpressionKind::Call(call) => self.call(call, scope, at),
+            ExpressionKind::Call(call) => match expression.without_metadata() {
+                (bare, Some(json)) => self.value(bare, scope).map(|mut value| {
+                    value.metadata = Some(json.into());
+                    value
+                }),
+                _ => self.call(call, scope, at),
+            },
             ExpressionKind::Cast { value, to, is_try } => {
                 self.cast(self.value(value, scope)?, to, *is_try).map_err(|it| at.blame(it))
             }
@@ -107,7 +114,8 @@ impl QueryResolver<'_> {
     }
 
     pub(super) fn as_condition(&self, value: Value, at: Position) -> Result<Expr> {
-        self.context.condition(value).map(|it| it.expr).map_err(|it| at.blame(it))
+        let blame = |it| at.blame(Condition::NotBoolean.in_place_of(Condition::WrongType, it));
+        self.context.condition(value).map(|it| it.expr).map_err(blame)
     }
 
     pub(super) fn sort_key(&self, value: Value, order: &SortOrder) -> SortKey {
@@ -143,7 +151,7 @@ impl QueryResolver<'_> {
             let message = Vec::from_iter([scope.unknown_column(parts)].into_iter().chain(hints))
                 .join(". ")
                 .replace("?. ", "? ");
-            return datafusion::common::plan_err!("{message}");
+            return Err(Condition::UnknownColumn.error(message));
         };
         self.within(value, fields)
     }

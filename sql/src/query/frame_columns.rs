@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use batchctl_functions::Value;
+use batchctl_functions::raise;
 use batchctl_job::engine::fold_case;
 use datafusion::common::{Result, plan_err};
 
@@ -12,12 +13,14 @@ use super::scope::{Found, Scope, find_in, from_outside};
 use crate::plan::{ExpressionKind, FrameId, Part, Relation};
 
 /// A DataFrame that has had a column, and those that had it before.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Origin {
     occurrence: Arc<Occurrence>,
     /// That of the column in the DataFrame.
     place: usize,
     earlier: Option<Arc<Origin>>,
+    /// The column has since been through a union.
+    is_before_union: bool,
 }
 
 /// One use of a DataFrame in a plan. A self-join has two.
@@ -60,7 +63,8 @@ impl FrameMentions {
             key.1.clone_from(&attribute.folded_name);
             if takes_all || self.columns.contains(&key) {
                 let (occurrence, earlier) = (occurrence.clone(), attribute.origin.take());
-                attribute.origin = Some(Arc::new(Origin { occurrence, place, earlier }));
+                let origin = Origin { occurrence, place, earlier, is_before_union: false };
+                attribute.origin = Some(Arc::new(origin));
             }
         }
     }
@@ -72,16 +76,33 @@ impl Attribute {
         self.origin_in(frame).map(|it| it.occurrence.depth)
     }
 
+    pub(super) fn after_union(mut self) -> Self {
+        self.origin =
+            self.origin.map(|it| Arc::new(Origin { is_before_union: true, ..(*it).clone() }));
+        self
+    }
+
+    fn origins(&self) -> impl Iterator<Item = &Arc<Origin>> {
+        std::iter::successors(self.origin.as_ref(), |it| it.earlier.as_ref())
+    }
+
     fn origin_in(&self, frame: FrameId) -> Option<&Arc<Origin>> {
-        let mut origins = std::iter::successors(self.origin.as_ref(), |it| it.earlier.as_ref());
-        origins.find(|it| it.occurrence.frame == frame)
+        self.origins().find(|it| it.occurrence.frame == frame)
+    }
+
+    /// Whether `frame` has had it, with no union since.
+    fn is_straight_from(&self, frame: FrameId) -> bool {
+        self.origins().take_while(|it| !it.is_before_union).any(|it| it.occurrence.frame == frame)
     }
 }
 
 impl Scope<'_> {
-    /// If a DataFrame is there twice, the one that is a direct input is meant, as in Spark.
+    /// If a DataFrame is there twice, the one that is a direct input is meant, as in Spark. One that
+    /// is within a union is meant last.
     fn columns_of(&self, frame: FrameId) -> Vec<Attribute> {
-        let all = self.columns.iter().filter_map(|it| Some((it, it.depth_of(frame)?)));
+        let has_straight = self.columns.iter().any(|it| it.is_straight_from(frame));
+        let all = self.columns.iter().filter(|it| !has_straight || it.is_straight_from(frame));
+        let all = all.filter_map(|it| Some((it, it.depth_of(frame)?)));
         let has_direct = all.clone().any(|(_, depth)| depth == self.around.depth);
         all.filter(|(_, depth)| !has_direct || *depth == self.around.depth)
             .map(|(it, _)| match it.visibility {
@@ -103,7 +124,8 @@ impl Scope<'_> {
             return Ok(None);
         } else if let Some(found) = find_in(&self.columns_of(frame), parts).or_else(|_| {
             let name = parts.join(".");
-            plan_err!(
+            raise!(
+                AmbiguousColumn,
                 "`{name}` is ambiguous, since its DataFrame is on both sides of a join; give each \
                  side an alias, and write col(\"ALIAS.{name}\")"
             )

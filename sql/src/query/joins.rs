@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use batchctl_functions::Condition;
 use batchctl_functions::Value;
 use batchctl_job::engine::fold_case;
 use datafusion::common::{JoinConstraint, JoinType, NullEquality, Result};
@@ -157,9 +158,12 @@ fn key_pairs(names: &[String], left: &Rows, right: &Rows, at: Position) -> Resul
     let key = |name: &String, rows: &Rows, side: &str| {
         let found =
             find_in(&rows.attributes, std::slice::from_ref(name)).map_err(|it| at.blame(it))?;
-        found
-            .map(|it| it.0)
-            .ok_or_else(|| at.error(format!("the {side} side of this join has no column {name}")))
+        found.map(|it| it.0).ok_or_else(|| {
+            at.raise(
+                Condition::UnknownJoinColumn,
+                format!("the {side} side of this join has no column {name}"),
+            )
+        })
     };
     names.iter().map(|name| Ok([key(name, left, "left")?, key(name, right, "right")?])).collect()
 }

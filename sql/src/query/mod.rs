@@ -7,7 +7,8 @@
 //! - `relations`: what stands in a `FROM`. `joins`, `sets`, `ctes` and `pivots`: one kind each.
 //! - `select`: the clauses of a `SELECT`, in the order in which they apply. `select_list`: its items.
 //! - `steps`: a chain of DataFrames. `frame_columns`: columns that are named through them.
-//! - `long_chains`: keeping such a chain from becoming one expression.
+//! - `long_chains`: keeping such a chain from becoming one expression. `late_uses`: the columns that it
+//!   must keep.
 //! - `partitions`: which rows share a task. `python`: users' functions.
 //! - `aggregation`, `generators`, `windows`, `time_windows` and `session_windows`: calls that become
 //!   nodes of their own. `input_files`: the calls that tell a row's file.
@@ -27,6 +28,7 @@ mod generators;
 mod group_values;
 mod input_files;
 mod joins;
+mod late_uses;
 mod long_chains;
 mod nodes;
 mod partitions;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use batchctl_engine::{Arrangement, RepartitionScheme, RowStore, SortKey, StoredRows, StoredTable};
-use batchctl_functions::{Nullability, Value, types};
+use batchctl_functions::{Nullability, Value, raise, types};
 use batchctl_job::engine::Repartitioning;
 use datafusion::common::{self, Result, plan_err};
 use datafusion::datasource::provider_as_source;
@@ -37,6 +37,10 @@ impl QueryResolver<'_> {
             }
             Partitioning::Range { tasks, keys } => {
                 (self.context.sorts(order(keys)?)?, tasks.map(checked_tasks).transpose()?)
+            }
+            Partitioning::Numbered { tasks, number } => {
+                let tasks = checked_tasks(*tasks)?;
+                (vec![self.task_number(key(number)?, tasks)?], Some(tasks))
             }
             Partitioning::Coalesce(tasks) => {
                 (Vec::new(), Some(checked_tasks(Repartitioning::MAX_TASKS.min(*tasks))?))
@@ -80,6 +84,16 @@ impl QueryResolver<'_> {
             keys = vec![self.context.call("pmod", [hash, Value::literal(tasks as i32)])?];
         }
         Ok(keys.into_iter().map(|it| it.expr.sort(true, true)).collect())
+    }
+
+    /// As in Spark, NULL stands for the first task.
+    fn task_number(&self, number: Value, tasks: u32) -> Result<Sort> {
+        if !matches!(number.data_type, types::INT | DataType::Null) {
+            let (name, given) = (&number.name, number.type_name());
+            return raise!(WrongType, "repartitionById needs an INT, and {name:.100} is {given}");
+        }
+        let number = self.context.call("coalesce", [number, Value::literal(0)])?;
+        Ok(self.context.call("pmod", [number, Value::literal(tasks as i32)])?.expr.sort(true, true))
     }
 
     fn sorted_within(

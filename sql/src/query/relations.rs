@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use batchctl_functions::types::{self, BIGINT};
-use batchctl_functions::{Kind, Value};
+use batchctl_functions::{Kind, Mode, Value, Zone};
 use batchctl_job::engine::fold_case;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err};
 use datafusion::functions_table::generate_series::{GenerateSeriesFunc, RangeFunc};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Values, lit};
 
@@ -15,7 +15,7 @@ use super::QueryResolver;
 use super::nodes::filter;
 use super::rows::{Attribute, Rows, Visibility};
 use super::scope::{Around, Scope};
-use crate::plan::{Expression, Position, Relation, RelationKind};
+use crate::plan::{Expression, Position, Relation, RelationKind, Semantics, Step};
 
 impl QueryResolver<'_> {
     #[recursive::recursive]
@@ -27,6 +27,9 @@ impl QueryResolver<'_> {
                 let mut rows = self.table(&shared.name, around, at)?;
                 rows.attributes.iter_mut().for_each(|it| it.table = None);
                 Ok(rows)
+            }
+            RelationKind::Step(input, Step::Under(semantics)) => {
+                self.under(semantics)?.relation(input, around)
             }
             RelationKind::Frame(..) | RelationKind::Step(..) => self.chain(relation, around),
             RelationKind::Range(range) => self.range(range),
@@ -66,6 +69,13 @@ impl QueryResolver<'_> {
                 Ok(Rows { plan: filter(rows.plan, Some(is_taken))?, ..rows })
             }
         }
+    }
+
+    fn under(&self, Semantics { time_zone, is_ansi }: &Semantics) -> Result<Self> {
+        let mut context = self.context.in_mode(if *is_ansi { Mode::Ansi } else { Mode::Legacy });
+        context.zone = Zone::named(time_zone)
+            .ok_or_else(|| plan_datafusion_err!("a view has the unknown time zone {time_zone}"))?;
+        Ok(Self { context, ..*self })
     }
 
     fn table(&self, name: &str, around: Around, at: Position) -> Result<Rows> {

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SubqueryAl
 use super::QueryResolver;
 use super::frame_columns::Origin;
 use super::nodes::{columns, named, project};
-use crate::plan::{self, Type};
+use crate::plan::{self, Expression, ExpressionKind, KnownOrder, Position, SortOrder, Type};
 
 /// A plan of more nodes is not copied for each of its readers, or a chain of such would double in
 /// size with each link.
@@ -164,6 +164,29 @@ impl Rows {
             nullability,
         };
         self.values().into_iter().map(column).collect()
+    }
+
+    /// That of each column, as JSON.
+    pub(crate) fn metadata(&self) -> Vec<Option<Arc<str>>> {
+        self.visible().map(|it| it.value.metadata.clone()).collect()
+    }
+
+    pub(crate) fn known_order(&self) -> Option<KnownOrder> {
+        let by_place = |it: &batchctl_functions::SortKey| {
+            let place = self.visible().position(|own| own.value.expr == it.value.expr)?;
+            let key = Expression::new(ExpressionKind::Ordinal(place), Position::NOWHERE);
+            Some(SortOrder {
+                key,
+                is_descending: it.is_descending,
+                nulls_first: Some(it.nulls_first),
+            })
+        };
+        let keys = match &self.order {
+            Order::None => return None,
+            Order::By(keys) => keys.iter().map(by_place).collect(),
+            Order::Hidden => None,
+        };
+        Some(keys.map_or(KnownOrder::Hidden, KnownOrder::By))
     }
 
     /// The column that `value` is, if it has kept its name.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use batchctl_functions::Value;
+use batchctl_functions::raise;
 use batchctl_job::engine::{fold_case, unknown};
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion::logical_expr::Expr;
 
 use super::ctes::Cte;
@@ -177,9 +178,13 @@ pub(super) fn find_in<'n>(attributes: &[Attribute], parts: &'n [String]) -> Resu
             let name = parts[..length].join(".");
             return match (&first.table, &other.table) {
                 (Some(one), Some(other)) if one != other => {
-                    plan_err!("`{name}` is ambiguous; write {one}.{name} or {other}.{name}")
+                    raise!(
+                        AmbiguousName,
+                        "`{name}` is ambiguous; write {one}.{name} or {other}.{name}"
+                    )
                 }
-                _ => plan_err!(
+                _ => raise!(
+                    AmbiguousName,
                     "`{name}` is ambiguous, since two columns have that name; rename one with AS"
                 ),
             };

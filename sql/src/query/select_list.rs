@@ -145,6 +145,7 @@ impl QueryResolver<'_> {
         let mut list = self.empty_select_list(input);
         for item in items {
             let (bare, aliases) = item.unaliased();
+            let (bare, metadata) = bare.without_metadata();
             let scope = Scope { aliases: &list.aliases, ..scope };
             let mut values = match &*bare.kind {
                 ExpressionKind::Star(star) if aliases.is_empty() => {
@@ -178,6 +179,9 @@ impl QueryResolver<'_> {
                     .error(format!("this gives {count} columns, and has {given} aliases")));
             }
             values.iter_mut().zip(aliases).for_each(|(value, alias)| value.name = alias.clone());
+            if let Some(json) = metadata {
+                values.iter_mut().for_each(|value| value.metadata = Some(json.into()));
+            }
             values.into_iter().for_each(|value| list.add(value, item.at));
             list.aliases.extend_from_slice(&list.outputs[list.outputs.len() - aliases.len()..]);
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use batchctl_functions::Condition;
 use batchctl_functions::Value;
 use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, Result, ScalarValue};
 use datafusion::logical_expr::{Join, LogicalPlan, SubqueryAlias, Union};
@@ -71,6 +72,7 @@ impl QueryResolver<'_> {
             .zip(columns(&plan))
             .zip(&sources)
             .map(|((it, column), source)| Attribute::passed_on(it.with_expr(column), Some(source)))
+            .map(|it| if operator == SetOperator::Union { it.after_union() } else { it })
             .collect();
         // A union has no order of its own, but a reader that needs none may still drop the sorts.
         Ok(Rows { plan, attributes, order: if is_sorted { Order::Hidden } else { Order::None } })
@@ -86,18 +88,18 @@ impl QueryResolver<'_> {
     ) -> Result<(Vec<Value>, Vec<LogicalPlan>)> {
         let all: Vec<_> = inputs.iter().map(Rows::values).collect();
         if let Some(other) = all.iter().find(|it| it.len() != all[0].len()) {
-            return Err(at.error(format!(
-                "one side has {} columns, and the other has {}",
-                all[0].len(),
-                other.len()
-            )));
+            return Err(at.raise(
+                Condition::ColumnCountsDiffer,
+                format!("one side has {} columns, and the other has {}", all[0].len(), other.len()),
+            ));
         }
         let (mut first, mut lists, mut names) =
             (Vec::new(), vec![Vec::new(); all.len()], self.new_columns(None));
         for (place, own) in all[0].iter().enumerate() {
             let values = self.widened_in_turn(all.iter().map(|it| it[place].clone()));
-            let values =
-                values.map_err(|it| at.blame(it.context(format!("column {}", own.name))))?;
+            let values = values.map_err(|it| {
+                at.blame(Condition::ColumnTypesDiffer.in_place_of(Condition::TypesDiffer, it))
+            })?;
             let column = Column::new_unqualified(names.add(&own.name).name);
             let mut result = values[0].clone();
             for other in values[1..].iter().map(|it| &it.nullability) {
@@ -121,13 +123,20 @@ impl QueryResolver<'_> {
         Ok((first, plans.collect::<Result<_>>()?))
     }
 
-    /// In a chain of unions, each input meets the result of those before it.
+    /// In a chain of unions, each input meets the result of those before it. Those are cast again
+    /// only when their type widens, which it can do but a few times.
     fn widened_in_turn(&self, values: impl Iterator<Item = Value>) -> Result<Vec<Value>> {
         let mut so_far = Vec::<Value>::new();
         for value in values {
-            let is_other = so_far.first().is_some_and(|it| it.data_type != value.data_type);
-            so_far.push(value);
-            if is_other {
+            let Some(first) = so_far.first().filter(|it| it.data_type != value.data_type) else {
+                so_far.push(value);
+                continue;
+            };
+            let mut pair = self.context.unify_by_place(vec![first.clone(), value.clone()])?;
+            if pair[0].data_type == first.data_type {
+                so_far.extend(pair.pop());
+            } else {
+                so_far.push(value);
                 so_far = self.context.unify_by_place(so_far)?;
             }
         }

@@ -4,23 +4,27 @@
 //! the plan until its last use. New columns wait for one projection until another step reads them,
 //! which keeps the plan of a long chain short.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
 
+use batchctl_functions::Condition;
 use batchctl_functions::{Kind, Modifiers, Value, Window};
 use batchctl_job::engine::fold_case;
 use batchctl_tables::FILE_NAME;
 use datafusion::common::{Column, Result, plan_err};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, lit};
 
 use super::QueryResolver;
 use super::aggregation::Keys;
+use super::late_uses::LateUses;
 use super::nodes::{NewColumns, beyond_one_row, filter, is_aggregate, named, project};
 use super::rows::{Attribute, Order, Rows, Visibility};
 use super::scope::{Around, Scope};
-use super::select::Clauses;
+use super::select::{Clauses, expect_comparable};
 use super::select_list::SelectList;
 use crate::plan::{
-    Expression, ExpressionKind, FrameId, Position, Relation, RelationKind, SortOrder, Step,
+    Expression, ExpressionKind, FrameId, KnownOrder, Position, Relation, RelationKind, SortOrder,
+    Step,
 };
 
 const NOWHERE: Position = Position::NOWHERE;
@@ -29,9 +33,6 @@ enum Link<'a> {
     Frame(FrameId),
     Step(&'a Step),
 }
-
-/// For each name that a filter or a sort uses, the place of the last step that does.
-struct LateUses(HashMap<String, Vec<(Option<FrameId>, usize)>>);
 
 /// The rows after some of the steps.
 struct Chain<'a> {
@@ -45,42 +46,6 @@ struct Chain<'a> {
     /// That of the current step.
     place: usize,
     around: Around<'a>,
-}
-
-impl LateUses {
-    fn of(links: &[(Link, usize)]) -> Self {
-        let mut uses = HashMap::<_, Vec<_>>::new();
-        for (place, (link, _)) in links.iter().enumerate() {
-            let Link::Step(step) = link else { continue };
-            let is_late = matches!(step, Step::Filter(_) | Step::Sort(_));
-            for part in step.expressions().into_iter().flat_map(Expression::parts) {
-                let (frame, names) = match &*part.kind {
-                    ExpressionKind::Name(names) if is_late => (None, &names[..]),
-                    ExpressionKind::FrameColumn(frame, names) if is_late => {
-                        (Some(*frame), &names[..])
-                    }
-                    ExpressionKind::Call(call) if call.name == "input_file_name" => {
-                        (None, &[FILE_NAME.to_owned()][..])
-                    }
-                    _ => continue,
-                };
-                for name in names.iter().take(2) {
-                    uses.entry(fold_case(name)).or_default().push((frame, place));
-                }
-            }
-        }
-        Self(uses)
-    }
-
-    /// Whether a step after `place` may use `column`. A plain name means one of `shown` first.
-    fn wants(&self, column: &Attribute, place: usize, shown: &[Attribute]) -> bool {
-        let is_shadowed =
-            || shown.iter().any(|it| it.is_visible() && it.folded_name == column.folded_name);
-        self.0.get(&column.folded_name).into_iter().flatten().any(|(frame, last)| {
-            *last > place
-                && frame.map_or_else(|| !is_shadowed(), |it| column.depth_of(it).is_some())
-        })
-    }
 }
 
 impl Chain<'_> {
@@ -131,6 +96,7 @@ impl QueryResolver<'_> {
                     links.push((Link::Frame(*frame), depth));
                     (first, depth) = (input, depth + 1);
                 }
+                RelationKind::Step(_, Step::Under(_)) => break,
                 RelationKind::Step(input, step) => {
                     links.push((Link::Step(step), depth));
                     first = input;
@@ -141,12 +107,16 @@ impl QueryResolver<'_> {
         links.reverse();
         let first = self.with_aggregating_steps(first, &mut links);
         let around = Around { from: Some(last), broadcast: &[], depth, ..around };
+        let steps = links.iter().enumerate().filter_map(|(place, (link, _))| match link {
+            Link::Step(step) => Some((place, *step)),
+            Link::Frame(_) => None,
+        });
         let mut chain = Chain {
             rows: self.relation(&first, around)?,
             left_out: Vec::new(),
             pending: Vec::new(),
             names: None,
-            late_uses: LateUses::of(&links),
+            late_uses: LateUses::of(steps),
             place: 0,
             around,
         };
@@ -228,6 +198,26 @@ impl QueryResolver<'_> {
             }
             Step::Sort(keys) => self.sort_step(chain, keys),
             Step::Deduplicate(names) => self.deduplicate(chain, names),
+            Step::Distinct => self.distinct_step(chain),
+            Step::Limit(count) | Step::Offset(count) => {
+                let count = Some(Box::new(lit(i64::try_from(*count).unwrap_or(i64::MAX))));
+                let (skip, fetch) =
+                    if matches!(step, Step::Limit(_)) { (None, count) } else { (count, None) };
+                let input = Arc::new(std::mem::take(&mut chain.rows.plan));
+                chain.rows.plan = LogicalPlan::Limit(Limit { skip, fetch, input });
+                Ok(())
+            }
+            Step::InOrder(order) => {
+                chain.rows.order = match order {
+                    KnownOrder::By(keys) => {
+                        Order::By(self.sort_keys(keys, Scope::of(&chain.rows, around))?)
+                    }
+                    KnownOrder::Hidden => Order::Hidden,
+                };
+                Ok(())
+            }
+            // A chain starts after it.
+            Step::Under(_) => Ok(()),
             Step::Partition(how) => {
                 chain.rows = self.partitioned(chain.rows.clone(), how, around)?;
                 Ok(())
@@ -337,7 +327,8 @@ impl QueryResolver<'_> {
             }
         }
         let mut replaced = Vec::new();
-        for ((name, _), value) in columns.iter().zip(values) {
+        for ((name, given), mut value) in columns.iter().zip(values) {
+            value.metadata = given.without_metadata().1.map(Into::into);
             let names = chain.names.get_or_insert_with(|| self.new_columns(Some(&chain.rows.plan)));
             let column = names.add(name);
             let new = Attribute::new(value.with_expr(column.clone().into())).renamed(name);
@@ -400,9 +391,34 @@ impl QueryResolver<'_> {
             partition_by.extend(columns.map(|it| it.value.clone()));
             if partition_by.len() == count {
                 let scope = Scope::of(&chain.rows, chain.around);
-                return plan_err!("{}", scope.unknown_column(std::slice::from_ref(name)));
+                return Err(Condition::UnknownColumn
+                    .error(scope.unknown_column(std::slice::from_ref(name))));
             }
         }
+        self.keep_first_rows_by(chain, partition_by)
+    }
+
+    /// As in Spark, a column that is not shown has its value in the row that is kept.
+    fn distinct_step(&self, chain: &mut Chain) -> Result<()> {
+        let (uses, place, shown) = (&chain.late_uses, chain.place, &chain.rows.attributes);
+        let is_wanted_key = |it: &Attribute| {
+            it.visibility == Visibility::OnlyWithTable && uses.wants_key(it, place)
+        };
+        if chain.left_out.iter().any(|it| uses.wants(it, place, shown))
+            || shown.iter().any(is_wanted_key)
+        {
+            let keys = chain.rows.values();
+            keys.iter().try_for_each(|it| expect_comparable(it, "DISTINCT", NOWHERE))?;
+            chain.rows = chain.rows.clone().unordered()?;
+            return self.keep_first_rows_by(chain, keys);
+        }
+        let clauses = Clauses::of(self.same_columns(&chain.rows), NOWHERE);
+        chain.left_out.clear();
+        chain.rows = self.finish(chain.rows.clone(), None, clauses, true)?;
+        Ok(())
+    }
+
+    fn keep_first_rows_by(&self, chain: &mut Chain, partition_by: Vec<Value>) -> Result<()> {
         let order_by = match &chain.rows.order {
             Order::By(keys) => keys.clone(),
             Order::None => Vec::new(),

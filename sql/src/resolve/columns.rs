@@ -9,7 +9,7 @@ use batchctl_runtime::Failure;
 use indexmap::IndexMap;
 
 use super::Resolver;
-use crate::plan::Column;
+use crate::plan::{Column, Description};
 use crate::query::Rows;
 
 const SOURCES_KEPT: usize = 256;
@@ -23,7 +23,7 @@ pub struct Describer {
 
 impl Describer {
     /// `spec` is [made from a plan](crate::plan::Relation::into_job). It blocks while it opens a table.
-    pub async fn columns(&self, spec: &JobSpec) -> Result<Vec<Column>, Failure> {
+    pub async fn describe(&self, spec: &JobSpec) -> Result<Description, Failure> {
         let mut session = Session::for_description(spec.settings()?);
         let mut resolver = Resolver::new(spec, &mut session)?;
         resolver.readers.take_file_names();
@@ -41,7 +41,16 @@ impl Describer {
             resolver.catalog.tables.insert(name.clone(), rows);
         }
         let plan = resolver.plan.clone().ok_or_else(|| invalid("the job has no plan"))?;
-        Ok(resolver.query(&plan.query, None).await?.columns())
+        let rows = resolver.query(&plan.query, None).await?;
+        Ok(Description {
+            columns: rows.columns(),
+            metadata: rows.metadata(),
+            order: rows.known_order(),
+        })
+    }
+
+    pub async fn columns(&self, spec: &JobSpec) -> Result<Vec<Column>, Failure> {
+        Ok(self.describe(spec).await?.columns)
     }
 
     fn sources(&self) -> std::sync::MutexGuard<'_, IndexMap<String, Rows>> {

@@ -9,6 +9,7 @@ use super::encoding::Variant;
 use super::paths::{PathCache, follow};
 use super::printing::json;
 use super::{Schema, argument, exactly, packing, parsing, strictness, unpacking, variant_at};
+use crate::Condition;
 use crate::binding::{Call, Input, Registry, RowError, Value};
 use crate::types::{self, BOOLEAN, STRING};
 use crate::zone::Rules;
@@ -60,7 +61,7 @@ fn parse_json(input: &Input) -> Result<ArrayRef> {
             out.clear();
             input.tolerate(RowError::Always(format!(
                 "'{text:.100}' is not valid JSON, or has a key twice; try_parse_json gives NULL for it"
-            )))
+            )).of(Condition::MalformedRecord))
         }
         _ => Ok(()),
     })

@@ -3,11 +3,13 @@
 //! - `functions`: those that make and read variants. `editing`: those that change one.
 //! - `packing`: typed values as variants. `unpacking`: variants as typed values.
 //! - `parsing`: from JSON. `printing`: to JSON. `schemas`: the type that describes variants.
+//! - `exporting`: the bytes that a client receives.
 //! - `paths`: a place within a variant. `columns`: variants in Arrow. `encoding`: the bytes of one.
 
 mod columns;
 mod editing;
 mod encoding;
+mod exporting;
 mod functions;
 mod packing;
 mod parsing;
@@ -24,6 +26,7 @@ use datafusion::common::Result;
 
 pub(crate) use self::columns::variant_at;
 pub(crate) use self::encoding::Variant;
+pub use self::exporting::exported_type;
 pub(crate) use self::functions::shown;
 pub(crate) use self::printing::write_json;
 pub(crate) use self::schemas::Schema;
@@ -33,6 +36,7 @@ use crate::types::{self, BINARY, BOOLEAN, STRING, is_variant};
 pub(crate) fn register(registry: &mut Registry) {
     functions::register(registry);
     editing::register(registry);
+    exporting::register(registry);
 }
 
 impl Context {

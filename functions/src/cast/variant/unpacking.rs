@@ -10,7 +10,7 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::interleave;
 use arrow::datatypes::{DataType, i256};
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 use indexmap::IndexMap;
 
 use super::columns::build;
@@ -20,6 +20,7 @@ use super::printing::json;
 use crate::binding::{Input, Mode};
 use crate::calendar::SECOND;
 use crate::cast::{allows_cast, cast_array};
+use crate::raise;
 use crate::types::{
     self, BIGINT, BINARY, BOOLEAN, DATE, DOUBLE, FLOAT, MAX_PRECISION, STRING, TIMESTAMP_NTZ,
     element_of, entry_of, fields_of, is_variant,
@@ -55,7 +56,8 @@ pub(super) fn unpack(input: &Input, rows: &[Option<Variant>], to: &DataType) -> 
     let is_lost = |row: &usize| values.is_null(*row) && rows[*row].is_some_and(|it| !it.is_null());
     let lost = if input.mode == Mode::Try { None } else { (0..rows.len()).find(is_lost) };
     match lost.and_then(|row| rows[row]) {
-        Some(variant) => exec_err!(
+        Some(variant) => raise!(
+            InvalidVariantCast,
             "the variant {:.100} cannot be cast to {}; try_variant_get and try_cast give NULL for it",
             json(variant, input.zone.rules),
             types::sql_name(to)

@@ -8,7 +8,7 @@ use std::mem::take;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::common::{Result, internal_err};
 
 use super::inference::{Shape, infer};
 use super::reading::{SYNTAX_OPTIONS, leniency};
@@ -18,6 +18,7 @@ use crate::formats::options::Options;
 use crate::formats::records::{self, Policy};
 use crate::formats::{constant_string, string};
 use crate::json_text::{Surrogates, write_quoted};
+use crate::raise;
 use crate::types::{self, BIGINT, BOOLEAN, DOUBLE, STRING};
 
 const OPTIONS: [&str; 3] =
@@ -47,7 +48,10 @@ fn summarise(input: &Input) -> Result<ArrayRef> {
     write_example(&mut summary, &row);
     match (malformed, options.get("mode").map(str::to_ascii_uppercase).as_deref()) {
         (Some(text), Some("FAILFAST")) => {
-            return exec_err!("the record '{text:.100}' is malformed, and the mode is FAILFAST");
+            return raise!(
+                MalformedRecord,
+                "the record '{text:.100}' is malformed, and the mode is FAILFAST"
+            );
         }
         (Some(_), None | Some("PERMISSIVE")) => {
             let name = options.get("columnNameOfCorruptRecord").unwrap_or("_corrupt_record");
