@@ -172,7 +172,9 @@ impl Sink {
             format!("`buckets` must be from 1 to {MAX_BUCKETS}")
         } else if self.buckets.is_some() && !matches!(format, Format::Parquet | Format::Iceberg) {
             "`bucket_by` is only for the formats parquet and iceberg".into()
-        } else if !self.bloom_filter.is_empty() && matches!(format, Format::Csv | Format::Json) {
+        } else if !self.bloom_filter.is_empty()
+            && matches!(format, Format::Csv | Format::Json | Format::Avro)
+        {
             "`bloom_filter` is only for the formats parquet and delta".into()
         } else if self
             .target_file_size

@@ -119,10 +119,10 @@ impl Format {
     /// The format that a file's extension stands for. Text may have `.gz` or `.zst` after it.
     pub fn of(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-            "gz" | "gzip" | "zst" | "zstd" => {
-                Self::of(Path::new(path.file_stem()?)).filter(|inner| *inner != Self::Parquet)
-            }
+            "gz" | "gzip" | "zst" | "zstd" => Self::of(Path::new(path.file_stem()?))
+                .filter(|inner| !matches!(inner, Self::Parquet | Self::Avro)),
             "parquet" | "pq" => Some(Self::Parquet),
+            "avro" => Some(Self::Avro),
             "csv" | "tsv" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             _ => None,

@@ -7,6 +7,7 @@ use batchctl_runtime::{ErrorClass, Failure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::avro::AvroTask;
 use super::parquet::{DeletionTask, FooterTask, RewriteTask};
 use super::text::TextTask;
 
@@ -21,6 +22,7 @@ pub(super) enum Work {
     Footers(FooterTask),
     Rewrite(RewriteTask),
     Text(Box<TextTask>),
+    AvroHeaders(AvroTask),
 }
 
 impl From<TextTask> for MetadataTask {
@@ -37,6 +39,7 @@ impl MetadataTask {
             Work::Deletions(task) => encode(&task.run()?),
             Work::Footers(task) => encode(&task.run()?),
             Work::Rewrite(task) => encode(&task.run()?),
+            Work::AvroHeaders(task) => encode(&task.run()?),
             Work::Text(task) => task.run(is_cancelled),
         }
     }

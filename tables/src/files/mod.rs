@@ -6,9 +6,10 @@
 //! - `scan`: reading a task's splits. `types`: the leaves of nested types.
 //! - `encoded_schema`: Arrow types in the JSON of tasks and answers.
 //! - `usage`: which columns outside a table's schema would change a job's result.
-//! - `parquet`, `csv`, `json`: one file format each. `text`: what CSV and JSON Lines share.
+//! - `parquet`, `avro`, `csv`, `json`: one file format each. `text`: what CSV and JSON Lines share.
 //! - `lines`: text files as a row for each line.
 
+pub(crate) mod avro;
 pub(crate) mod constant;
 pub(crate) mod csv;
 pub(crate) mod delete_files;
@@ -28,6 +29,7 @@ pub(crate) mod usage;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
+use self::avro::AvroTable;
 use self::lines::LineTable;
 use self::parquet::ParquetTable;
 use self::text::TextTable;
@@ -41,6 +43,7 @@ pub(crate) enum FileMetadata {
     Parquet(ParquetTable),
     Text(Box<TextTable>),
     Lines(LineTable),
+    Avro(AvroTable),
 }
 
 /// The columns that a DataFrame's source carries, as JSON.

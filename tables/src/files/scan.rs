@@ -17,6 +17,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use serde::{Deserialize, Serialize};
 
+use super::avro::AvroScan;
 use super::deletions::DeletionVector;
 use super::lines;
 use super::listing::{Entry, Extras};
@@ -38,6 +39,7 @@ pub(crate) enum Reader {
     Parquet(ParquetScan),
     Text(Arc<TextScan>),
     Lines(LineOptions),
+    Avro(Arc<AvroScan>),
 }
 
 /// Where a column's values are stored.
@@ -130,6 +132,7 @@ impl Scan {
             Reader::Parquet(it) => return it.open(&self.columns, &schema, &splits, runtime),
             Reader::Text(reader) => TextReader::Records(reader),
             Reader::Lines(options) => TextReader::Lines(options),
+            Reader::Avro(scan) => TextReader::Avro(scan),
         };
         let columns = self.columns.into();
         let partition = TextPartition { reader, columns, schema: schema.clone(), splits };
@@ -142,6 +145,7 @@ impl Scan {
 enum TextReader {
     Records(Arc<TextScan>),
     Lines(LineOptions),
+    Avro(Arc<AvroScan>),
 }
 
 impl TextReader {
@@ -149,12 +153,13 @@ impl TextReader {
         let (file, bytes) = (&split.file, split.bytes.clone());
         match self {
             Self::Records(scan) => Box::new(scan.read(file, bytes, split.first_line)),
+            Self::Avro(scan) => Box::new(scan.read(file, bytes)),
             Self::Lines(options) => Box::new(lines::read(options, file, bytes)),
         }
     }
 }
 
-/// A task's splits of text files.
+/// A task's splits of text or Avro files.
 #[derive(Debug)]
 struct TextPartition {
     reader: TextReader,

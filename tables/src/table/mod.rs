@@ -170,6 +170,7 @@ impl Table {
         let note = match &self.files {
             FileMetadata::Parquet(parquet) => parquet.sample_note(),
             FileMetadata::Text(text) => text.missing_column_note(),
+            FileMetadata::Avro(avro) => avro.sample_note(),
             FileMetadata::Lines(_) => None,
         };
         Some(format!("In table {}, {}.", self.name(), note?))

@@ -117,6 +117,7 @@ impl Table {
                 let (split_bytes, runner) = (self.options.split_bytes, self.runner.as_ref());
                 parquet.outlines(listing, files, split_bytes, read_all, runner).await
             }
+            FileMetadata::Avro(avro) => avro.outlines(listing, indices().collect(), read_all),
             FileMetadata::Lines(lines) => {
                 Ok(indices().map(|file| lines.outline(file, &listing.entries[file].file)).collect())
             }

@@ -51,6 +51,12 @@ impl Selection {
             // A text table's own columns come first in its schema, so the indices are the same.
             FileMetadata::Text(text) => Ok(Reader::Text(Arc::new(text.scan(columns)?))),
             FileMetadata::Lines(lines) => Ok(Reader::Lines(lines.options.clone())),
+            FileMetadata::Avro(avro) => {
+                let wanted = columns.iter().map(|it| table.columns[*it].field.clone()).collect();
+                let names = table.schema.fields().iter().map(|field| field.name().clone());
+                let extra = ExtraColumns::new(&table.options.usage, names.collect());
+                Ok(Reader::Avro(Arc::new(avro.scan(wanted, extra))))
+            }
             FileMetadata::Parquet(parquet) => {
                 let wanted = columns.iter().map(|it| table.columns[*it].field.clone()).collect();
                 let names = table.schema.fields().iter().map(|field| field.name().clone());

@@ -60,7 +60,7 @@ impl Compaction {
         let outlines = chosen.count_files().await?;
         let stored_columns = match &chosen.files {
             FileMetadata::Parquet(parquet) => parquet.stored_columns(chosen.listing(), &outlines),
-            FileMetadata::Text(_) | FileMetadata::Lines(_) => Ok(None),
+            FileMetadata::Text(_) | FileMetadata::Lines(_) | FileMetadata::Avro(_) => Ok(None),
         };
         let (file_columns, footer_keys) =
             match stored_columns.map_err(|it| ErrorClass::User.because(it))? {

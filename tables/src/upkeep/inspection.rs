@@ -116,7 +116,7 @@ fn advise(table: &Inspection, listing: &Listing) -> Result<Vec<String>> {
         *small.entry((entry.partition(), Buckets::number_in(&entry.file.path))).or_default() += 1;
     }
     let mergeable: u64 = small.into_values().filter(|files| *files > 1).sum();
-    if mergeable > 0 && !is_text {
+    if mergeable > 0 && !is_text && *format != Format::Avro {
         advice.push(format!(
             "{mergeable} small files could be merged: run `batchctl compact` on the table"
         ));

@@ -13,6 +13,7 @@ use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 
+use super::avro::AvroWriter;
 use super::lines::LineWriter;
 use super::text::{json_lines, write_csv};
 use crate::files::types::without_views;
@@ -34,6 +35,7 @@ enum Encoder {
     Parquet(Box<ArrowWriter<Upload>>),
     Csv(Upload, u8),
     Json(Upload),
+    Avro(Box<AvroWriter>),
     Lines(Box<LineWriter>),
 }
 
@@ -64,6 +66,10 @@ impl DataFile {
         let encoder = match layout.format {
             _ if let Some((lines, codec)) = lines => {
                 Encoder::Lines(LineWriter::new(upload, lines, codec)?.into())
+            }
+            Format::Avro => {
+                let codec = layout.frame.as_ref().map(|it| it.compression);
+                Encoder::Avro(AvroWriter::new(upload, &schema, codec)?.into())
             }
             Format::Json => Encoder::Json(upload),
             Format::Csv => {
@@ -96,6 +102,7 @@ impl DataFile {
         let bytes = match &self.encoder {
             Encoder::Parquet(writer) => (writer.bytes_written() + writer.in_progress_size()) as u64,
             Encoder::Csv(upload, _) | Encoder::Json(upload) => upload.written,
+            Encoder::Avro(writer) => writer.written(),
             Encoder::Lines(writer) => writer.written(),
         };
         let room = match self.rows {
@@ -109,6 +116,7 @@ impl DataFile {
             Encoder::Parquet(writer) => writer.write(&rows)?,
             Encoder::Csv(upload, delimiter) => write_csv(upload, &rows, *delimiter, false)?,
             Encoder::Json(upload) => upload.write_all(&json_lines(&rows)?)?,
+            Encoder::Avro(writer) => writer.write(&rows)?,
             Encoder::Lines(writer) => writer.write(&rows)?,
         }
         self.statistics.iter_mut().try_for_each(|statistics| statistics.add(&rows))?;
@@ -120,6 +128,7 @@ impl DataFile {
         let upload = match self.encoder {
             Encoder::Parquet(writer) => writer.into_inner()?,
             Encoder::Csv(upload, _) | Encoder::Json(upload) => upload,
+            Encoder::Avro(writer) => writer.finish(),
             Encoder::Lines(writer) => writer.finish()?,
         };
         let stats = self.statistics.map(FileStatistics::finish).transpose()?.flatten();

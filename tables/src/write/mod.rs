@@ -4,9 +4,10 @@
 //! - `reads`: what its commit must know of the job's scans.
 //! - `writer`: one attempt's files. `destination`: where they go. `cast`: the types that they hold.
 //! - `stored`: the names and field ids that they hold.
-//! - `file`: one of those files. `text`: its rows as CSV or JSON Lines.
+//! - `file`: one of those files. `text`: its rows as CSV or JSON Lines. `avro`: as Avro.
 //! - `json_maps`: maps whose keys are not strings, in JSON. `lines`: rows that are text already.
 
+mod avro;
 mod cast;
 mod destination;
 mod file;
@@ -19,6 +20,7 @@ mod target;
 mod text;
 mod writer;
 
+pub(crate) use self::avro::{avro_type, check_avro_names};
 pub use self::target::{Target, WriteContext};
 pub use self::text::{csv_header, csv_lines, json_lines};
 pub use self::writer::{Layout, StagedWriter};

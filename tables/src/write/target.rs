@@ -134,12 +134,15 @@ fn extension(format: Format, compression: Compression) -> String {
     let codec = match compression {
         Compression::None => "",
         Compression::Snappy => "snappy.",
+        Compression::Gzip if format == Format::Avro => "deflate.",
+        Compression::Zstd if format == Format::Avro => "zstandard.",
         Compression::Gzip => "gz.",
         Compression::Zstd => "zstd.",
         Compression::Lz4 => "lz4hadoop.",
         Compression::Lz4Raw => "lz4raw.",
     };
     let name = match format {
+        Format::Avro => format!("{codec}avro"),
         Format::Text => format!("txt.{codec}"),
         Format::Csv | Format::Json => format!("{format}.{codec}"),
         _ => format!("{codec}parquet"),

@@ -201,7 +201,7 @@ pub(super) fn map_parts(data_type: &DataType) -> Option<(&FieldRef, &FieldRef)> 
 
 /// The place among `others` of the field that stands for `name`, which is one of `own`. It is the
 /// field of exactly that name, or else one that differs only in case and is not spoken for.
-pub(super) fn counterpart(name: &str, own: &Fields, others: &Fields) -> Result<Option<usize>> {
+pub(crate) fn counterpart(name: &str, own: &Fields, others: &Fields) -> Result<Option<usize>> {
     if let Some((place, _)) = others.find(name) {
         return Ok(Some(place));
     }

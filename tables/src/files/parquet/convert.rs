@@ -32,7 +32,7 @@ pub(super) fn rebase(
 
 /// Struct fields are matched by name, and one that the file lacks is NULL. Where the table has
 /// text, 16 bytes are a UUID.
-pub(super) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub(crate) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let from = values.data_type();
     if from == to {
         return Ok(values.clone());

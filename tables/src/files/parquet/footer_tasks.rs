@@ -60,7 +60,7 @@ pub(super) async fn read_footers(
 }
 
 /// The files of each task. `files` is not empty.
-pub(super) fn shares<'a>(
+pub(crate) fn shares<'a>(
     files: &'a [PinnedFile],
     runner: &dyn MetadataRunner,
 ) -> std::slice::Chunks<'a, PinnedFile> {
@@ -70,7 +70,7 @@ pub(super) fn shares<'a>(
 }
 
 /// Does `work` for each file on several threads. Only the task's own thread can note its progress.
-pub(super) fn for_each_file<T: Send>(
+pub(crate) fn for_each_file<T: Send>(
     files: &[PinnedFile],
     work: impl Fn(&PinnedFile) -> Result<T, Failure> + Sync,
 ) -> Result<Vec<T>, Failure> {

@@ -12,7 +12,7 @@ use super::footers;
 use crate::{PinnedFile, Result, storage};
 
 /// The columns of all files, matched by name in any case, and spelt as the first file has them.
-pub(super) fn merge<'a>(
+pub(crate) fn merge<'a>(
     files: impl Iterator<Item = (&'a PinnedFile, &'a SchemaRef)>,
 ) -> Result<Vec<Field>> {
     merge_files(files, |_, conflict| Err(conflict.into()))
@@ -20,7 +20,7 @@ pub(super) fn merge<'a>(
 
 /// As [`merge`], but a file whose column does not fit the files before it gives that column its
 /// own type. Also gives the last file that did so.
-pub(super) fn merge_or_replace<'a>(
+pub(crate) fn merge_or_replace<'a>(
     files: impl Iterator<Item = (&'a PinnedFile, &'a SchemaRef)>,
 ) -> Result<(Vec<Field>, Option<PathBuf>)> {
     let mut replaced_by = None;

@@ -14,7 +14,7 @@ const BY_TIME: usize = 144;
 const NEWEST: usize = 32;
 
 /// The indices of the files to read, in order. They depend only on the listing.
-pub(super) fn sample(entries: &[Entry]) -> Vec<usize> {
+pub(crate) fn sample(entries: &[Entry]) -> Vec<usize> {
     let by_path: Vec<_> = (0..entries.len()).collect();
     if entries.len() <= MAX_MERGED_FILES {
         return by_path;

@@ -37,7 +37,7 @@ impl ExtraColumns {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct SchemaCheck {
+pub(crate) struct SchemaCheck {
     pub extra: ExtraColumns,
     /// Why the schema may not fit a file, and the way out.
     pub advice: String,
@@ -51,7 +51,7 @@ impl SchemaCheck {
         })
     }
 
-    fn compare(&self, stored: &Fields, wanted: &Fields) -> Result<()> {
+    pub(crate) fn compare(&self, stored: &Fields, wanted: &Fields) -> Result<()> {
         if let Some(extra) = stored.iter().find(|it| self.extra.contains(it.name())) {
             return Err(format!("it has a column {}, which the table lacks", extra.name()).into());
         }

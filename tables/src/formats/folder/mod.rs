@@ -36,7 +36,7 @@ pub(crate) struct Folder;
 
 impl TableFormat for Folder {
     fn is_named(&self, format: Format) -> bool {
-        matches!(format, Format::Parquet | Format::Csv | Format::Json | Format::Text)
+        matches!(format, Format::Parquet | Format::Csv | Format::Json | Format::Text | Format::Avro)
     }
 
     fn is_at(&self, _: &Path) -> Result<bool> {

@@ -9,6 +9,7 @@ use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::physical_plan::PhysicalExpr;
 use serde::{Deserialize, Serialize};
 
+use crate::files::avro::AvroTable;
 use crate::files::lines::LineTable;
 use crate::files::listing::{Listing, PlannedFile};
 use crate::files::metadata::decode;
@@ -71,6 +72,7 @@ impl FolderSnapshot {
         let GivenColumns(schema) = decode(columns)?;
         let files = match self.format {
             Format::Parquet => FileMetadata::Parquet(ParquetTable::with_given_columns()),
+            Format::Avro => FileMetadata::Avro(AvroTable::with_given_columns(options.split_bytes)),
             _ => self.lines(options)?,
         };
         Ok(TableSchema { columns: schema.fields().iter().map(column).collect(), files })
@@ -90,20 +92,27 @@ impl FolderSnapshot {
         if self.format == Format::Text {
             let columns = vec![column(Field::new("value", DataType::Utf8View, true), None)];
             return Ok(TableSchema { columns, files: self.lines(options)? });
-        } else if self.format == Format::Parquet {
-            let (parquet, mut fields) =
-                ParquetTable::infer(&self.listing, options.merge_schema, options.runner).await?;
+        } else if matches!(self.format, Format::Parquet | Format::Avro) {
+            let (listing, merges, runner) = (&self.listing, options.merge_schema, options.runner);
+            let (files, mut fields, format) = if self.format == Format::Avro {
+                let (avro, fields) =
+                    AvroTable::infer(listing, merges, options.split_bytes, runner).await?;
+                (FileMetadata::Avro(avro), fields, "Avro")
+            } else {
+                let (parquet, fields) = ParquetTable::infer(listing, merges, runner).await?;
+                (FileMetadata::Parquet(parquet), fields, "Parquet")
+            };
             // As in Spark, the folder's value stands where a file holds the column too.
             let keys: Vec<_> = keys.iter().map(|key| fold_case(key)).collect();
             fields.retain(|field| !keys.contains(&fold_case(field.name())));
             let mut names = fields.iter().map(Field::name);
             if let Some(name) = names.find(|name| options.types.contains_key(&fold_case(name))) {
                 return Err(ErrorClass::Invalid.because(format!(
-                    "for Parquet, `schema` is only for partition columns; cast {name} in SQL"
+                    "for {format}, `schema` is only for partition columns; cast {name} in SQL"
                 )));
             }
             let columns = fields.into_iter().map(|field| column(field, None)).collect();
-            return Ok(TableSchema { columns, files: FileMetadata::Parquet(parquet) });
+            return Ok(TableSchema { columns, files });
         }
         let request = TextRequest {
             format: self.format,
@@ -194,7 +203,7 @@ fn common_format(listing: &Listing) -> Result<Format> {
     let format = |file: &PinnedFile| {
         Format::of(&file.path).ok_or_else(|| {
             format!(
-                "cannot tell the format of {}, which does not end in .parquet, .csv, .tsv, .json or .jsonl; leave it out with a glob, or set the source's `format`",
+                "cannot tell the format of {}, which does not end in .parquet, .avro, .csv, .tsv, .json or .jsonl; leave it out with a glob, or set the source's `format`",
                 file.path.display()
             )
         })

@@ -148,6 +148,7 @@ impl Transaction for FolderTransaction {
         if plan.spec.operation != Operation::Overwrite {
             write::check_partition_spellings(&self.files, &plan)?;
         }
+        write::check_names(&plan)?;
         let columns = write::column_types(&plan);
         plan.spec.details.set(PLANNED_COLUMNS, &columns)?;
         plan.spec.details.set(PLANNED_MANIFESTS, &self.history.manifests.next_number())

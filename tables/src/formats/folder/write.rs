@@ -16,11 +16,12 @@ use super::manifest::Manifests;
 use super::transaction::FolderTransaction;
 use crate::files::listing::Entry;
 use crate::files::parquet::merged_columns;
-use crate::files::text;
 use crate::files::types::{has_leaf, map_leaves, without_views};
+use crate::files::{avro, text};
 use crate::transaction::{
     CommitHistory, Operation, TableSchema, Transaction, View, WritePlan, WriteSpec, WriteSupport,
 };
+use crate::write::{avro_type, check_avro_names};
 use crate::{Buckets, Listing, Result, hive};
 
 /// How many files of a Parquet folder are asked for its columns.
@@ -46,6 +47,7 @@ impl WriteSupport for Folder {
     ) -> Option<DataType> {
         match sink_format {
             Format::Parquet => parquet_type(data_type, keep_nanoseconds),
+            Format::Avro => avro_type(data_type),
             Format::Csv if data_type.is_nested() => None,
             _ => Some(data_type.clone()),
         }
@@ -127,7 +129,8 @@ pub(super) fn table_schema(
     let files = table.entries.iter().map(|entry| &entry.file);
     let newest = files.clone().filter(|file| file.size > 0).max_by_key(|file| file.modified());
     // A DataFrame's rows are text already.
-    let is_lines = spec.extension.is_some() && spec.format != Format::Parquet;
+    let is_lines =
+        spec.extension.is_some() && !matches!(spec.format, Format::Parquet | Format::Avro);
     let Some(newest) = newest.filter(|_| spec.operation != Operation::Overwrite && !is_lines)
     else {
         return Ok(schema);
@@ -149,7 +152,11 @@ pub(super) fn table_schema(
             None => {
                 // A damaged file is passed over: it may be just the one that the job is to replace.
                 let spread = files.step_by(table.entries.len().div_ceil(SAMPLE_FILES));
-                merged_columns(&spread.chain([newest]).cloned().collect::<Vec<_>>())?
+                let sample: Vec<_> = spread.chain([newest]).cloned().collect();
+                match spec.format {
+                    Format::Avro => avro::merged_columns(&sample)?,
+                    _ => merged_columns(&sample)?,
+                }
             }
         },
     };
@@ -161,15 +168,24 @@ pub(super) fn table_schema(
     Ok(schema)
 }
 
-/// The type of each column of new Parquet files, by folded name. Text files have no types.
+/// The type of each column of new Parquet or Avro files, by folded name. Text files have no types.
 pub(super) fn column_types(plan: &WritePlan) -> BTreeMap<String, String> {
     let fields = plan.schema.fields().iter().enumerate();
     fields
         .filter(|(index, _)| {
-            plan.spec.format == Format::Parquet && !plan.partition_by.contains(index)
+            matches!(plan.spec.format, Format::Parquet | Format::Avro)
+                && !plan.partition_by.contains(index)
         })
         .map(|(_, field)| (fold_case(field.name()), without_views(field.data_type()).to_string()))
         .collect()
+}
+
+/// Fails if the files cannot keep a column's name.
+pub(super) fn check_names(plan: &WritePlan) -> Result<()> {
+    let fields = plan.schema.fields().iter().enumerate();
+    fields
+        .filter(|(index, _)| plan.spec.format == Format::Avro && !plan.partition_by.contains(index))
+        .try_for_each(|(_, field)| check_avro_names(field))
 }
 
 /// Beside `month=01`, a number would make `month=1`, and readers would find the month twice.

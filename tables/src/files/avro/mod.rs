@@ -1,0 +1,17 @@
+//! Avro's container files, with the types that Spark gives their columns.
+//!
+//! A split has the blocks that start in it.
+//!
+//! - `table`: what planning knows of a table's files. `tasks`: reading many headers.
+//! - `scan`: the rows of a split. `container`: a file's header and blocks.
+//! - `types`: a file's schema and values as Spark's.
+
+mod container;
+mod scan;
+mod table;
+mod tasks;
+mod types;
+
+pub(crate) use self::scan::AvroScan;
+pub(crate) use self::table::{AvroTable, merged_columns};
+pub(crate) use self::tasks::AvroTask;
