@@ -14,7 +14,8 @@ pub(super) const TIMES: &str = "dateFormat timestampFormat timestampNTZFormat ti
 pub(super) const MALFORMED: &str = "mode columnNameOfCorruptRecord";
 pub(super) const CSV_SYNTAX: &str = "sep delimiter quote escape nullValue emptyValue ignoreLeadingWhiteSpace ignoreTrailingWhiteSpace";
 pub(super) const CSV_FLOATS: &str = "nanValue positiveInf negativeInf";
-pub(super) const JSON_SYNTAX: &str = "allowNumericLeadingZeros allowUnquotedControlChars";
+pub(super) const JSON_SYNTAX: &str =
+    "allowNumericLeadingZeros allowUnquotedControlChars allowUnquotedFieldNames";
 pub(super) const JSON_TYPES: &str = "primitivesAsString dropFieldIfAllNull";
 
 /// The other options that some format honours, and those that only tune Spark. As in Spark, one
@@ -31,10 +32,12 @@ const FILE_LIMITS: &str =
 const CSV_LIMITS: &str = "enforceSchema=true unescapedQuoteHandling=STOP_AT_DELIMITER locale=en-US \
     charToEscapeQuoteEscaping enableDateTimeParsingFallback singleVariantColumn extension=csv";
 const JSON_LIMITS: &str = "prefersDecimal=false inferTimestamp=false allowComments=false \
-    allowUnquotedFieldNames=false allowSingleQuotes=true allowNonNumericNumbers=true \
+    allowSingleQuotes=true allowNonNumericNumbers=true \
     allowBackslashEscapingAnyCharacter=false writeNonAsciiCharacterAsCodePoint=false locale=en-US \
     enableDateTimeParsingFallback singleVariantColumn";
 const PARQUET_LIMITS: &str = "datetimeRebaseMode=CORRECTED int96RebaseMode=CORRECTED";
+const AVRO_LIMITS: &str = "datetimeRebaseMode=CORRECTED ignoreExtension=true \
+    positionalFieldMatching=false enableStableIdentifiersForUnionType=false";
 const DELTA_LIMITS: &str = "readChangeFeed=false dataChange=true txnAppId txnVersion userMetadata";
 
 /// Those that only a table with a log takes.
@@ -75,6 +78,7 @@ impl Options {
             Format::Csv => CSV_LIMITS,
             Format::Json => JSON_LIMITS,
             Format::Parquet => PARQUET_LIMITS,
+            Format::Avro => AVRO_LIMITS,
             Format::Delta => DELTA_LIMITS,
             _ => "",
         };

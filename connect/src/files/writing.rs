@@ -47,7 +47,9 @@ impl Writer {
             let setting = "spark.sql.sources.partitionOverwriteMode";
             options.default_to("partitionOverwriteMode", request, setting);
         }
-        if format == Format::Parquet || has_log(format) {
+        if format == Format::Avro {
+            options.default_to("compression", request, "spark.sql.avro.compression.codec");
+        } else if format == Format::Parquet || has_log(format) {
             options.default_to("compression", request, "spark.sql.parquet.compression.codec");
         }
         Ok(Self(options))
@@ -201,6 +203,11 @@ fn compression(options: &Options) -> Result<Compression> {
     Ok(match (name.map(str::to_lowercase).as_deref(), is_parquet) {
         (None | Some("snappy"), true) => Compression::Snappy,
         (None | Some("none" | "uncompressed"), _) => Compression::None,
+        (Some(name), _) if options.format == Format::Avro => match name {
+            "deflate" => Compression::Gzip,
+            "zstandard" => Compression::Zstd,
+            _ => return Err(options.unsupported("compression")),
+        },
         (Some("gzip" | "org.apache.hadoop.io.compress.gzipcodec"), _) => Compression::Gzip,
         (Some("zstd"), true) => Compression::Zstd,
         (Some("lz4"), true) => Compression::Lz4,

@@ -32,10 +32,9 @@ pub(crate) fn avro_type(data_type: &DataType) -> Option<DataType> {
         Timestamp(_, zone) => Timestamp(TimeUnit::Microsecond, zone.clone()),
         other => other.clone(),
     });
-    let is_unknown = |leaf: &DataType| match leaf {
-        Boolean | Int32 | Int64 | Float32 | Float64 | Utf8 | Binary | Date32 => false,
-        Timestamp(..) | Decimal128(_, 0..) => false,
-        _ => true,
+    let is_unknown = |leaf: &DataType| {
+        !matches!(leaf, Boolean | Int32 | Int64 | Float32 | Float64 | Utf8 | Binary | Date32)
+            && !matches!(leaf, Timestamp(..) | Decimal128(_, 0..))
     };
     (!has_leaf(&stored, is_unknown) && has_avro_parts(&stored)).then_some(stored)
 }

@@ -122,7 +122,8 @@ impl Container {
             return Err(damaged("it does not start as one"));
         }
         while let count = stream.long()?
- && count != 0 {
+            && count != 0
+        {
             // A negative count is followed by the size of its entries.
             if count < 0 {
                 stream.long()?;
