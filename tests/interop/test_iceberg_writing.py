@@ -42,6 +42,7 @@ ROWS = pa.table(
         ),
     }
 )
+ALL = ["--older-than=0s", "--force"]
 SOME = "SELECT * FROM VALUES (1, 'a'), (2, 'a'), (3, ''), (4, NULL) AS t(id, p)"
 
 
@@ -82,6 +83,17 @@ def write(desk, sql, path, mode="append", sources=None, **sink):
     return desk.write(sql, sources, path=path, format="iceberg", mode=mode, **sink)
 
 
+def submit_to_a_new_cluster(desk, *args):
+    desk.cluster_up("--workers=1")
+    desk.batchctl("submit", *args).ok()
+    desk.cluster_down()
+    shutil.rmtree(desk / ".cluster", ignore_errors=True)
+
+
+def script(desk, sql):
+    return desk.batchctl("run", "--warehouse=lake", "-e", sql)
+
+
 def test_every_type_has_its_field_ids_and_bounds_that_prune(desk, catalog):
     pq.write_table(ROWS, desk / "in.parquet")
     write(desk, "SELECT * FROM src", "t", sources={"src": "in.parquet"}, max_rows_per_file=2).ok()
@@ -118,7 +130,7 @@ def test_every_type_has_its_field_ids_and_bounds_that_prune(desk, catalog):
     assert desk.rows("SELECT count(*), count(id) FROM t", t="t") == [(5, 4)]
     before = contents(desk / "t")
     write(desk, "SELECT 9 AS id", "t").fails("a catalog keeps")
-    desk.batchctl("vacuum", "t", "--older-than=0s").fails("a catalog keeps")
+    desk.batchctl("vacuum", "t", *ALL).fails("a catalog keeps")
     assert contents(desk / "t") == before
 
 
@@ -182,7 +194,7 @@ def test_rows_get_the_partitions_that_pyiceberg_computes(desk, catalog, name, ve
 def test_each_mode_leaves_a_snapshot_that_pyiceberg_reads(desk):
     write(desk, SOME, "t", "error-if-exists", partition_by=["p"]).ok()
     job = desk.job("SELECT 5 AS id, 'b' AS p", path="t", format="iceberg", mode="append")
-    desk.batchctl("run", job, "--id=night").ok()
+    submit_to_a_new_cluster(desk, job, "--id=night")
     write(desk, "SELECT 6 AS id, '' AS p", "t", "overwrite-partitions").ok()
     write(
         desk, "SELECT 7 AS id, 'a' AS p, named_struct('x', 1) AS more", "t", merge_schema=True
@@ -219,8 +231,8 @@ def test_each_mode_leaves_a_snapshot_that_pyiceberg_reads(desk):
     write(desk, "SELECT 9 AS id, 1 AS q", "t", partition_by=["q"]).fails("bucket[4] of id")
 
     # The key outlives its snapshot.
-    assert desk.batchctl("vacuum", "t", "--older-than=0s", "--json").json()["removed"]
-    desk.batchctl("run", job, "--id=night").ok()
+    assert desk.batchctl("vacuum", "t", *ALL, "--json").json()["removed"]
+    submit_to_a_new_cluster(desk, job, "--id=night")
     assert (ids(desk / "t"), len(load(desk / "t").snapshots())) == ([8], 1)
     assert len(list(desk.root.glob("t/data/*"))) == 1
 
@@ -274,10 +286,10 @@ def test_a_vacuum_keeps_what_a_tag_needs_and_nothing_that_was_erased(desk, catal
     folder = as_folder(made)
     (folder / "data/notes.txt").write_text("mine")
 
-    planned = desk.batchctl("vacuum", folder, "--older-than=0s", "--dry-run", "--json").json()
+    planned = desk.batchctl("vacuum", folder, *ALL, "--dry-run", "--json").json()
     assert all(Path(it).exists() for it in planned["removed"])
     assert desk.batchctl("vacuum", folder, "--json").json()["removed"] == []
-    assert desk.batchctl("vacuum", folder, "--older-than=0s", "--json").json() == planned
+    assert desk.batchctl("vacuum", folder, *ALL, "--json").json() == planned
     table = load(folder)
     assert (ids(table), ids(table, snapshot_id=table.refs()["kept"].snapshot_id)) == ([5], [6])
     assert (folder / "data/notes.txt").exists()
@@ -303,17 +315,111 @@ def test_a_job_that_loses_a_race_or_meets_a_vacuum_still_commits_once(desk):
         return desk.job(f"SELECT {number} AS id", path="t", format="iceberg", mode="append")
 
     # Both set out to create the table.
-    held = desk.hold("commit-step.log-next", "run", job(1))
+    held = desk.hold("commit-step-log-next", "run", job(1))
     write(desk, "SELECT 2 AS id", "t").ok()
-    desk.release("commit-step.log-next")
+    desk.release("commit-step-log-next")
     held.finish().ok()
     assert ids(desk / "t") == [1, 2]
 
-    killed = desk.hold("commit-step.log", "run", job(3))
+    killed = desk.hold("commit-step-log", "run", job(3))
     killed.kill()
     killed.finish()
-    held = desk.hold("commit-step.manifests", "run", job(4))
-    desk.batchctl("vacuum", "t", "--older-than=0s").ok()
-    desk.release("commit-step.manifests")
+    held = desk.hold("commit-step-manifests", "run", job(4))
+    desk.batchctl("vacuum", "t", *ALL).ok()
+    desk.release("commit-step-manifests")
     held.finish().fails("vacuum")
     assert ids(desk / "t") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_statements_change_columns_and_partitioning(desk, version):
+    script(
+        desk,
+        f"""
+        CREATE TABLE t (id BIGINT NOT NULL COMMENT 'key', at TIMESTAMP, old STRING,
+            l ARRAY<STRUCT<a: INT>>) USING iceberg PARTITIONED BY (days(at), bucket(2, id))
+            TBLPROPERTIES ('format-version' = '{version}');
+        INSERT INTO t VALUES (1, TIMESTAMP '2026-01-01 10:00:00', 'x', array(named_struct('a', 1)));
+        ALTER TABLE t RENAME COLUMN at TO seen;
+        ALTER TABLE t DROP COLUMN old;
+        ALTER TABLE t ADD COLUMNS (old STRING FIRST, l.element.b INT);
+        ALTER TABLE t DROP PARTITION FIELD bucket(2, id);
+        ALTER TABLE t ADD PARTITION FIELD truncate(2, old);
+        INSERT INTO t VALUES ('erased', 2, NULL, NULL), ('yes', 3, NULL, NULL);
+        DELETE FROM t WHERE id = 2
+        """,
+    ).ok()
+    table = load(desk / "lake/t")
+    assert table.format_version == version
+    assert (table.schema().find_field("id").required, table.schema().find_field("id").doc) == (
+        True,
+        "key",
+    )
+    assert sorted(
+        table.scan(selected_fields=["old", "id", "l"]).to_arrow().to_pylist(),
+        key=lambda it: it["id"],
+    ) == [
+        {"old": None, "id": 1, "l": [{"a": 1, "b": None}]},
+        {"old": "yes", "id": 3, "l": None},
+    ]
+    dropped = ["void"] if version == 1 else []
+    assert [str(it.transform) for it in table.spec().fields] == ["day", *dropped, "truncate[2]"]
+    assert ids(table, row_filter="old = 'yes'") == [3]
+    script(desk, "ALTER TABLE t DROP COLUMN seen").fails("must keep column seen")
+    write(desk, "SELECT 1 AS id", "lake/t", "overwrite-partitions").fails("earlier partitioning")
+
+    first = table.snapshots()[0]
+    script(desk, f"RESTORE TABLE t TO VERSION AS OF {first.snapshot_id}").ok()
+    restored = load(desk / "lake/t")
+    assert read(restored) == read(table, snapshot_id=first.snapshot_id)
+    assert (restored.spec().spec_id, list(restored.refs())) == (0, ["main"])
+    desk.batchctl("vacuum", "lake/t", *ALL).ok()
+    assert not any(b"erased" in it for it in contents(desk / "lake").values())
+    assert ids(desk / "lake/t") == [1]
+
+
+def test_a_backfill_knows_its_days_after_an_overwrite_a_restore_and_an_expiry(desk):
+    sql = "SELECT day(CAST($date AS date)) AS id"
+    job = desk.job(sql, more="params.date = {}", path="lake/t", format="iceberg", mode="append")
+
+    def run_days(last):
+        days = ["--from=2026-01-01", f"--to=2026-01-0{last}", "--parallel=1"]
+        ran = desk.batchctl("backfill", job, "--local", "--param=date", "--json", *days).json()
+        return [int(it["day"][-1]) for it in ran["days"] if it["state"] != "skipped"]
+
+    assert run_days(3) == [1, 2, 3]
+    second = load(desk / "lake/t").snapshots()[1].snapshot_id
+    write(desk, "SELECT 9 AS id", "lake/t", "overwrite").ok()
+    script(desk, f"RESTORE TABLE t TO VERSION AS OF {second}").ok()
+    desk.batchctl("vacuum", "lake/t", *ALL).ok()
+    assert run_days(4) == [3, 4]
+    assert ids(desk / "lake/t") == [1, 2, 3, 4]
+
+
+def test_in_a_bucket_and_in_a_catalog_files_are_written_in_place(desk, seaweed):
+    desk.env |= seaweed.catalog_env()
+    seaweed.s3.create_bucket(Bucket="folders")
+    write(desk, SOME, "s3://folders/t", partition_by=["p"]).ok()
+    write(desk, "SELECT 5 AS id, 'a' AS p", "s3://folders/t", "overwrite-partitions").ok()
+    desk.batchctl("vacuum", "s3://folders/t", *ALL).ok()
+    catalog = seaweed.pyiceberg()
+    assert ids(StaticTable.from_metadata("s3://folders/t", catalog.properties)) == [3, 4, 5]
+    keys = [it["Key"] for it in seaweed.s3.list_objects_v2(Bucket="folders")["Contents"]]
+    assert sum(key.endswith(".parquet") for key in keys) == 3
+
+    def statements(sql):
+        return ["run", seaweed.catalog_flag(), "-e", sql]
+
+    create = "CREATE NAMESPACE lake.fence; CREATE TABLE lake.fence.t USING iceberg AS SELECT 1 id"
+    desk.batchctl(*statements(create)).ok()
+    first = catalog.load_table("fence.t").current_snapshot().snapshot_id
+    undone = f"DELETE FROM lake.fence.t; RESTORE TABLE lake.fence.t TO VERSION AS OF {first}"
+    desk.batchctl(*statements(undone)).ok()
+
+    # Nothing tells a vacuum of this job, so it must keep the job from committing.
+    held = desk.hold("commit-step-log-next", *statements("INSERT INTO lake.fence.t VALUES (2)"))
+    unchecked = "SET spark.databricks.delta.retentionDurationCheck.enabled = false"
+    desk.batchctl(*statements(f"{unchecked}; VACUUM lake.fence.t RETAIN 0 HOURS")).ok()
+    desk.release("commit-step-log-next")
+    held.finish().fails("a vacuum has removed")
+    assert ids(catalog.load_table("fence.t")) == [1]
