@@ -68,7 +68,14 @@ impl Staging {
             Some(Self::new(job, table))
         };
         let entries = storage::found(storage::entries(&folder))?;
-        Ok(entries.into_iter().flatten().filter_map(staging).collect())
+        let mut all = Vec::new();
+        for staging in entries.into_iter().flatten().filter_map(staging) {
+            // Some S3 servers go on listing a folder after its last object is gone.
+            if !storage::is_remote(table) || !storage::files(&staging.root, true)?.is_empty() {
+                all.push(staging);
+            }
+        }
+        Ok(all)
     }
 
     /// Holds every attempt's staged files, under names that no glob for a format finds.

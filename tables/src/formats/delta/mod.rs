@@ -135,7 +135,7 @@ fn is_table(path: &Path) -> Result<bool> {
     if !storage::is_remote(path) {
         return Ok(path.join(LOG).exists());
     }
-    Ok(!storage::entries(&path.join(LOG))?.is_empty()
+    Ok(storage::found(storage::entries(&path.join(LOG)))?.is_some_and(|it| !it.is_empty())
         || storage::found(storage::stat(&path.join(CLAIM)))?.is_some())
 }
 

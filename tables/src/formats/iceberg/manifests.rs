@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use iceberg::spec::{
-    DataContentType, ManifestEntry, ManifestFile, ManifestList, ManifestStatus, Snapshot,
-    SnapshotRef, TableMetadata,
+    DataContentType, FormatVersion, ManifestEntry, ManifestFile, ManifestList, ManifestStatus,
+    Snapshot, SnapshotRef, TableMetadata,
 };
 
 use super::entries::decode;
@@ -47,7 +47,11 @@ pub(super) fn manifest_list(
     snapshot: &Snapshot,
 ) -> Result<Vec<ManifestFile>> {
     let path = path_of(snapshot.manifest_list())?;
-    let list = ManifestList::parse_with_version(&storage::read_all(&path)?, table.format_version())
+    let bytes = storage::read_all(&path)?;
+    let parse = |version| ManifestList::parse_with_version(&bytes, version);
+    // As version 1, the crate finds the counts of files only under names that writers have given up.
+    let list = parse(table.format_version().max(FormatVersion::V2))
+        .or_else(|_| parse(table.format_version()))
         .map_err(|error| format!("cannot read the manifest list {}: {error}", path.display()))?;
     Ok(list.consume_entries().into_iter().collect())
 }
