@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use batchctl_client::Failure;
 use batchctl_engine::planning_failure;
 use batchctl_job::engine::{Settings as JobSettings, fold_case, invalid};
-use batchctl_sql::syntax::{ScriptStatement, StatementKind};
+use batchctl_sql::syntax::{ChangeVerb, ScriptStatement, StatementKind};
 
 use super::Script;
 use crate::session::settings::Settings;
@@ -134,7 +134,7 @@ fn check_views_are_read(statements: &[ScriptStatement]) -> Result<(), Failure> {
 
 pub(super) fn check_key(script: &Script, key: &str) -> Result<(), Failure> {
     let renames =
-        |it: &&ScriptStatement| matches!(it.kind, StatementKind::Change { renames: true, .. });
+        |it: &&ScriptStatement| matches!(it.kind, StatementKind::Change { verb: ChangeVerb::Rename, .. });
     let changes = |it: &ScriptStatement| matches!(it.kind, StatementKind::Change { .. });
     if key.len() > MAX_KEY_BYTES {
         Err(invalid(format!("the --id of such a script must have 1 to {MAX_KEY_BYTES} bytes")))

@@ -151,7 +151,7 @@ impl Script {
                     views.insert(fold_case(name));
                 }
                 StatementKind::DropViews { names, .. } if !names.iter().all(|it| is_own(it)) => {
-                    *kind = StatementKind::Change { target: None, removes: true, renames: false };
+                    *kind = StatementKind::Change { target: None, verb: syntax::ChangeVerb::Drop };
                 }
                 StatementKind::DropViews { names, .. } => {
                     names.iter().for_each(|it| _ = views.remove(&fold_case(it)));

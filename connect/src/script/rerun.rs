@@ -6,13 +6,14 @@
 //! No statement is judged by itself: a later `DROP TABLE` may have taken its key away.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use batchctl_bus::ArtifactStore;
 use batchctl_client::{ClientError, JobError, JobState, JobStatus, retry_through_failover};
 use batchctl_job::JobSpec;
 use batchctl_job::engine::{JobKey, Settings, fold_case};
-use batchctl_sql::syntax::StatementKind;
+use batchctl_sql::syntax::{ChangeVerb, ScriptStatement, StatementKind};
 
 use super::running::Runner;
 use super::{Console, Script};
@@ -36,13 +37,16 @@ pub(super) struct Rerun {
     pub keys: Vec<Option<StatementKey>>,
     /// How many statements are done.
     pub done: usize,
+    /// The last of those, if it has committed a new table that has no name yet. It runs again,
+    /// and its key keeps it from committing twice.
+    pub unfinished: Option<usize>,
 }
 
 impl Script {
     /// Whether `--output` takes the rows of the statement at this place.
     pub(super) fn writes_output(&self, place: usize) -> bool {
         let is_query =
-            |it: &batchctl_sql::syntax::ScriptStatement| matches!(it.kind, StatementKind::Query);
+            |it: &ScriptStatement| matches!(it.kind, StatementKind::Query);
         self.output.is_some() && self.statements.iter().rposition(is_query) == Some(place)
     }
 }
@@ -102,8 +106,9 @@ impl Rerun {
         }
         // A job that is still running has not yet left its key in a table.
         let mut records = in_cluster(&scout.request, id, console)?;
-        records.extend(in_tables(scout, id, numbered.len() + EXTRA_NUMBERS)?);
-        let mut done = 0;
+        let tables = tables(scout)?;
+        records.extend(in_tables(script, &tables, id, numbered.len() + EXTRA_NUMBERS)?);
+        let mut done = 0_usize;
         for (number, checksum) in records {
             match number.checked_sub(1).and_then(|it| numbered.get(it)) {
                 Some(&(place, own)) if own == checksum => done = done.max(place + 1),
@@ -112,7 +117,12 @@ impl Rerun {
                 ))),
             }
         }
-        Ok(Self { keys, done })
+        let lacks_name = |place: &usize| {
+            let kind = &script.statements[*place].kind;
+            matches!(kind, StatementKind::Change { verb: ChangeVerb::Create, target: Some(_) })
+                && tables[*place].is_none()
+        };
+        Ok(Self { keys, done, unfinished: done.checked_sub(1).filter(lacks_name) })
     }
 
     /// Leaves the key of a statement that has run no job, by a job that does nothing.
@@ -160,31 +170,35 @@ fn in_cluster(request: &Request, id: &str, console: &impl Console) -> Result<Vec
     Ok(records)
 }
 
-/// The same, for the keys up to `most` in the tables that the script changes.
-fn in_tables(scout: &mut Runner, id: &str, most: usize) -> Result<Vec<(usize, u32)>> {
+/// For each statement, the path of the table that it changes, if that is there now.
+fn tables(scout: &mut Runner) -> Result<Vec<Option<PathBuf>>> {
     let script = scout.script;
-    let mut tables = HashSet::<_>::from_iter(script.output.iter().map(|it| it.path.clone()));
-    for statement in &script.statements {
+    let table = |statement: &ScriptStatement| {
         let found = match &statement.kind {
             StatementKind::Set { .. } | StatementKind::Reset(_) | StatementKind::Use => {
-                scout.prepare(statement)
+                scout.prepare(statement).map(|()| None)
             }
             StatementKind::Change { target: Some(name), .. } => {
-                Target::named(&scout.request, name).map(|it| _ = tables.insert(it.path))
+                Target::named(&scout.request, name).map(|it| Some(it.path))
             }
-            _ => Ok(()),
+            _ => Ok(None),
         };
         match found {
             // The script has yet to create it, or has dropped it.
-            Ok(()) | Err(Error { exception: Exception::Analysis | Exception::Unsupported, .. }) => {
-            }
-            Err(error) => return Err(error),
+            Err(Error { exception: Exception::Analysis | Exception::Unsupported, .. }) => Ok(None),
+            found => found,
         }
-    }
+    };
+    script.statements.iter().map(table).collect()
+}
+
+/// The number and the checksum of each key up to `most` that `tables` or the output have.
+fn in_tables(script: &Script, tables: &[Option<PathBuf>], id: &str, most: usize) -> Result<Vec<(usize, u32)>> {
+    let output = script.output.iter().map(|it| &it.path);
     let keys = Vec::from_iter((1..=most).map(|number| format!("{id}#{number}")));
     let mut records = Vec::new();
-    for table in tables {
-        let checksums = (1..).zip(batchctl_tables::checksums_of_keys(&table, &keys)?);
+    for table in HashSet::<_>::from_iter(tables.iter().flatten().chain(output)) {
+        let checksums = (1..).zip(batchctl_tables::checksums_of_keys(table, &keys)?);
         records.extend(checksums.filter_map(|(number, checksum)| Some((number, checksum?))));
     }
     Ok(records)

@@ -9,7 +9,7 @@ use batchctl_client::{JobError, ResultSink};
 use batchctl_job::JobSpec;
 use batchctl_job::engine::fold_case;
 use batchctl_sql::plan::{Relation, RelationKind};
-use batchctl_sql::syntax::{Excerpt, ScriptPlace, ScriptStatement, StatementKind, ViewHead};
+use batchctl_sql::syntax::{ChangeVerb, Excerpt, ScriptPlace, ScriptStatement, StatementKind, ViewHead};
 
 use super::rerun::Rerun;
 use super::{Console, Script, ScriptError, checks, failure};
@@ -59,7 +59,7 @@ impl<'a> Runner<'a> {
         let mut may_be_done = skipped > 0;
         for (place, statement) in self.script.statements.iter().enumerate() {
             let key = rerun.and_then(|it| it.keys[place].as_ref());
-            if place < skipped {
+            if place < skipped && rerun.is_none_or(|it| it.unfinished != Some(place)) {
                 self.skip(statement, key.is_some(), console)?;
                 continue;
             }
@@ -69,7 +69,7 @@ impl<'a> Runner<'a> {
                 Err(error) if may_be_done && shows_it_is_done(statement, &error) => {}
                 outcome => {
                     outcome?;
-                    may_be_done &= key.is_none();
+                    may_be_done &= key.is_none() || place < skipped;
                 }
             }
             if let Some(unused) = state.and_then(|it| it.key.lock().take()) {
@@ -220,7 +220,7 @@ impl<'a> Runner<'a> {
 
 fn shows_it_is_done(statement: &ScriptStatement, error: &Error) -> bool {
     let conditions: &[&str] = match statement.kind {
-        StatementKind::Change { removes: true, .. } => &ALREADY_GONE,
+        StatementKind::Change { verb: ChangeVerb::Drop, .. } => &ALREADY_GONE,
         StatementKind::Change { .. } => &ALREADY_THERE,
         _ => &[],
     };

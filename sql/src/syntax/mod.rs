@@ -45,7 +45,7 @@ pub use self::definitions::*;
 pub use self::environment::{Environment, Parameter, ScriptPlace};
 use self::lexer::TokenKind;
 use self::parser::Parser;
-pub use self::scripts::{Excerpt, ScriptStatement, StatementKind, ViewHead, outline};
+pub use self::scripts::{ChangeVerb, Excerpt, ScriptStatement, StatementKind, ViewHead, outline};
 pub use self::upkeep::*;
 use crate::plan::{Column, Expression, NamedQuery, Relation, Script, Statement, Type};
 

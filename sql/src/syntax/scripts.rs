@@ -69,9 +69,16 @@ pub enum StatementKind {
     /// One that changes a table or a catalog.
     Change {
         target: Option<Vec<String>>,
-        removes: bool,
-        renames: bool,
+        verb: ChangeVerb,
     },
+}
+
+#[derive(Clone, Copy)]
+pub enum ChangeVerb {
+    Create,
+    Drop,
+    Rename,
+    Other,
 }
 
 /// What stands before the query of a view that ends with its script.
@@ -168,7 +175,13 @@ impl Parser<'_> {
         {
             return StatementKind::Session { view: None };
         }
-        let (removes, is_alteration) = (self.sees("drop"), self.sees("alter"));
+        let renames = || (0..self.rest().len()).any(|it| self.sees_at(it, "rename to"));
+        let verb = match self.peek().text.to_lowercase().as_str() {
+            "create" => ChangeVerb::Create,
+            "drop" => ChangeVerb::Drop,
+            "alter" if renames() => ChangeVerb::Rename,
+            _ => ChangeVerb::Other,
+        };
         if self.take("create") {
             self.take("or replace");
             let is_global = self.take("global");
@@ -176,9 +189,7 @@ impl Parser<'_> {
                 return StatementKind::Session { view: self.name().ok().filter(|_| !is_global) };
             }
         }
-        let renames =
-            is_alteration && (0..self.rest().len()).any(|it| self.sees_at(it, "rename to"));
-        StatementKind::Change { target: self.target(), removes, renames }
+        StatementKind::Change { target: self.target(), verb }
     }
 
     fn target(&mut self) -> Option<Vec<String>> {
