@@ -81,9 +81,12 @@ pub(super) fn run(binder: &Binder, command: CatalogCommand, uses: &Uses) -> Resu
     Ok(Answer::default())
 }
 
-/// In a program that has an `--id`, the key of this statement that creates `name`, which is the
+/// In a program or a script that has an `--id`, the key of this statement that creates `name`, which is the
 /// same in each run.
 fn creator(request: &Request, name: &str) -> Result<Option<String>> {
+    if let Some(script) = &request.session.script {
+        return Ok(script.key.lock().as_ref().map(|it| it.in_cluster()));
+    }
     let writes = request.session.writes.as_ref();
     writes.map(|it| Ok(it.next(&format!("the name {name}"))?.key.clone())).transpose()
 }
