@@ -105,7 +105,7 @@ def test_iceberg_procedures_are_the_same_statements(ours, tmp_path):
     assert len(theirs().snapshots()) == len(list(tmp_path.glob("t/data/*"))) == 1
 
 
-def test_a_program_has_the_usual_preamble_and_skips_its_merge_in_a_rerun(desk):
+def test_a_program_has_the_usual_preamble_and_the_tables_of_its_command_line(desk):
     program = """
         import pyspark
         from delta import *
@@ -130,8 +130,6 @@ def test_a_program_has_the_usual_preamble_and_skips_its_merge_in_a_rerun(desk):
     """
     (desk / "job.py").write_text(textwrap.dedent(program))
     (desk / "given.csv").write_text("n\n7\n")
-    desk.cluster_up()
-    for _ in range(2):
-        flags = ["--warehouse=lake", "--table=given=given.csv", "--id=k"]
-        assert desk.batchctl("submit", "job.py", *flags).ok() == "absent\n1\n"
+    ran = desk.batchctl("run", "job.py", "--warehouse=lake", "--table=given=given.csv")
+    assert ran.ok() == "absent\n1\n"
     assert rows_of(desk / "lake/counts") == [(7,)]

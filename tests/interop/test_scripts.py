@@ -75,7 +75,7 @@ def test_a_script_means_the_same_as_one_job_and_as_many(desk):
         create or replace view v as select m + 10 as m from v;
         create view if not exists w as select 0 as m;
     """
-    query = """select v.m, w.m k, 1 / 0 z, "x" x, '${a}' y, hour(timestamp '2026-01-01 00:00Z') h
+    query = """select v.m, w.m k, 1 / 0 z, "x" x, '${a}' y, hour(timestamp '2026-01-01 00:00:00Z') h
         from v, w"""
     expected = (11, 2, None, "x", "${a}", 9)
     assert desk.rows(views + query, t="t.csv") == [expected]

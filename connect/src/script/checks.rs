@@ -133,8 +133,9 @@ fn check_views_are_read(statements: &[ScriptStatement]) -> Result<(), Failure> {
 }
 
 pub(super) fn check_key(script: &Script, key: &str) -> Result<(), Failure> {
-    let renames =
-        |it: &&ScriptStatement| matches!(it.kind, StatementKind::Change { verb: ChangeVerb::Rename, .. });
+    let renames = |it: &&ScriptStatement| {
+        matches!(it.kind, StatementKind::Change { verb: ChangeVerb::Rename, .. })
+    };
     let changes = |it: &ScriptStatement| matches!(it.kind, StatementKind::Change { .. });
     if key.len() > MAX_KEY_BYTES {
         Err(invalid(format!("the --id of such a script must have 1 to {MAX_KEY_BYTES} bytes")))

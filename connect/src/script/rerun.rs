@@ -45,8 +45,7 @@ pub(super) struct Rerun {
 impl Script {
     /// Whether `--output` takes the rows of the statement at this place.
     pub(super) fn writes_output(&self, place: usize) -> bool {
-        let is_query =
-            |it: &ScriptStatement| matches!(it.kind, StatementKind::Query);
+        let is_query = |it: &ScriptStatement| matches!(it.kind, StatementKind::Query);
         self.output.is_some() && self.statements.iter().rposition(is_query) == Some(place)
     }
 }
@@ -193,7 +192,12 @@ fn tables(scout: &mut Runner) -> Result<Vec<Option<PathBuf>>> {
 }
 
 /// The number and the checksum of each key up to `most` that `tables` or the output have.
-fn in_tables(script: &Script, tables: &[Option<PathBuf>], id: &str, most: usize) -> Result<Vec<(usize, u32)>> {
+fn in_tables(
+    script: &Script,
+    tables: &[Option<PathBuf>],
+    id: &str,
+    most: usize,
+) -> Result<Vec<(usize, u32)>> {
     let output = script.output.iter().map(|it| &it.path);
     let keys = Vec::from_iter((1..=most).map(|number| format!("{id}#{number}")));
     let mut records = Vec::new();

@@ -9,7 +9,9 @@ use batchctl_client::{JobError, ResultSink};
 use batchctl_job::JobSpec;
 use batchctl_job::engine::fold_case;
 use batchctl_sql::plan::{Relation, RelationKind};
-use batchctl_sql::syntax::{ChangeVerb, Excerpt, ScriptPlace, ScriptStatement, StatementKind, ViewHead};
+use batchctl_sql::syntax::{
+    ChangeVerb, Excerpt, ScriptPlace, ScriptStatement, StatementKind, ViewHead,
+};
 
 use super::rerun::Rerun;
 use super::{Console, Script, ScriptError, checks, failure};
