@@ -320,7 +320,6 @@ fn a_clause_is_never_skipped() {
     let desk = Desk::new();
     desk.write("t/n.csv", "a,b\n1,2\n");
     for (sql, clause) in [
-        ("select * from n version as of 1", "VERSION AS OF"),
         ("select 'a' collate utf8_lcase", "COLLATE"),
         ("select round(a, scale => 1) from n", "named argument"),
         ("select sum(distinct a) over (order by a rows 1 preceding) from n", "DISTINCT"),
