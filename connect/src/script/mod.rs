@@ -191,7 +191,9 @@ impl Script {
 fn failure(error: Error) -> Failure {
     match (error.exception, error.condition) {
         (_, Some("OPERATION_CANCELED")) => ErrorClass::Cancelled.because(error.message),
-        (Exception::Runtime | Exception::Python, _) => ErrorClass::User.because(error.message),
+        (Exception::Runtime | Exception::Python | Exception::Of(_), _) => {
+            ErrorClass::User.because(error.message)
+        }
         _ => invalid(error.message),
     }
 }

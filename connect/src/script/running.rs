@@ -21,7 +21,7 @@ use crate::statements::{self, Arguments, Outcome};
 use crate::{proto, stored};
 
 /// What a statement that drops or creates something says if it has been run before.
-const ALREADY_GONE: [&str; 3] = ["TABLE_OR_VIEW_NOT_FOUND", "VIEW_NOT_FOUND", "SCHEMA_NOT_FOUND"];
+const ALREADY_GONE: [&str; 2] = ["TABLE_OR_VIEW_NOT_FOUND", "SCHEMA_NOT_FOUND"];
 const ALREADY_THERE: [&str; 1] = ["SCHEMA_ALREADY_EXISTS"];
 
 const SHOWN_CHARS: usize = 60;
