@@ -72,7 +72,7 @@ async fn on_a_thread<T: Send + 'static>(
     let outcome = outcome.map_err(|_| CommandError::failed("internal error, please report it"))?;
     outcome.map_err(|ScriptError { cause, place }| {
         let line = place.map(|it| format!("in {}", plain(&it)));
-        line.into_iter().fold(cause.into(), CommandError::with_line)
+        line.into_iter().fold(CommandError::from(*cause), CommandError::with_line)
     })
 }
 

@@ -50,7 +50,7 @@ pub struct ScriptContext {
 }
 
 pub struct ScriptError {
-    pub cause: JobError,
+    pub cause: Box<JobError>,
     /// The statement that has failed, for users to read.
     pub place: Option<String>,
 }
@@ -200,6 +200,6 @@ fn failure(error: Error) -> Failure {
 
 impl From<Error> for ScriptError {
     fn from(error: Error) -> Self {
-        Self { cause: JobError::Failed(failure(error)), place: None }
+        Self { cause: Box::new(JobError::Failed(failure(error))), place: None }
     }
 }

@@ -214,7 +214,7 @@ impl<'a> Runner<'a> {
     pub(super) fn blame(&self, error: Error) -> ScriptError {
         let lost = self.request.session.script.as_ref().and_then(|it| it.lost_job.lock().take());
         ScriptError {
-            cause: lost.unwrap_or_else(|| JobError::Failed(failure(error))),
+            cause: Box::new(lost.unwrap_or_else(|| JobError::Failed(failure(error)))),
             place: self.current.map(place_of),
         }
     }
