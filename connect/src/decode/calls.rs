@@ -29,6 +29,7 @@ impl Decoder<'_> {
         let mut call = Call { name, arguments, python, is_distinct, ..Call::default() };
         if call.python.is_none() {
             adapt(&mut call)?;
+            crate::statements::complete_call(self.request, &mut call);
         }
         Ok(expression(ExpressionKind::Call(call)))
     }

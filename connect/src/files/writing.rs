@@ -17,6 +17,7 @@ use crate::error::{Error, Exception, Result};
 use crate::proto;
 use crate::proto::write_operation::{SaveMode, SaveType};
 use crate::request::Request;
+use crate::session::settings::AUTO_MERGE;
 
 /// Some partition columns, each with its value as a folder's name has it.
 pub(crate) type WrittenPartition = Vec<(String, Option<String>)>;
@@ -43,6 +44,9 @@ impl Writer {
         }
         options.default_to("maxRecordsPerFile", request, "spark.sql.files.maxRecordsPerFile");
         options.default_to("ignoreNullFields", request, "spark.sql.jsonGenerator.ignoreNullFields");
+        if format == Format::Delta {
+            options.default_to("mergeSchema", request, AUTO_MERGE);
+        }
         if options.get("replaceWhere").is_none() {
             let setting = "spark.sql.sources.partitionOverwriteMode";
             options.default_to("partitionOverwriteMode", request, setting);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use batchctl_job::engine::{AsOf, absolute, fold_case};
 use batchctl_sql::plan::{
-    Column, Definition, Expression, ExpressionKind, Position, PythonFunction, Relation,
+    Call, Column, Definition, Expression, ExpressionKind, Position, PythonFunction, Relation,
     RelationKind, Semantics, Step,
 };
 use batchctl_sql::syntax::{self, Command, Environment, Parameter, ScriptPlace, Travel, ViewRows};
@@ -311,6 +311,10 @@ impl Environment for Text<'_> {
             .filter(|_| !self.arguments.is_permanent);
         self.uses.borrow_mut().functions.insert(name.into(), function.clone());
         function
+    }
+
+    fn complete_call(&self, call: &mut Call) {
+        super::complete_call(self.binder.request, call);
     }
 
     fn script(&self) -> Option<&ScriptPlace> {

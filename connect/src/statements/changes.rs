@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
+use batchctl_job::Format;
 use batchctl_sql::plan::{Relation, RelationKind, RowChange, RowChangeKind};
 use batchctl_sql::row_counter;
 
@@ -10,10 +11,15 @@ use super::Target;
 use super::answers::Answer;
 use crate::error::Result;
 use crate::request::Request;
+use crate::session::settings::AUTO_MERGE;
 
 /// Runs the change as one job, and gives the row that Delta answers with.
 pub(crate) fn run(request: &Request, mut change: RowChange) -> Result<Relation> {
     let target = Target::of(request, change.table())?;
+    if let RowChangeKind::Merge(merge) = &mut change.kind {
+        let is_set = request.session.settings.get(AUTO_MERGE).is_some_and(|it| it == "true");
+        merge.evolves_schema |= is_set && target.format == Format::Delta;
+    }
     let source = change.source_mut().map_or_else(|| RelationKind::OneRow.into(), |it| it.clone());
     let status = request.commit(&target.path, &source, |source| {
         let mut change = change.clone();

@@ -27,6 +27,7 @@ use batchctl_sql::syntax::{self, Command, Travel};
 
 use self::binder::Binder;
 pub(crate) use self::catalog::catalog;
+pub(crate) use self::definitions::databases::complete_call;
 pub(crate) use self::definitions::writers::{write, write_to};
 pub(crate) use self::names::parse as parse_name;
 pub(crate) use self::target::Target;

@@ -34,6 +34,11 @@ use crate::types::{
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.kernel("cast", run);
+    // A table's column takes no value that overflows, whatever the mode. The second has its type.
+    registry.function("#store", |call| {
+        let [value, model] = call.take()?;
+        call.in_mode(Mode::Ansi).cast(value, &model.data_type)
+    });
     pretty::register(registry);
     let integers = [TINYINT, SMALLINT, INT, BIGINT];
     let others = [BOOLEAN, FLOAT, DOUBLE, STRING, BINARY, DATE, types::timestamp()];

@@ -11,7 +11,7 @@ pub(crate) type Rule = fn(&Facts) -> Nullability;
 const NEVER_NULL: &str = "<=> equal_null isnull isnotnull isnan is_variant_null typeof collation \
     hash xxhash64 e pi rand randn random uuid monotonically_increasing_id spark_partition_id \
     curdate current_date current_time current_timestamp current_timezone localtime localtimestamp \
-    now current_catalog current_database current_path current_schema current_user session_user \
+    now #current_catalog #current_schema current_catalog current_database current_path current_schema current_user session_user \
     user version schema_of_csv schema_of_json schema_of_xml \
     count count_if count_min_sketch approx_count_distinct regr_count bitmap_and_agg bitmap_construct_agg \
     bitmap_or_agg schema_of_variant_agg \

@@ -50,6 +50,15 @@ pub(crate) fn register(registry: &mut Registry) {
         call.expect_count(0..=0)?;
         Ok(Value::literal("spark_catalog"))
     });
+    // A session gives these the names that `USE` has chosen.
+    registry.function("#current_catalog", |call| {
+        let [name] = call.take()?;
+        Ok(name.named("current_catalog()"))
+    });
+    registry.function("#current_schema", |call| {
+        let [name] = call.take()?;
+        Ok(name.named("current_schema()"))
+    });
     registry.function("current_database current_schema", |call| {
         call.expect_count(0..=0)?;
         Ok(Value::literal("default").named("current_schema()"))

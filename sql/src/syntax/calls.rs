@@ -55,6 +55,7 @@ impl Parser<'_> {
         }
         let mut call = Call { name, python, ..Call::default() };
         self.arguments(&mut call)?;
+        self.environment.inspect(|it| it.complete_call(&mut call));
         call.ignores_nulls = self.take_one(&NULL_TREATMENTS);
         call.order_by = self.after("order by", Self::sort_orders)?.unwrap_or_default();
         self.expect(")")?;

@@ -9,7 +9,7 @@ use batchctl_job::engine::Param;
 use super::definitions::Travel;
 use super::lexer::{Token, TokenKind};
 use super::parser::Parser;
-use crate::plan::{Expression, ExpressionKind, Position, PythonFunction, Relation};
+use crate::plan::{Call, Expression, ExpressionKind, Position, PythonFunction, Relation};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Parameter<'a> {
@@ -41,6 +41,9 @@ pub trait Environment {
     fn function(&self, name: &str) -> Option<Arc<PythonFunction>>;
 
     fn parameter(&self, parameter: Parameter) -> Expression;
+
+    /// Gives a call such as `current_database()` what only the session knows.
+    fn complete_call(&self, _: &mut Call) {}
 
     /// Set if the text is one statement of a script.
     fn script(&self) -> Option<&ScriptPlace> {

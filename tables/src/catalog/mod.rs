@@ -40,7 +40,7 @@ pub enum CatalogEntry {
         path: PathBuf,
         table: Box<TableRecord>,
     },
-    View(ViewRecord),
+    View(Box<ViewRecord>),
 }
 
 /// Its methods block.

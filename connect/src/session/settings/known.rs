@@ -15,6 +15,7 @@ pub(super) enum Values {
 use Values::{Any, Default, Flag, Number, OneOf, Zone};
 
 pub(super) const ANSI: &str = "spark.sql.ansi.enabled";
+pub(crate) const AUTO_MERGE: &str = "spark.databricks.delta.schema.autoMerge.enabled";
 pub(super) const MAP_KEYS: &str = "spark.sql.mapKeyDedupPolicy";
 pub(super) const TIME_ZONE: &str = "spark.sql.session.timeZone";
 
@@ -25,6 +26,7 @@ const KNOWN: &[(&str, &str, Values)] = &[
     (ANSI, "true", Flag),
     (MAP_KEYS, "EXCEPTION", OneOf(&["EXCEPTION", "LAST_WIN"])),
     (TIME_ZONE, "UTC", Zone),
+    (AUTO_MERGE, "false", Flag),
     ("spark.sql.catalog.spark_catalog", "builtin", Any),
     ("spark.sql.columnNameOfCorruptRecord", "_corrupt_record", Any),
     ("spark.sql.defaultCatalog", "spark_catalog", Any),
@@ -81,7 +83,6 @@ const KNOWN: &[(&str, &str, Values)] = &[
     ("spark.sql.transposeMaxValues", "500", Number),
 
     // These would change answers.
-    ("spark.databricks.delta.schema.autoMerge.enabled", "false", Default),
     ("spark.sql.ansi.doubleQuotedIdentifiers", "false", Default),
     ("spark.sql.ansi.enforceReservedKeywords", "false", Default),
     ("spark.sql.caseSensitive", "false", Default),

@@ -12,6 +12,7 @@ use batchctl_job::JobSpec;
 use batchctl_job::engine::Settings as JobSettings;
 use parking_lot::Mutex;
 
+pub(crate) use self::known::AUTO_MERGE;
 use self::known::{ANSI, MAP_KEYS, TIME_ZONE, Values};
 use crate::error::{Error, Exception, Result};
 

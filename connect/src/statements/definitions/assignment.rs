@@ -3,12 +3,11 @@
 use arrow::datatypes::DataType;
 use batchctl_functions::types::{STRING, element_of, entry_of, fields_of, is_datetime, sql_name};
 use batchctl_job::engine::fold_case;
-use batchctl_sql::plan::{Expression, Relation, Step};
+use batchctl_sql::plan::Expression;
 
 use super::columns::StoredColumn;
 use crate::error::Result;
-use crate::files::plans::{call, cast, literal, null};
-use crate::request::Request;
+use crate::files::plans::{call, literal, null};
 use crate::statements::names::invalid;
 
 /// Unless it goes `by_name`, the fields of structs are matched by their positions.
@@ -24,7 +23,7 @@ pub(super) fn stored(
         if by_name && from.is_nested() {
             value = call("frame.by_name", [value, null(to)]);
         }
-        value = cast(value, to.clone());
+        value = call("#store", [value, null(to)]);
     }
     Ok(within_length(value, column))
 }
@@ -36,11 +35,6 @@ pub(super) fn within_length(value: Expression, column: &StoredColumn) -> Express
     let message = format!("a value is too long for the column {}, a VARCHAR({most})", column.name);
     let failure = call("raise_error", [literal(message)]);
     call("if", [call(">", [length, literal(most)]), failure, call("left", [value, literal(most)])])
-}
-
-/// A value that does not fit its column fails the job, even with ANSI mode off.
-pub(super) fn project(_: &Request, rows: Relation, values: Vec<Expression>) -> Result<Relation> {
-    Ok(rows.then(Step::Project(values)))
 }
 
 #[recursive::recursive]

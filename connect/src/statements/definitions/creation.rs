@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use batchctl_job::engine::{TableChange, TableDefinition, destination};
 use batchctl_job::{Format, Mode};
-use batchctl_sql::plan::Relation;
+use batchctl_sql::plan::{Relation, Step};
 use batchctl_sql::syntax::{CreateTable, IfExists};
 use batchctl_tables::{CatalogEntry, FullName, TableRecord, Warehouse, has_log};
 
@@ -46,7 +46,18 @@ pub(super) fn already_exists(name: &str) -> Error {
 }
 
 pub(in crate::statements) fn create(request: &Request, statement: CreateTable) -> Result<()> {
-    run(request, statement, true)
+    let (name, keeps) = (statement.name.clone(), statement.if_exists == IfExists::Keep);
+    let is_there =
+        || names::for_new(request, &name).is_ok_and(|it| matches!(it.find(), Ok(Some(_))));
+    match run(request, statement, true) {
+        // Another process has made it meanwhile.
+        Err(Error { exception: Exception::Analysis | Exception::Runtime, .. })
+            if keeps && is_there() =>
+        {
+            Ok(())
+        }
+        outcome => outcome,
+    }
 }
 
 /// Names the plain files at a location for a write that follows, which alone counts as a program's.
@@ -329,12 +340,7 @@ impl Creation<'_> {
             Ok(alias(value?, &column.name))
         };
         let values = columns.iter().map(value).collect::<Result<_>>()?;
-        writer.write(
-            self.request,
-            assignment::project(self.request, query, values)?,
-            sink,
-            Vec::new(),
-        )
+        writer.write(self.request, query.then(Step::Project(values)), sink, Vec::new())
     }
 
     fn record(&self, table: &TableRecord, replaces: bool, shown: &str) -> Result<()> {

@@ -3,20 +3,33 @@
 use std::path::Path;
 
 use batchctl_job::engine::destination;
+use batchctl_sql::plan::Call;
 use batchctl_sql::syntax::CreateDatabase;
 use batchctl_tables::{DEFAULT_DATABASE, DatabaseRecord, Namespace, SESSION_CATALOG};
 
 use super::removal;
 use super::reports::url_of;
 use crate::error::{Error, Exception, Result};
+use crate::files::plans::literal;
 use crate::request::Request;
 use crate::statements::answers::Answer;
 use crate::statements::names::{self, invalid};
 
 /// The catalog, and the database.
-pub(crate) fn current(request: &Request) -> (String, String) {
+pub(in crate::statements) fn current(request: &Request) -> (String, String) {
     let mut parts = request.session.catalogs.current(&request.session.settings).into_iter();
     (parts.next().unwrap_or_default(), Vec::from_iter(parts).join("."))
+}
+
+/// Makes `current_database()` and its kin give what is current now.
+pub(crate) fn complete_call(request: &Request, call: &mut Call) {
+    let (name, value) = match call.name.as_str() {
+        _ if call.python.is_some() || !call.arguments.is_empty() => return,
+        "current_catalog" => ("#current_catalog", current(request).0),
+        "current_database" | "current_schema" => ("#current_schema", current(request).1),
+        _ => return,
+    };
+    (call.name, call.arguments) = (name.into(), vec![literal(value)]);
 }
 
 pub(super) fn choose(request: &Request, parts: &[String]) -> Result<()> {

@@ -182,7 +182,7 @@ fn matched(
         };
         Ok(alias(value, &column.name))
     };
-    assignment::project(request, rows, columns.iter().map(value).collect::<Result<_>>()?)
+    Ok(rows.then(Step::Project(columns.iter().map(value).collect::<Result<_>>()?)))
 }
 
 /// For each of the rows' `own` columns, the name of the one of `free` that it goes to.

@@ -26,7 +26,7 @@ pub(in crate::statements) struct Subject {
 
 pub(in crate::statements) enum Kind {
     Table(Box<Target>),
-    View(ViewRecord),
+    View(Box<ViewRecord>),
     /// A temporary view, or files that are no one table.
     Rows,
 }

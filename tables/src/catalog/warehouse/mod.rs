@@ -101,7 +101,7 @@ impl Slot {
                 let path = self.path_of(&table).to_owned();
                 Some(CatalogEntry::Recorded { path, table: Box::new(table) })
             }
-            State::View(view) => Some(CatalogEntry::View(view)),
+            State::View(view) => Some(CatalogEntry::View(Box::new(view))),
             State::Unrecorded => {
                 let path = self.folder.clone();
                 self.format_found()?.map(|format| CatalogEntry::Table { path, format })
