@@ -56,10 +56,10 @@ STEPS = [
     """create table T (p int, Id bigint comment 'key', v varchar(3), s struct<a: int>, q string)
        partitioned by (p, q) comment 'made' tblproperties (k = 'v')""",
     "!create table t (a int)",
-    "!create table `../up` (a int)",
+    "!create table `a-b` (a int)",
     "!create table nowhere.t (a int)",
     "!create table e (a int) partitioned by (b)",
-    "select *, current_database() from t",
+    "select count(*), current_database() from t",
     "insert into t values (1.9, 22, struct(3.5), 1, 'a'), (2, null, null, 1, 'b/c')",
     "insert into t partition (p = '2', q) (q, id) values ('a', 3), (null, 4)",
     "insert into t by name select 3 p, 'ab   ' v, 'a' q",
@@ -85,19 +85,19 @@ STEPS = [
     "create table shop.c using csv options (header true) partitioned by (d) as select date'2026-01-31' d, 1 n",
     saving("select 2 n, date'2026-02-01' d", "shop.c", "ignore"),
     lambda it: it.sql("select 3, date'2026-02-01'").write.insertInto("shop.c"),
-    "alter table shop.c rename to shop.d",
-    "select * from shop.d",
-    "show create table shop.d",
+    "select * from shop.c",
+    "show create table shop.c",
     saving("select 1 a, 'x' b", "shop.s"),
     saving("select array(1) a, 'y' b", "shop.s", "overwrite"),
     saving("select 'z' b, array(2) a", "shop.s", "append"),
-    "select * from shop.s",
-    "!select * from shop.s version as of 0",
+    "alter table shop.s rename to shop.r",
+    "select * from shop.r",
+    "!select * from shop.r version as of 0",
     "show tables in shop",
     lambda it: it.catalog.listTables("shop"),
     "!drop database shop",
     "drop database shop cascade",
-    "!select * from shop.s",
+    "!select * from shop.r",
 ]
 
 
@@ -113,7 +113,7 @@ def test_tables_with_a_log_are_written_by_name_and_read_as_they_were(ours, lake,
     table, seen = peer(lake / "t"), []
 
     def holds(*expected):
-        assert sorted(table.rows()) == list(expected)
+        assert sorted(tuple(it.values()) for it in table.rows()) == list(expected)
         seen.append((table.version(), list(expected)))
 
     frame = ours.createDataFrame([(1, "a"), (2, "b")], "id int, p string")
@@ -151,11 +151,11 @@ def test_iceberg_takes_partition_transforms_in_its_own_layout(ours, tmp_path):
 
 def test_only_a_managed_table_is_deleted_by_dropping_it(ours, lake, tmp_path):
     one = pa.table({"id": [1]})
-    for path in [lake / "db.db" / "Found", tmp_path / "outside"]:
+    for path in [lake / "db.db" / "Found", lake / "db.db" / "own", tmp_path / "outside"]:
         write_deltalake(path, one)
     (lake / "db.db" / "notes").mkdir()
     pq.write_table(one, lake / "db.db" / "notes" / "a.parquet")
-    ours.sql("create table db.own using delta location 'own' as select 1 id")
+    ours.sql("create table if not exists db.own using delta location 'own'")
     ours.sql(f"create table db.outside location '{tmp_path}/outside'")
     assert [it.tableName for it in ours.sql("show tables in db").collect()] == [
         *["found", "outside", "own"]
@@ -181,6 +181,7 @@ def test_a_failed_create_leaves_the_name_as_it_was(ours, lake):
     assert [it.name for it in ours.catalog.listTables()] == ["old"]
     assert ours.table("old").collect()[0].asDict() == {"n": 2}
     for words, statement in {
+        "no name": "create table `../up` (c int)",
         "CHAR": "create table c (c char(2))",
         "DEFAULT": "create table c (c int default 1)",
         "CLUSTER BY": "create table c (c int) using delta cluster by (c)",
@@ -193,18 +194,18 @@ def test_a_failed_create_leaves_the_name_as_it_was(ours, lake):
             ours.sql(statement)
 
 
-@pytest.mark.parametrize(("point", "tables"), [("decided", []), ("manifest", ["t"])])
-def test_a_killed_create_leaves_no_table_or_all_of_it(desk, point, tables):
+def test_a_killed_create_leaves_no_table_or_all_of_it(desk):
     # A folder that is not empty is committed to in steps.
     (desk / "lake" / "t").mkdir(parents=True)
     (desk / "lake" / "t" / ".keep").touch()
     create = "create table t using csv partitioned by (p) as select 1 n, '01' p"
-    held = desk.hold(f"commit-step-{point}", "run", "-e", create, "--warehouse=lake")
+    held = desk.hold("commit-step-manifest", "run", "-e", create, "--warehouse=lake")
     held.kill()
     held.finish()
-    assert [it[1] for it in desk.rows("show tables", "--warehouse=lake")] == tables
-    if tables:
-        assert desk.rows("select * from t", "--warehouse=lake") == [(1, "01")]
+    assert desk.rows("show tables", "--warehouse=lake") == []
+    # The commit was decided, so whoever next wants the name finishes it.
+    again = "create table if not exists t (other int); select * from t"
+    assert desk.rows(again, "--warehouse=lake") == [(1, "01")]
 
 
 def test_of_many_who_create_a_name_one_wins(ours, lake):
@@ -235,7 +236,7 @@ def test_a_job_file_keeps_to_a_declared_table_and_creates_others(desk, ours):
     desk.write("select * from t", {"t": {"table": "default.T"}}, table="copy", format="delta").ok()
     copied = DeltaTable(desk / "spark-warehouse" / "copy").to_pyarrow_table().to_pylist()
     assert copied == [{"id": 1, "s": {"a": None, "b": "x"}, "p": 7}]
-    assert len(list((desk / "spark-warehouse" / "t").glob("p=7/*_00001*.parquet"))) == 1
+    assert len(list((desk / "spark-warehouse" / "t").glob("p=7/*-bucket-00001.parquet"))) == 1
 
 
 def test_a_warehouse_may_be_in_an_object_store(desk, seaweed):

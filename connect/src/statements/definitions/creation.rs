@@ -24,6 +24,7 @@ struct Existing {
     path: PathBuf,
     format: Format,
     is_external: bool,
+    is_recorded: bool,
 }
 
 /// A table that is about to be made.
@@ -72,29 +73,30 @@ fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()
         given_path.is_none().then(|| names::for_new(request, &statement.name)).transpose()?;
     let shown = name.as_ref().map_or_else(|| statement.name.join("."), ToString::to_string);
     let creator = super::creator(request, &shown)?;
-    let existing = match (&name, &given_path) {
+    let found = |path, format| Existing { path, format, is_external: false, is_recorded: false };
+    let mut existing = match (&name, &given_path) {
         (Some(name), _) => match name.find()? {
             Some(CatalogEntry::View(_)) if statement.if_exists == IfExists::Keep => return Ok(()),
             Some(CatalogEntry::View(_)) => return Err(already_exists(&shown)),
-            Some(CatalogEntry::Table { path, format }) => {
-                Some(Existing { path, format, is_external: false })
-            }
+            Some(CatalogEntry::Table { path, format }) => Some(found(path, format)),
             Some(CatalogEntry::Recorded { path, table }) => {
-                Some(Existing { path, format: table.format, is_external: table.location.is_some() })
+                let is_external = table.location.is_some();
+                Some(Existing { is_external, is_recorded: true, ..found(path, table.format) })
             }
             None => None,
         },
-        (None, Some(path)) => TableRecord::of_log(path)?.map(|it| Existing {
-            path: path.clone(),
-            format: it.format,
-            is_external: false,
-        }),
+        (None, Some(path)) => TableRecord::of_log(path)?.map(|it| found(path.clone(), it.format)),
         (None, None) => None,
     };
     let location = location(name.as_ref(), &mut statement)?;
     let replaces = matches!(statement.if_exists, IfExists::Replace | IfExists::MustReplace);
+    // A table that was only found in the name's folder becomes external, so that no drop deletes it.
+    let is_claimed = existing.take_if(|it| !it.is_recorded && location.as_ref() == Some(&it.path)).is_some();
+    if is_claimed && statement.if_exists == IfExists::Keep {
+        statement.query = None;
+    }
     match (&existing, statement.if_exists) {
-        (None, IfExists::MustReplace) => return Err(names::not_found(&shown)),
+        (None, IfExists::MustReplace) if !is_claimed => return Err(names::not_found(&shown)),
         (Some(old), IfExists::Keep | IfExists::Fail) => {
             let warehouse =
                 name.as_ref().and_then(|it| Some((it.catalog().warehouse()?, &it.table)));
@@ -260,6 +262,9 @@ impl Creation<'_> {
             // The job tells the files that a killed one has left from another table's.
             && (!has_log(format) || warehouse.is_hidden(&name.table)?)
         {
+            if name.find()?.is_some() && self.existing.is_none() {
+                return Err(already_exists(shown));
+            }
             let path = self.path.display();
             let message = format!(
                 "{path}, the folder for the table `{shown}`, has other files; remove them, or give it as the LOCATION"
@@ -346,6 +351,8 @@ impl Creation<'_> {
     fn record(&self, table: &TableRecord, replaces: bool, shown: &str) -> Result<()> {
         let Some((warehouse, name)) = self.warehouse() else { return Ok(()) };
         stored::written(self.request, &self.path);
+        let is_in_own_folder = table.location == Some(name.catalog().path_for(&name.table)?);
+        let replaces = replaces || is_in_own_folder;
         match warehouse.define_table(&name.table, table, replaces, self.creator.as_deref())? {
             true => Ok(()),
             false => Err(already_exists(shown)),

@@ -9,7 +9,8 @@ use super::definitions::{TableRecord, ViewRecord};
 use super::log::{Pending, Record, State};
 use super::{Slot, Warehouse};
 use crate::catalog::{CatalogEntry, TableName};
-use crate::formats::folder;
+use crate::formats::folder::{self, Folder};
+use crate::transaction::WriteSupport;
 use crate::{Format, Result, storage};
 
 impl Warehouse {
@@ -44,6 +45,7 @@ impl Warehouse {
         creator: Option<&str>,
     ) -> Result<(), Failure> {
         let slot = self.slot(name).map_err(invalid)?;
+        slot.settle().map_err(invalid)?;
         let announce = |old| {
             let commit = folder::next_commit(slot.path_of(table))?;
             let pending =
@@ -85,6 +87,7 @@ impl Warehouse {
         change: impl Fn(&mut TableRecord) -> Result<(), E>,
     ) -> Result<(), E> {
         let (slot, mut outcome) = (self.slot(name).map_err(invalid)?, Ok(()));
+        slot.settle().map_err(invalid)?;
         let alter = |old| {
             let mut record = slot.in_effect(old)?;
             let State::Table(table) = &mut record.state else {
@@ -102,6 +105,10 @@ impl Slot {
     fn settle(&self) -> Result<()> {
         self.log.update(|old| {
             if old.state != State::Dropping {
+                // A commit that is decided must not come into sight after its definition has gone.
+                if let Some(pending) = &old.pending {
+                    Folder.finish_commit(self.path_of(&pending.table))?;
+                }
                 return self.in_effect(old).map(Some);
             }
             self.remove_folder()?;

@@ -4,14 +4,14 @@
 //! manifest, a backfill now and then stores a checkpoint of those days beside them.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use batchctl_bus::JobId;
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::{End, Manifests};
+use super::manifest::{End, Manifest, Manifests, committed_files};
 use crate::files::listing::Entry;
 use crate::transaction::{BackfillDays, CommitHistory, FormatDetails};
 use crate::{Result, Values, hive, storage};
@@ -135,14 +135,30 @@ pub(crate) fn next_commit(table: &Path) -> Result<u64> {
     Ok(Manifests::list(table)?.next_number())
 }
 
+/// The commits from the number `first` on whose files readers see, the latest first.
+fn visible_since(table: &Path, first: impl Fn(&Manifests) -> u64) -> Result<Vec<Manifest>> {
+    let manifests = Manifests::list(table)?;
+    let mut commits = manifests.since(first(&manifests))?;
+    if let Some((_, unfinished)) = manifests.unfinished()?
+        && let Ok((tree, _)) = committed_files(table)
+    {
+        let seen = HashSet::<_>::from_iter(tree.files.into_iter().map(|it| it.path));
+        if !unfinished.adds.iter().all(|it| seen.contains(&table.join(&it.path))) {
+            commits.retain(|it| it.job != unfinished.job);
+        }
+    }
+    Ok(commits)
+}
+
 /// Whether a commit from the number `first` on has replaced all the folder's files.
 pub(crate) fn was_replaced_since(table: &Path, first: u64) -> Result<bool> {
-    Ok(Manifests::list(table)?.since(first)?.iter().any(|it| it.replaces_all))
+    Ok(visible_since(table, |_| first)?.iter().any(|it| it.replaces_all))
 }
 
 /// Whether the latest commit to the folder was of Parquet files, which alone have their types noted.
 pub(crate) fn is_parquet_table(table: &Path) -> Result<bool> {
-    let manifests = Manifests::list(table)?;
-    let latest = manifests.ends.iter().rev().find(|(_, end)| **end != Some(End::Void));
-    latest.map_or(Ok(false), |(number, _)| Ok(!manifests.read(*number)?.columns.is_empty()))
+    let last_done = |all: &Manifests| {
+        all.ends.iter().rev().find(|it| *it.1 == Some(End::Done)).map_or(0, |it| *it.0)
+    };
+    Ok(visible_since(table, last_done)?.first().is_some_and(|it| !it.columns.is_empty()))
 }
