@@ -1,7 +1,7 @@
 //! Permanent views. The warehouse keeps a view's text, which is parsed whenever it is read.
 
 use batchctl_job::engine::fold_case;
-use batchctl_sql::plan::{Definition, Relation, Step};
+use batchctl_sql::plan::{Definition, Relation, Semantics, Step};
 use batchctl_sql::syntax::{self, Command, CreateView, IfExists};
 use batchctl_tables::{CatalogEntry, FullName, ViewRecord};
 
@@ -56,7 +56,8 @@ pub(super) fn create(binder: &Binder, statement: CreateView, uses: &Uses) -> Res
     for (column, (_, comment)) in own.iter_mut().zip(renamed) {
         comment.into_iter().for_each(|it| column.json["metadata"]["comment"] = it.into());
     }
-    let view = ViewRecord {
+    let Semantics { time_zone, is_ansi } = request.semantics()?;
+    let view = ViewRecord { time_zone, is_ansi,
         query: text,
         home,
         columns: columns::encode(&own),
@@ -87,7 +88,8 @@ pub(in crate::statements) fn rows(
     name: &FullName,
     view: &ViewRecord,
 ) -> Result<Relation> {
-    let rows = query(binder, &view.query, &view.home)?;
+    let semantics = Semantics { time_zone: view.time_zone.clone(), is_ansi: view.is_ansi };
+    let rows = query(binder, &view.query, &view.home)?.then(Step::Under(semantics));
     let (now, mut values) = (binder.request.columns(&rows)?, Vec::new());
     for (own_place, (wanted, column)) in
         view.selected.iter().zip(columns::decode(&view.columns)?).enumerate()

@@ -41,6 +41,9 @@ pub struct ViewRecord {
     pub columns: SparkJson,
     /// The names that its query's columns had.
     pub selected: Vec<String>,
+    /// As in Spark, it keeps these two settings of the session that made it.
+    pub time_zone: String,
+    pub is_ansi: bool,
     pub comment: Option<String>,
     pub properties: BTreeMap<String, String>,
 }
