@@ -1,4 +1,4 @@
-"""Tables by name: beside Spark for plain files, and beside delta-rs and pyiceberg for the others."""
+"""Tables by name: beside Spark for plain files, and else beside delta-rs and pyiceberg."""
 
 import datetime
 import json
@@ -82,7 +82,8 @@ STEPS = [
     "!drop view t",
     "use default",
     "select * from all_of full join shop.v on id = x",
-    "create table shop.c using csv options (header true) partitioned by (d) as select date'2026-01-31' d, 1 n",
+    """create table shop.c using csv options (header true) partitioned by (d)
+       as select date'2026-01-31' d, 1 n""",
     saving("select 2 n, date'2026-02-01' d", "shop.c", "ignore"),
     lambda it: it.sql("select 3, date'2026-02-01'").write.insertInto("shop.c"),
     "select * from shop.c",
