@@ -124,7 +124,7 @@ pub(crate) fn check_declared(request: &Request, path: &Path, table: &TableRecord
     match writer.arranged(request, rows, table.sink(path), Vec::new()) {
         // Some files can be read and not written.
         Err(Error { exception: Exception::Unsupported, .. }) if table.location.is_some() => Ok(()),
-        outcome => outcome.map(drop),
+        outcome => outcome.and_then(|(rows, sink)| request.spec(&rows, Some(sink))).map(drop),
     }
 }
 

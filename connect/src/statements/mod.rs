@@ -130,7 +130,8 @@ pub(crate) fn read(
 ) -> Result<Relation> {
     match &source.paths[..] {
         [name]
-            if source.schema().is_empty() && names::is_table_name(source.format.as_deref(), name) =>
+            if source.schema().is_empty()
+                && names::is_table_name(source.format.as_deref(), name) =>
         {
             pinned_table(request, name, &source.options, frame)
         }

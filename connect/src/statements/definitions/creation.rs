@@ -91,7 +91,8 @@ fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()
     let location = location(name.as_ref(), &mut statement)?;
     let replaces = matches!(statement.if_exists, IfExists::Replace | IfExists::MustReplace);
     // A table that was only found in the name's folder becomes external, so that no drop deletes it.
-    let is_claimed = existing.take_if(|it| !it.is_recorded && location.as_ref() == Some(&it.path)).is_some();
+    let is_claimed =
+        existing.take_if(|it| !it.is_recorded && location.as_ref() == Some(&it.path)).is_some();
     if is_claimed && statement.if_exists == IfExists::Keep {
         statement.query = None;
     }
@@ -314,7 +315,6 @@ impl Creation<'_> {
         let columns = layout::complete(&mut self.table, self.columns.clone())?;
         let sink = self.table.sink(&self.path);
         // What no job could read or write is refused now.
-        request.spec(&columns::no_rows(&columns), Some(sink.clone()))?;
         files::check_declared(request, &self.path, &self.table)?;
         let has_old_rows = !is_external && self.existing.as_ref().is_some_and(|it| !it.is_external);
         if self.query.is_none() && !has_old_rows {

@@ -57,7 +57,9 @@ pub(super) fn create(binder: &Binder, statement: CreateView, uses: &Uses) -> Res
         comment.into_iter().for_each(|it| column.json["metadata"]["comment"] = it.into());
     }
     let Semantics { time_zone, is_ansi } = request.semantics()?;
-    let view = ViewRecord { time_zone, is_ansi,
+    let view = ViewRecord {
+        time_zone,
+        is_ansi,
         query: text,
         home,
         columns: columns::encode(&own),
