@@ -17,7 +17,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use batchctl_job::Sink;
 use batchctl_job::engine::{JobKey, Mark};
-use batchctl_tables::{ChangedFiles, Compaction, Table};
+use batchctl_tables::{ChangedFiles, Compaction};
 use datafusion::logical_expr::LogicalPlan;
 
 pub(crate) use self::cache::Demand;
@@ -74,7 +74,6 @@ pub struct Write {
 
 /// What a write that changes some of a table's rows does besides adding rows.
 pub struct RowWrite {
-    pub table: Arc<Table>,
     pub files: Arc<ChangedFiles>,
     /// The rows of those files that stay as they are, with the output's columns.
     pub copied: Option<LogicalPlan>,

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use batchctl_functions::Zone;
-use batchctl_job::engine::fold_case;
 use batchctl_job::{Format, Mode, Sink};
 use batchctl_runtime::{Failure, FinalStep};
 use batchctl_tables::{Table, WriteContext};
@@ -44,21 +43,6 @@ fn named(schema: &Schema, names: &[String]) -> SchemaRef {
 
 fn naming(name: &Option<String>) -> impl Fn(Failure) -> Failure {
     move |failure| name.iter().fold(failure, Failure::context)
-}
-
-fn with_copied_rows(
-    rows: &LogicalPlan,
-    change: Option<&RowWrite>,
-) -> datafusion::common::Result<LogicalPlan> {
-    match change.and_then(|it| it.copied.clone()) {
-        Some(copied) => LogicalPlanBuilder::from(copied).union(rows.clone())?.build(),
-        None => Ok(rows.clone()),
-    }
-}
-
-/// All the rows of any one file have the same value in such a column.
-fn is_partition_column(table: &Table, column: &Field) -> bool {
-    table.partition_schema().index_of(&fold_case(column.name())).is_ok()
 }
 
 impl Session {
@@ -149,22 +133,30 @@ impl Session {
                     ..context
                 };
                 let target = sink::target(&sink, &schema, context).await?;
-                let all = with_copied_rows(&given, change.as_ref()).map_err(planning_failure)?;
-                let nulls_are_smallest = self.settings().nulls_are_smallest;
-                let (write, mut arranged) =
-                    sink::arrange(&all, &schema, &sink, target, nulls_are_smallest)?;
-                if let Some(RowWrite { table, copied: own, counters: counted, .. }) = change {
+                let mut all = given;
+                if let Some(RowWrite { files, copied: own, counters: counted }) = change {
                     counters = counted;
-                    match arranged.is_none()
-                        && write
-                            .together
-                            .iter()
-                            .all(|it| is_partition_column(&table, schema.field(*it)))
-                    {
-                        true => copied = own.as_ref().map(optimise).transpose()?,
-                        false => arranged = arranged.or(Some(all)),
+                    let is_sorted = !sink.sort_by.is_empty() || !sink.zorder_by.is_empty();
+                    match own {
+                        Some(own) if is_sorted || !target.keeps_partitions_of(&files) => {
+                            let both = LogicalPlanBuilder::from(own).union(all);
+                            all = both
+                                .and_then(LogicalPlanBuilder::build)
+                                .map_err(planning_failure)?;
+                            rows = optimise(&all)?;
+                        }
+                        Some(own) => {
+                            // They need the same keys, in case they are shuffled with the others.
+                            let keyed =
+                                sink::arrange(&own, &schema, &sink, target.clone(), true)?.1;
+                            copied = Some(optimise(&keyed.unwrap_or(own))?);
+                        }
+                        None => {}
                     }
                 }
+                let nulls_are_smallest = self.settings().nulls_are_smallest;
+                let (write, arranged) =
+                    sink::arrange(&all, &schema, &sink, target, nulls_are_smallest)?;
                 if let Some(arranged) = arranged {
                     rows = optimise(&arranged)?;
                 }

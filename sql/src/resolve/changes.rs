@@ -78,7 +78,7 @@ impl Resolver<'_> {
         let copied = copied.transpose().map_err(planning_failure)?;
         let rows = change.new_rows(chosen(Vec::from_iter(with_updates)), marks, source_rows);
         let counters = counters(name, counts);
-        let own = Some(RowWrite { table, files, copied, counters });
+        let own = Some(RowWrite { files, copied, counters });
         let write = Write { sink, mark: self.spec.mark.clone(), compaction: None, change: own };
         Ok(Output {
             name: None,

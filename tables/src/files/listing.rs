@@ -46,6 +46,9 @@ pub(crate) struct Extras {
     /// Its whole partition, of which its folders have only the parts that are columns.
     #[serde(skip)]
     pub partition: Folders,
+    /// The table's id for the way of partitioning that it was written in.
+    #[serde(skip)]
+    pub partitioning_id: i32,
     /// What its partition says of fields that it may lack, by their ids.
     pub constants: Vec<(i32, Option<Constant>)>,
     /// Those that may delete some of its rows.

@@ -1,6 +1,6 @@
 //! A table whose rows a job changes: telling its rows apart, and the files that the job replaces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -40,13 +40,21 @@ pub struct ChangedFiles {
     pub partly_changed: Vec<usize>,
     /// By name, each with its count of rows that were deleted before.
     files: BTreeMap<String, u64>,
+    /// The hidden partitionings that the partly changed ones were written in.
+    pub(crate) partitioning_ids: BTreeSet<i32>,
 }
 
 impl ChangedFiles {
     /// Stands for those of a change before they are known, so that a table can refuse it early.
     pub fn expected(statement: RowOperation, removes_files: bool) -> Self {
         let files = BTreeMap::from_iter(removes_files.then(|| (String::new(), 0)));
-        Self { statement, counts: RowCounts::default(), partly_changed: Vec::new(), files }
+        Self {
+            statement,
+            counts: RowCounts::default(),
+            partly_changed: Vec::new(),
+            files,
+            partitioning_ids: BTreeSet::new(),
+        }
     }
 
     pub(crate) fn operation(&self) -> Operation {
@@ -118,10 +126,15 @@ impl Table {
     ) -> Result<ChangedFiles, Failure> {
         let (listing, numbers) = (self.listing(), Vec::from_iter(changed.keys().copied()));
         let planned = self.snapshot().plan_files(&numbers, &[], &self.schema);
-        let lacks_count = |file: &PlannedFile| self.live_rows(file).is_none();
-        let outlines = self.outlines(&planned, planned.iter().any(lacks_count)).await;
-        let outlines = outlines.map_err(|it| self.with_name(it))?;
-        let live_rows: BTreeMap<_, _> = outlines.iter().map(|it| (it.file, it.rows)).collect();
+        let (mut live_rows, mut uncounted) = (BTreeMap::new(), Vec::new());
+        for file in planned {
+            match self.live_rows(&file) {
+                Some(rows) => live_rows.extend([(file.index, rows)]),
+                None => uncounted.push(file),
+            }
+        }
+        let counted = self.outlines(&uncounted, true).await.map_err(|it| self.with_name(it))?;
+        live_rows.extend(counted.iter().map(|it| (it.file, it.rows)));
         let mut found = ChangedFiles { counts, ..ChangedFiles::expected(statement, false) };
         for (number, rows) in changed {
             let entry = &listing.entries[*number];
@@ -132,6 +145,7 @@ impl Table {
             if left > 0 {
                 found.counts.copied += left;
                 found.partly_changed.push(*number);
+                found.partitioning_ids.extend(entry.extras.iter().map(|it| it.partitioning_id));
             }
             found.files.insert(name, entry.deleted_rows());
         }

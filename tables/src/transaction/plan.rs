@@ -65,6 +65,8 @@ pub(crate) struct StoredField {
 pub(crate) struct HiddenPartitioning {
     /// There are none if all rows are of one partition.
     pub keys: Vec<PartitionKey>,
+    /// The table's id for this way of partitioning.
+    pub id: i32,
     /// The folder within the table for the files of every partition, with a slash at its end.
     pub folder: String,
 }

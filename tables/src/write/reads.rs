@@ -16,9 +16,16 @@ use crate::path_glob::Glob;
 use crate::transaction::{
     DayInput, Operation, PartitionFilter, ReadSet, Scope, View, WriteSpec, checksum, fingerprint,
 };
-use crate::{Result, Table, Target, formats, storage};
+use crate::{ChangedFiles, Result, Table, Target, formats, storage};
 
 impl Target {
+    /// Whether the rows that are copied from any one of `files` all belong in one partition.
+    pub fn keeps_partitions_of(&self, files: &ChangedFiles) -> bool {
+        let hidden =
+            self.layout.rules.hidden_partitioning.as_ref().filter(|it| !it.keys.is_empty());
+        hidden.is_none_or(|new| files.partitioning_ids.iter().all(|old| *old == new.id))
+    }
+
     /// Tells the committer what the job reads, of the table at `path` and otherwise. Call it once
     /// all the scans of `sources` are planned.
     ///

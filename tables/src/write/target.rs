@@ -35,7 +35,7 @@ pub struct WriteContext {
 }
 
 /// A sink, ready to be written.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Target {
     /// The table's columns, those of its folders included.
     pub schema: SchemaRef,

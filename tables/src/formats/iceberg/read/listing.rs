@@ -66,6 +66,7 @@ pub(super) fn list(
             return Err(format!("{} has several deletion vectors", file.location).into());
         }
         let mut extras = partition_extras(table, file)?;
+        extras.partitioning_id = file.spec.spec_id();
         extras.delete_files = applying.iter().filter_map(|it| for_tasks[*it].clone()).collect();
         if !extras.delete_files.is_empty() {
             (extras.location, extras.sequence_number) =

@@ -310,6 +310,7 @@ impl Transaction for IcebergTransaction {
             uuid_fields: uuids.into_iter().collect(),
             hidden_partitioning: Some(HiddenPartitioning {
                 keys: keys.iter().map(|(key, _)| key.clone()).collect(),
+                id: plan.spec.spec_id(),
                 folder: format!("{DATA}/"),
             }),
             ..FileRules::default()
