@@ -117,6 +117,7 @@ conditions! {
         IndexOfZero = "INVALID_INDEX_OF_ZERO", "22003";
         InvalidBoolean = "CAST_INVALID_INPUT", "22018";
         InvalidVariantCast = "INVALID_VARIANT_CAST", "22023";
+        MergeCardinality = "MERGE_CARDINALITY_VIOLATION", "23K01";
         NullMapKey = "NULL_MAP_KEY", "2200E";
         UserRaised = "USER_RAISED_EXCEPTION", "P0001";
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use batchctl_engine::{
     ChosenFiles, Output, PinnedTable, Purpose, RowWrite, Write, planning_failure,
 };
+use batchctl_functions::Condition;
 use batchctl_job::engine::fold_case;
 use batchctl_job::{Mode, Sink};
 use batchctl_runtime::{ErrorClass, Failure};
@@ -63,7 +64,7 @@ impl Resolver<'_> {
         if is_ambiguous {
             return Err(ErrorClass::User.because(
                 "several source rows match one row of the table, so it is not clear what becomes of it; keep one source row for each key",
-            ));
+            ).with_condition(Condition::MergeCardinality.code()));
         }
         let files = Arc::new(table.changed_files(statement, &changed, counts).await?);
         let chosen = |numbers: Vec<usize>| -> Option<Arc<dyn TableProvider>> {
