@@ -44,7 +44,7 @@ def records(desk, sql, *flags, **tables):
 def files_read(desk, sql, **tables):
     """How many files each scan of `sql` reads, by the name of its table."""
     named = [f"--table={name}={path}" for name, path in tables.items()]
-    plan = desk.batchctl("explain", "--local", "-e", sql, *named).ok()
+    plan = desk.batchctl("explain", "-e", sql, *named).ok()
     return {name: int(count) for name, count in re.findall(r"(\w+)\W+files=(\d+) of", plan)}
 
 
@@ -154,11 +154,11 @@ TRANSFORMS = {
     "days": (pa.timestamp("us", "UTC"), lambda n: EPOCH + timedelta(n / 2), "day"),
     "hours": (pa.timestamp("us"), lambda n: datetime(1970, 1, 1) + timedelta(n / 48), "hour"),
     "tens": (pa.int64(), lambda n: n * 5 - 1, "truncate[10]"),
-    "cents": (pa.decimal128(9, 2), lambda n: Decimal(n * 25) / 100, "truncate[50]"),
+    "cents": (pa.decimal128(9, 2), lambda n: Decimal(n * 25).scaleb(-2), "truncate[50]"),
     "starts": (pa.string(), lambda n: f"é{(n + 4) // 2}{n + 4}", "truncate[2]"),
     "numbers": (pa.int32(), lambda n: n, "bucket[16]"),
     "words": (pa.string(), lambda n: f"é{n}", "bucket[16]"),
-    "prices": (pa.decimal128(9, 2), lambda n: Decimal(n * 64) / 100, "bucket[16]"),
+    "prices": (pa.decimal128(9, 2), lambda n: Decimal(n * 64).scaleb(-2), "bucket[16]"),
     "dates": (pa.date32(), lambda n: EPOCH.date() + timedelta(n), "bucket[16]"),
 }
 
