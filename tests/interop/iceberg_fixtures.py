@@ -144,14 +144,18 @@ class HandMade:
     def parquet(self, content, fields, rows, partition, group_rows=None, **more):
         path = self.root / "data" / f"{uuid.uuid4()}.parquet"
         schema = pa.schema(map(arrow_field, fields))
-        table = pa.Table.from_pylist([dict(zip(schema.names, it, strict=True)) for it in rows], schema)
+        table = pa.Table.from_pylist(
+            [dict(zip(schema.names, it, strict=True)) for it in rows], schema
+        )
         pq.write_table(table, path, row_group_size=group_rows, store_schema=False)
         metrics = {"null_value_counts": [], "lower_bounds": [], "upper_bounds": []}
         for place, field in enumerate(fields):
             if isinstance(field["type"], str):
                 values = [row[place] for row in rows if row[place] is not None]
                 ends = [bound(end(values), field["type"]) for end in (min, max) if values]
-                for known, value in zip(metrics.values(), [len(rows) - len(values), *ends], strict=False):
+                for known, value in zip(
+                    metrics.values(), [len(rows) - len(values), *ends], strict=False
+                ):
                     known.append({"key": field["id"], "value": value})
         return self.entry(path, content, len(rows), partition, **metrics | more)
 

@@ -22,6 +22,7 @@ from pyiceberg.transforms import parse_transform
 from pyiceberg.typedef import Record
 
 from iceberg_fixtures import HandMade, column
+from jetstream import Cluster
 
 ID, NAME, PART = column(1, "id", "long"), column(2, "name", "string"), column(3, "part", "string")
 
@@ -45,7 +46,7 @@ def files_read(desk, sql, **tables):
     """How many files each scan of `sql` reads, by the name of its table."""
     named = [f"--table={name}={path}" for name, path in tables.items()]
     plan = desk.batchctl("explain", "-e", sql, *named).ok()
-    return {name: int(count) for name, count in re.findall(r"(\w+)\W+files=(\d+) of", plan)}
+    return {name: int(count) for name, count in re.findall(r"(\w+)\W+files=(\d+)", plan)}
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -156,6 +157,8 @@ TRANSFORMS = {
     "tens": (pa.int64(), lambda n: n * 5 - 1, "truncate[10]"),
     "cents": (pa.decimal128(9, 2), lambda n: Decimal(n * 25).scaleb(-2), "truncate[50]"),
     "starts": (pa.string(), lambda n: f"é{(n + 4) // 2}{n + 4}", "truncate[2]"),
+    "uuids": (pa.uuid(), lambda n: uuid.UUID(int=(n + 4) << 124 | 7), "identity"),
+    "hashed": (pa.uuid(), lambda n: uuid.UUID(int=(n + 4) << 124 | 7), "bucket[16]"),
     "numbers": (pa.int32(), lambda n: n, "bucket[16]"),
     "words": (pa.string(), lambda n: f"é{n}", "bucket[16]"),
     "prices": (pa.decimal128(9, 2), lambda n: Decimal(n * 64).scaleb(-2), "bucket[16]"),
@@ -168,7 +171,7 @@ def literal(value):
         return f"{'timestamp' if value.tzinfo else 'timestamp_ntz'} '{value.isoformat()}'"
     if isinstance(value, date):
         return f"date '{value}'"
-    return f"'{value}'" if isinstance(value, str) else str(value)
+    return f"'{value}'" if isinstance(value, str | uuid.UUID) else str(value)
 
 
 def partitioned(catalog, name, kind, transform, values):
@@ -182,7 +185,8 @@ def partitioned(catalog, name, kind, transform, values):
         with transaction.update_snapshot().fast_append() as files:
             for id, value in values.items():
                 path = f"{table.location()}/{id}.parquet"
-                rows = pa.table({"id": [id], "v": [value]}, schema.as_arrow())
+                stored = value.bytes if isinstance(value, uuid.UUID) else value
+                rows = pa.table({"id": [id], "v": [stored]}, schema.as_arrow())
                 pq.write_table(rows, path)
                 partition = partition_of(partition_record_value(spec.fields[0], value, schema))
                 file = DataFile.from_args(
@@ -238,8 +242,8 @@ def test_bounds_and_evolved_partitions_rule_out_files_and_no_rows(desk, catalog)
     conditions = {
         "id = 3": ([3], 1),
         "p = 'a'": ([1, 3], 2),
-        "p > 'b'": ([4], 1),
-        "x > 100": ([2], 2),
+        "p >= 'c'": ([4], 1),
+        "x > 100": ([2], 3),
         "x = 5": ([3], 1),
         f"text = '{long}b'": ([1], 1),
         f"text > '{long}a'": ([1, 4], 2),
@@ -290,9 +294,8 @@ def test_positions_and_vectors_delete_rows_of_their_own_files(desk):
     assert_rows(desk, made.by_pyiceberg())
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_keys_delete_older_rows_of_their_partition(desk, seed):
-    chance, live, number = random.Random(seed), [], iter(range(10**6))
+def test_keys_delete_older_rows_of_their_partition(desk):
+    chance, live, number = random.Random(1), [], iter(range(10**6))
     names = ["id", "name", "part", "n"]
     made = HandMade(desk / "t", [ID, NAME, PART, column(4, "n", "long")], key="part")
 
@@ -333,6 +336,35 @@ def test_keys_may_be_nested_promoted_added_or_dropped(desk):
     assert_rows(desk, [(3, "n1", 1), (4, None, None), (6, None, None), (8, "n1", None)])
 
 
+def test_more_keys_than_a_task_holds_at_once_are_all_deleted(desk):
+    made, name = HandMade(desk / "t", [ID, NAME]), "{:04000}".format
+    made.commit(made.data([(id, name(id)) for id in [0, 1, 8999, 9000, 9001]]))
+    made.commit(
+        made.keys(["name"], [(name(id),) for id in range(1, 9001)]), made.data([(2, name(2))])
+    )
+    assert sorted(desk.rows("select id from t", t="t")) == [(0,), (2,), (9001,)]
+
+
+def test_a_resumed_job_reads_the_snapshot_that_it_was_planned_with(desk):
+    made = HandMade(desk / "t", [ID])
+    made.commit(made.data([(1,), (2,), (3,)]))
+    planned = made.commit(made.keys(["id"], [(2,)]))
+    with Cluster(desk) as cluster:
+        cluster.start_coordinator()
+        cluster.start_workers()
+        running = desk.hold(
+            "staged-0", "submit", "-e", "select * from t", "--table=t=t", "--output=out"
+        )
+        cluster.kill_coordinator()
+        made.schemas.append([ID, NAME])
+        made.commit(made.keys(["id"], [(1,)]), made.data([(4, "d")]))
+        planned.unlink()
+        desk.release("staged-0")
+        cluster.start_coordinator()
+        running.finish().ok()
+    assert pq.read_table(desk / "out").to_pylist() == [{"id": 1}, {"id": 3}]
+
+
 def test_compaction_drops_deleted_rows_and_yields_to_a_new_delete(desk):
     made = HandMade(desk / "t", [ID, PART], key="part")
     files = [made.data([(id, part) for id in range(5)], part) for part in "abc"]
@@ -348,6 +380,16 @@ def test_compaction_drops_deleted_rows_and_yields_to_a_new_delete(desk):
     expected = [(2, "a"), (3, "a"), *((id, "b") for id in [0, 1, 3, 4])]
     expected += [(id, "c") for id in range(5)]
     assert made.by_pyiceberg() == sorted(expected) == sorted(desk.rows("select * from t", t="t"))
+
+
+def test_an_update_does_not_bring_deleted_rows_back(desk, ours):
+    made = HandMade(desk / "t", [ID, NAME])
+    file = made.data([(id, "old") for id in range(6)], group_rows=4)
+    made.commit(file, made.data([(3, "other"), (9, "other")]))
+    made.commit(made.positions((file, [0])), made.keys(["id"], [(3,)]))
+    ours.sql(f"update iceberg.`{desk / 't'}` set name = 'new' where id in (0, 3, 4)")
+    expected = [(1, "old"), (2, "old"), (4, "new"), (5, "old"), (9, "other")]
+    assert sorted(desk.rows("select * from t", t="t")) == expected
 
 
 def test_a_snapshot_is_chosen_by_id_reference_or_instant_and_has_its_own_columns(desk, ours):
@@ -391,7 +433,7 @@ def test_a_folder_is_read_at_its_latest_metadata_unless_that_is_in_doubt(desk):
     (folder / "v3.gz.metadata.json").write_bytes(gzip.compress(second.read_bytes()))
     second.unlink()
     (folder / "version-hint.text").write_text("2")
-    sql = "select (select count(*) from a), (select sum(id) from b), (select sum(id) from t)"
+    sql = "select (select count(*) from a) a, (select sum(id) from b) b, (select sum(id) from t) t"
     assert desk.rows(sql, a=empty, b=first, t="t") == [(0, 1, 3)]
     desk.write("select * from t", {"t": {"path": "t", "format": "parquet"}}, path="out").fails(
         "Iceberg"

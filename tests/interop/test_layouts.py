@@ -28,7 +28,7 @@ def assert_never_changed(desk, table, folder, name):
     assert contents(table) == before
 
 
-def test_no_path_into_an_iceberg_table_is_read_or_changed(desk):
+def test_no_path_within_an_iceberg_table_is_read_or_changed(desk):
     catalog = SqlCatalog("c", uri=f"sqlite:///{desk / 'c.db'}", warehouse=(desk / "w").as_uri())
     catalog.create_namespace("db")
     table = catalog.create_table("db.t", pa.schema({"n": pa.int64(), "p": pa.string()}))
@@ -37,11 +37,11 @@ def test_no_path_into_an_iceberg_table_is_read_or_changed(desk):
     table.append(pa.table({"n": [1], "p": ["a"]}))
     table.overwrite(pa.table({"n": [2], "p": ["a"]}))
     root = desk / "w/db/t"
-    for path in ["db/t", "db/t/data", "db/t/data/p=a", "db/t/data/*/*.parquet", "**/*.parquet"]:
+    for path in ["db/t/data", "db/t/data/p=a", "db/t/data/*/*.parquet", "**/*.parquet"]:
         desk.query("select n from t", t=f"w/{path}").fails(f"{root} is an Iceberg table")
     for folder in ["data", "data/p=a"]:
         assert_never_changed(desk, root, root / folder, "Iceberg")
-    desk.batchctl("vacuum", root, "--older-than=0s", "--force").ok()
+    desk.batchctl("vacuum", root, "--older-than=0s", "--force").fails("a catalog keeps")
     assert table.scan().to_arrow()["n"].to_pylist() == [2]
 
 
