@@ -63,6 +63,9 @@ def test_no_file_is_copied_and_earlier_versions_stay_whole(desk, s3):
     assert sum(is_put(it, ".parquet") for it in requests) == 5
     assert [in_delta_rs(s3, version=it) for it in range(3)] == [[1, 2, 3], [1, 3, 4], [1, 3, 4]]
     assert leftovers(s3) == []
+    desk.batchctl("vacuum", TABLE, *FORCED_VACUUM).ok()
+    assert [key for key in keys(s3) if key.endswith(".json")] == [f"t/_delta_log/{3:020}.json"]
+    assert in_delta_rs(s3) == [1, 3, 4]
 
 
 def test_a_table_is_created_under_a_marker_for_its_log_with_its_files_in_row_order(desk, s3):
