@@ -8,7 +8,6 @@ ROWS = "(SELECT id, int(id % 700) AS k, id / 8 - 50 AS x FROM range(0, 3000, 1, 
 CANONICAL = {
     "few": "theta_sketch_agg(k % 300)",
     "many": "theta_sketch_agg(id, 6)",
-    "one": "theta_sketch_agg(1)",
     "none": "theta_sketch_agg('')",
     "texts": "theta_sketch_agg(repeat('ż', k % 40))",
     "doubles": "theta_sketch_agg(element_at(array(x, -0D, 0D, double('NaN')), k % 4 + 1))",
@@ -20,6 +19,7 @@ CANONICAL = {
     "words": "count_min_sketch(repeat('ż', k % 7), 0.001D, 0.99D, 12345678901)",
 }
 OTHERS = {
+    "one": "theta_sketch_agg(1)",
     "listed": "hll_sketch_agg(k % 5)",
     "hashed": "hll_sketch_agg(repeat('ż', k % 90))",
     "dense": "hll_sketch_agg(id, 8)",
@@ -31,8 +31,8 @@ OTHERS = {
 }
 QUESTIONS = """
     hll_sketch_estimate(listed); hll_sketch_estimate(hll_union(listed, hashed));
-    theta_sketch_estimate(many); theta_union(few, many, 5); theta_intersection(few, many);
-    theta_difference(few, many); theta_sketch_estimate(theta_difference(many, many));
+    theta_sketch_estimate(one); theta_sketch_estimate(many); theta_union(few, many, 5); theta_intersection(few, many);
+    theta_difference(many, few); theta_sketch_estimate(theta_difference(many, many));
     theta_intersection(many, none); tuple_sketch_estimate_integer(sums);
     tuple_sketch_theta_integer(sums); tuple_sketch_summary_integer(sums);
     tuple_sketch_summary_integer(sums, 'max'); tuple_sketch_summary_double(lows, 'alwaysone');

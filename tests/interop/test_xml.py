@@ -21,7 +21,7 @@ RECORDS = [
     "<p><g>1e3</g><b>N</b><a>N</a><f>1<c/></f></p>",
 ]
 SCHEMA = """_k INT, a INT, b STRING, c STRING, e INT, f INT, g DOUBLE, h BOOLEAN, i DECIMAL(9, 1),
-    j DATE, t TIMESTAMP, l ARRAY<INT>, m MAP<STRING, INT>, _VALUE STRING, `n:a` INT,
+    j DATE, t TIMESTAMP, l ARRAY<INT>, m MAP<STRING, INT>, `n:a` INT,
     s STRUCT<x: INT, _y: INT, _VALUE: ARRAY<STRING>>, r ARRAY<STRUCT<_y: INT, _VALUE: INT>>,
     `_xmlns:n` STRING, _corrupt_record STRING"""
 MIXED = """<p z="1"><a/><b x="1"/><c x="1">2</c><c>2.5</c><d>2020-01-01</d><f>TRUE</f>t
@@ -67,7 +67,7 @@ def test_paths_schemas_and_written_texts_are_sparks(ours, spark):
         "xpath_boolean": ["a/@z = 1", "a/none", "number(a/c) > 0"],
     }
     calls = [f"{name}('{DOCUMENT}', '{path}')" for name, some in paths.items() for path in some]
-    calls += [f"schema_of_xml('{it}')" for it in [MIXED, "<p/>", "<p", RECORDS[-4]]]
+    calls += [f"schema_of_xml('{it}')" for it in [MIXED, "<p/>", "<p", RECORDS[10]]]
     calls += [f"to_xml({STRUCT})", f"to_xml({STRUCT}, map('indent', '', 'nullValue', 'N'))"]
     own, theirs = (it.sql(f"SELECT {', '.join(calls)}").collect()[0] for it in (ours, spark))
     for call, found, expected in zip(calls, own, theirs, strict=True):

@@ -195,7 +195,6 @@ fn description<T: Item>(sketch: &KllSketch<T>) -> String {
         + size_of::<u32>() * (usize::from(levels) + 1)
         + size_of::<T>() * (free + retained + 2);
     let percent = |share: f64| format!("{:.3}%", 100.0 * share);
-    let [class, no_min, no_max] = T::JAVA;
     let lines: [(&str, &dyn Display); _] = [
         ("K", &sketch.k()),
         ("Dynamic min K", &sketch.min_k()),
@@ -213,9 +212,9 @@ fn description<T: Item>(sketch: &KllSketch<T>) -> String {
         ("ReadOnly", &false),
         ("Updatable Storage Bytes", &full_size),
         ("Compact Storage Bytes", &bytes.len()),
-        ("Min Item", &sketch.min_item().map_or(no_min.into(), T::text)),
-        ("Max Item", &sketch.max_item().map_or(no_max.into(), T::text)),
+        ("Min Item", &sketch.min_item().map_or("NaN".into(), T::text)),
+        ("Max Item", &sketch.max_item().map_or("NaN".into(), T::text)),
     ];
     let lines = lines.map(|(title, value)| format!("   {title:23}: {value}\n")).concat();
-    format!("\n### KllKll{class}Sketch Summary:\n{lines}### End sketch summary\n")
+    format!("\n### KllKll{}Sketch Summary:\n{lines}### End sketch summary\n", T::JAVA)
 }

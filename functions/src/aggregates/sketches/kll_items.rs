@@ -14,8 +14,8 @@ pub(super) trait Item: KllValue + Ord + Send + Sync + 'static {
     const FOLD: &str;
     const KERNELS: [&str; 5];
     const TYPE: DataType;
-    /// What Java calls the items, and what it prints for the extremes of none.
-    const JAVA: [&str; 3];
+    /// What Java calls the items.
+    const JAVA: &str;
     type Native: Output + for<'a> Readable<'a>;
 
     /// `None` for NaN.
@@ -39,7 +39,7 @@ macro_rules! item {
                 concat!("kll_sketch_get_rank_", $word),
             ];
             const TYPE: DataType = $type;
-            const JAVA: [&str; 3] = $java;
+            const JAVA: &str = $java;
             type Native = $native;
 
             fn new(value: $native) -> Option<Self> {
@@ -62,14 +62,13 @@ macro_rules! item {
     };
 }
 
-const LONGS: [&str; 3] = ["Longs", "9223372036854775807", "-9223372036854775808"];
-item!(i64, i64, "bigint", BIGINT, LONGS, integer, Some, |it: i64| it.to_string());
+item!(i64, i64, "bigint", BIGINT, "Longs", integer, Some, |it: i64| it.to_string());
 item!(
     KllFloat<f32>,
     f32,
     "float",
     FLOAT,
-    ["Floats", "NaN", "NaN"],
+    "Floats",
     double,
     |it| KllFloat::<f32>::new(it).ok(),
     float_text
@@ -79,7 +78,7 @@ item!(
     f64,
     "double",
     DOUBLE,
-    ["Doubles", "NaN", "NaN"],
+    "Doubles",
     double,
     |it| KllFloat::<f64>::new(it).ok(),
     double_text

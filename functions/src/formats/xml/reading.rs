@@ -174,8 +174,12 @@ impl<'a> Reader<'a> {
     /// The last of two entries with one key counts.
     fn map(&mut self, element: Node, values: &DataType) -> Result<Cell<'a>, Stop> {
         let mut entries = IndexMap::new();
-        for (name, text) in self.dialect.attributes(element) {
-            entries.insert(name, self.plain(text, values)?);
+        // As in Spark, a map has the attributes even under `excludeAttribute`.
+        for (name, text) in all_attributes(element) {
+            entries.insert(
+                format!("{}{name}", self.dialect.attribute_prefix),
+                self.plain(text, values)?,
+            );
         }
         for child in element.children() {
             if let Some(text) = visible_text(child) {
