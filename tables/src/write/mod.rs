@@ -20,7 +20,6 @@ mod target;
 mod text;
 mod writer;
 
-pub(crate) use self::avro::{avro_type, check_avro_names};
 pub use self::target::{Target, WriteContext};
 pub use self::text::{csv_header, csv_lines, json_lines};
 pub use self::writer::{Layout, StagedWriter};

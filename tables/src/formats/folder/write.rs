@@ -21,7 +21,6 @@ use crate::files::{avro, text};
 use crate::transaction::{
     CommitHistory, Operation, TableSchema, Transaction, View, WritePlan, WriteSpec, WriteSupport,
 };
-use crate::write::{avro_type, check_avro_names};
 use crate::{Buckets, Listing, Result, hive};
 
 /// How many files of a Parquet folder are asked for its columns.
@@ -47,7 +46,7 @@ impl WriteSupport for Folder {
     ) -> Option<DataType> {
         match sink_format {
             Format::Parquet => parquet_type(data_type, keep_nanoseconds),
-            Format::Avro => avro_type(data_type),
+            Format::Avro => avro::avro_type(data_type),
             Format::Csv if data_type.is_nested() => None,
             _ => Some(data_type.clone()),
         }
@@ -185,7 +184,7 @@ pub(super) fn check_names(plan: &WritePlan) -> Result<()> {
     let fields = plan.schema.fields().iter().enumerate();
     fields
         .filter(|(index, _)| plan.spec.format == Format::Avro && !plan.partition_by.contains(index))
-        .try_for_each(|(_, field)| check_avro_names(field))
+        .try_for_each(|(_, field)| avro::check_avro_names(field))
 }
 
 /// Beside `month=01`, a number would make `month=1`, and readers would find the month twice.
