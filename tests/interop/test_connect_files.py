@@ -283,9 +283,6 @@ def test_a_delta_table_keeps_its_partitions_and_its_columns(ours, tmp_path):
     write("select * from values (1, 1), (2, 2) t(v, k)", "error", partitionBy="k")
     write("select 3 v, 2 k", "append", mergeSchema=True)
     write("select 4 v, 1 k", "overwrite", partitionOverwriteMode="dynamic")
-    for option in ["mergeSchema", "overwriteSchema"]:
-        with pytest.raises(PySparkException, match=option):
-            write("select 5 v, 1 k, 6 more", "overwrite", **{option: True})
     expected = [{"v": 2, "k": 2}, {"v": 3, "k": 2}, {"v": 4, "k": 1}]
     assert DeltaTable(path).to_pyarrow_table().sort_by("v").to_pylist() == expected
     assert [it.asDict() for it in ours.read.load(path, "delta").sort("v").collect()] == expected

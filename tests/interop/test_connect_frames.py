@@ -248,7 +248,7 @@ def test_a_collected_variant_is_the_one_that_spark_gives(spark, ours):
 
     def answer(session):
         rows = session.sql(query).collect()
-        return [(a.toJson(), b["k"][0], b["k"][1].v.toPython(), c) for a, b, c in rows]
+        return [(a.toPython(), b["k"][0], b["k"][1].v.toPython(), c) for a, b, c in rows]
 
     assert answer(ours) == answer(spark)
 
