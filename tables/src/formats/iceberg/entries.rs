@@ -17,27 +17,31 @@ use iceberg::spec::{
 use crate::Result;
 use crate::files::delete_files::{FILE_PATH_ID, POSITION_ID};
 
-/// The entries as they are stored, without what they inherit.
-pub(super) fn decode(avro: &[u8], spec_id: i32) -> Result<Vec<ManifestEntry>> {
+/// Gives `take` each entry as it is stored, without what it inherits.
+pub(super) fn decode(
+    avro: &[u8],
+    spec_id: i32,
+    take: &mut dyn FnMut(ManifestEntry) -> Result<()>,
+) -> Result<()> {
     let reader = ReaderBuilder::new().build(avro)?;
     let schema = reader.avro_header().get("schema").ok_or("it has no schema")?;
-    let (schema, mut entries) = (serde_json::from_slice(schema)?, Vec::new());
+    let schema = serde_json::from_slice(schema)?;
     for batch in reader {
         let records = StructArray::from(batch?);
         for row in 0..records.len() {
             let entry = Record { records: &records, row };
             let status = entry.number("status").ok_or("an entry has no status")?;
             let file = entry.record("data_file").ok_or("an entry has no file")?;
-            entries.push(ManifestEntry {
+            take(ManifestEntry {
                 status: i32::try_from(status)?.try_into()?,
                 snapshot_id: entry.number("snapshot_id"),
                 sequence_number: entry.number("sequence_number"),
                 file_sequence_number: entry.number("file_sequence_number"),
                 data_file: data_file(file, &schema, spec_id)?,
-            });
+            })?;
         }
     }
-    Ok(entries)
+    Ok(())
 }
 
 fn data_file(file: Record, schema: &Schema, spec_id: i32) -> Result<DataFile> {

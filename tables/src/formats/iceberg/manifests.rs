@@ -56,7 +56,7 @@ pub(super) fn manifest_list(
     Ok(list.consume_entries().into_iter().collect())
 }
 
-/// What `keep` makes of each live file. Entries are large, so few manifests are held at once.
+/// What `keep` makes of each live file. Entries are large, so none is held meanwhile.
 pub(super) fn map_live_files<T: Send>(
     manifests: &[ManifestFile],
     keep: impl Fn(LiveFile) -> Result<T> + Sync,
@@ -67,31 +67,46 @@ pub(super) fn map_live_files<T: Send>(
     let kept =
         storage::for_each(&path_of(&first.manifest_path)?, &wanted, |(manifest, listed)| {
             let (manifest, spec_id) = (*manifest, listed.partition_spec_id);
-            let live = entries(listed)?.into_iter().filter(ManifestEntry::is_alive);
-            live.map(|entry| {
-                keep(LiveFile { path: path_of(entry.file_path())?, entry, spec_id, manifest })
-            })
-            .collect::<Result<Vec<_>>>()
+            let mut kept = Vec::new();
+            for_each_entry(listed, |entry| {
+                if entry.is_alive() {
+                    let path = path_of(entry.file_path())?;
+                    kept.push(keep(LiveFile { entry, spec_id, manifest, path })?);
+                }
+                Ok(())
+            })?;
+            Result::<_>::Ok(kept)
         })?;
     Ok(kept.into_iter().flatten().collect())
 }
 
 /// The entries of every status, with what they inherit from the manifest list filled in.
 pub(super) fn entries(manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
+    let mut entries = Vec::new();
+    for_each_entry(manifest, |entry| {
+        entries.push(entry);
+        Ok(())
+    })?;
+    Ok(entries)
+}
+
+fn for_each_entry(
+    manifest: &ManifestFile,
+    mut take: impl FnMut(ManifestEntry) -> Result<()>,
+) -> Result<()> {
     let path = path_of(&manifest.manifest_path)?;
     if manifest.key_metadata.is_some() {
         return Err(format!("the manifest {} is encrypted", path.display()).into());
     }
-    let stored = decode(&storage::read_all(&path)?, manifest.partition_spec_id)
-        .map_err(|error| format!("cannot read the manifest {}: {error}", path.display()))?;
-    let inherit = |mut entry: ManifestEntry| {
+    let mut inherit = |mut entry: ManifestEntry| {
         entry.snapshot_id.get_or_insert(manifest.added_snapshot_id);
         // Files from before version 2 have the sequence number 0.
         if entry.status == ManifestStatus::Added || manifest.sequence_number == 0 {
             entry.sequence_number.get_or_insert(manifest.sequence_number);
             entry.file_sequence_number.get_or_insert(manifest.sequence_number);
         }
-        entry
+        take(entry)
     };
-    Ok(stored.into_iter().map(inherit).collect())
+    decode(&storage::read_all(&path)?, manifest.partition_spec_id, &mut inherit)
+        .map_err(|error| format!("in the manifest {}, {error}", path.display()).into())
 }

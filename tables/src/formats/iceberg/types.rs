@@ -243,7 +243,7 @@ fn spark_type(data_type: &Type) -> Value {
             P::Double => "double".into(),
             P::Decimal { precision, scale } => format!("decimal({precision},{scale})").into(),
             P::Date => "date".into(),
-            P::Time => "time(6)".into(),
+            P::Time => "time".into(),
             P::Timestamp | P::TimestampNs => "timestamp_ntz".into(),
             P::Timestamptz | P::TimestamptzNs => "timestamp".into(),
             P::String | P::Uuid => "string".into(),
