@@ -345,7 +345,7 @@ def test_statements_change_columns_and_partitioning(desk, version):
         ALTER TABLE t ADD COLUMNS (old STRING FIRST, l.element.b INT);
         ALTER TABLE t DROP PARTITION FIELD bucket(2, id);
         ALTER TABLE t ADD PARTITION FIELD truncate(2, old);
-        INSERT INTO t VALUES ('erased', 2, NULL, NULL), ('yes', 3, NULL, NULL);
+        INSERT INTO t VALUES ('erased', 2, NULL, NULL), ('yes', 3, NULL, array());
         DELETE FROM t WHERE id = 2
         """,
     ).ok()
@@ -360,7 +360,7 @@ def test_statements_change_columns_and_partitioning(desk, version):
         key=lambda it: it["id"],
     ) == [
         {"old": None, "id": 1, "l": [{"a": 1, "b": None}]},
-        {"old": "yes", "id": 3, "l": None},
+        {"old": "yes", "id": 3, "l": []},
     ]
     dropped = ["void"] if version == 1 else []
     assert [str(it.transform) for it in table.spec().fields] == ["day", *dropped, "truncate[2]"]
