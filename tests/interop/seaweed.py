@@ -91,7 +91,12 @@ def run_seaweed(folder):
     ports = dict(zip([*PORTS, "s3.port.iceberg"], free_ports(len(PORTS) + 1), strict=True))
     command = ["weed", "server", "-filer", "-s3", "-s3.config=s3.json", "-dir=."]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=64"]
-    command += ["-volume.max=64", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
+    command += [
+        "-master.peers=none",
+        "-volume.max=64",
+        "-filer.localSocket=filer.sock",
+        "-s3.localSocket=s3.sock",
+    ]
     command += [f"-{name}={port}" for name, port in ports.items()]
     env = {"PATH": os.environ["PATH"], "HOME": str(folder), "TMPDIR": str(folder)}
     with (folder / "log").open("w") as log:
