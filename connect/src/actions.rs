@@ -78,7 +78,9 @@ impl Request {
         let statement = self.session.script.as_ref().and_then(|it| it.key.lock().take());
         let lasting_key = turn.as_ref().map(|it| it.key.clone());
         let lasting_key = lasting_key.or_else(|| Some(statement.as_ref()?.in_cluster()));
-        let key = lasting_key.clone().unwrap_or_else(|| {
+        let writes = self.session.writes.as_ref();
+        let has_dropped = writes.is_some_and(|it| it.has_dropped.load(Ordering::Relaxed));
+        let key = lasting_key.clone().filter(|_| !has_dropped).unwrap_or_else(|| {
             let count = self.writes_begun.fetch_add(1, Ordering::Relaxed) + 1;
             format!("operation/{}/{count}", self.operation_id)
         });
@@ -87,6 +89,10 @@ impl Request {
             let mut spec = spec(relation)?;
             if let Some(statement) = &statement {
                 statement.apply(&mut spec);
+            } else if let Some(lasting) = lasting_key.as_ref().filter(|_| has_dropped) {
+                // Only the table can say whether it still has this write.
+                spec.set_key(lasting)?;
+                spec.key_record = spec.key.take().map_or(KeyRecord::Nothing, KeyRecord::Other);
             } else if lasting_key.is_none() {
                 spec.key_record = KeyRecord::Nothing;
             }

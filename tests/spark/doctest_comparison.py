@@ -14,10 +14,6 @@ from doctest_runner import FLAGS, MODULES, Miss, Runner
 from real_spark import Spark
 
 REFUSAL = re.compile(r"\b(is|are) not supported\b")
-LEFT_OUT = re.compile(
-    r"functions\.((hll|kll|theta|tuple|st)_\w+|count_min_sketch|\w+_xml|xpath\w*|collat\w+"
-    r"|java_method|\w*reflect)"
-)
 SORTED = re.compile(r"\.(sort|orderBy)\(|\bORDER BY\b")
 
 
@@ -102,11 +98,6 @@ def table(verdicts: dict[str, Verdict]) -> str:
     lines.append(
         f"{passed} of {counted} pass ({passed / max(counted, 1):.1%}). Real Spark was asked only "
         "about those that fail here, and those that it fails too are not counted."
-    )
-    refused = [name for name, it in verdicts.items() if it == Verdict.REFUSED]
-    lines.append(
-        f"{sum(1 for it in refused if LEFT_OUT.fullmatch(it))} of the misses are of functions that "
-        "are left out on purpose: sketches, XML, geometry, collations and calls into the JVM."
     )
     return "\n".join(lines)
 

@@ -150,6 +150,13 @@ impl Script {
                 | StatementKind::Session { view: Some(name) } => {
                     views.insert(fold_case(name));
                 }
+                // `DROP TABLE` drops a view too, and a rerun must not skip that.
+                StatementKind::Change { target: Some(name), verb: syntax::ChangeVerb::Drop }
+                    if name.len() == 1 && views.contains(&fold_case(&name[0])) =>
+                {
+                    views.remove(&fold_case(&name[0]));
+                    *kind = StatementKind::DropViews { names: name.clone(), if_exists: true };
+                }
                 StatementKind::DropViews { names, .. } if !names.iter().all(|it| is_own(it)) => {
                     *kind = StatementKind::Change { target: None, verb: syntax::ChangeVerb::Drop };
                 }

@@ -16,16 +16,16 @@ use crate::error::Result;
 
 #[derive(Default)]
 pub(crate) struct Catalogs {
-    /// What the command line names, by folded name. One that was dropped has `None`.
-    tables: Mutex<BTreeMap<String, Option<Source>>>,
+    /// What the command line names, by folded name.
+    tables: BTreeMap<String, Source>,
     /// The catalog and the database that `USE` has chosen.
     current: Mutex<Option<Vec<String>>>,
 }
 
 impl Catalogs {
     pub(crate) fn with_tables(tables: impl IntoIterator<Item = (String, Source)>) -> Self {
-        let tables = tables.into_iter().map(|(name, it)| (fold_case(&name), Some(it)));
-        Self { tables: Mutex::new(tables.collect()), ..Self::default() }
+        let tables = tables.into_iter().map(|(name, it)| (fold_case(&name), it));
+        Self { tables: tables.collect(), ..Self::default() }
     }
 
     /// Those that the command line or a setting names by their paths.
@@ -33,15 +33,11 @@ impl Catalogs {
         let mut all = BTreeMap::new();
         for (key, path) in settings.all() {
             if let Some(name) = key.strip_prefix(TABLE_PREFIX) {
-                all.insert(fold_case(name), Some(Source::new(absolute(Path::new(&path))?)));
+                all.insert(fold_case(name), Source::new(absolute(Path::new(&path))?));
             }
         }
-        all.extend(self.tables.lock().clone());
-        Ok(all.into_iter().filter_map(|(name, source)| Some((name, source?))).collect())
-    }
-
-    pub(crate) fn forget_table(&self, name: &str) {
-        self.tables.lock().insert(fold_case(name), None);
+        all.extend(self.tables.clone());
+        Ok(all)
     }
 
     /// The catalog and the database of a name that has neither.

@@ -4,6 +4,7 @@
 //! writes elsewhere, or on the order of its threads.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 
 use batchctl_bus::ArtifactStore;
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ pub(crate) const MAX_KEY_BYTES: usize = 224;
 pub(crate) struct Writes {
     key: String,
     by_destination: Mutex<HashMap<String, Count>>,
+    /// Set by the first `DROP`. The cluster's history may then tell of writes whose table is gone.
+    pub has_dropped: AtomicBool,
 }
 
 #[derive(Default)]
@@ -36,7 +39,7 @@ pub(crate) struct Turn<'a> {
 
 impl Writes {
     pub(crate) fn new(key: String) -> Self {
-        Self { key, by_destination: Mutex::default() }
+        Self { key, by_destination: Mutex::default(), has_dropped: false.into() }
     }
 
     pub(crate) fn next(&self, destination: &str) -> Result<Turn<'_>> {

@@ -1,9 +1,8 @@
 //! One table of a catalog, which need not exist yet.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use batchctl_job::engine::absolute;
 use iceberg::spec::TableMetadata;
 use iceberg::{TableCreation, TableRequirement, TableUpdate};
 use serde::Deserialize;
@@ -38,14 +37,6 @@ impl RestTable {
     pub(crate) fn load(&self) -> Result<Option<(String, String)>> {
         let loaded = self.client.send(Method::Get, &self.route()?)?.found::<Loaded>()?;
         Ok(loaded.map(|it| (it.metadata_location.unwrap_or_default(), it.metadata.get().into())))
-    }
-
-    /// The folder of its files.
-    pub(crate) fn location(&self) -> Result<PathBuf> {
-        let missing =
-            || format!("the catalog has no table {}.{}", self.namespace.join("."), self.name);
-        let metadata: TableMetadata = serde_json::from_str(&self.load()?.ok_or_else(missing)?.1)?;
-        Ok(absolute(metadata.location().as_ref())?)
     }
 
     /// The metadata that the catalog would give a new table. Only a commit creates it.

@@ -5,7 +5,7 @@ use std::path::Path;
 use batchctl_job::engine::destination;
 use batchctl_sql::plan::Call;
 use batchctl_sql::syntax::CreateDatabase;
-use batchctl_tables::{DEFAULT_DATABASE, DatabaseRecord, Namespace, SESSION_CATALOG};
+use batchctl_tables::{CatalogEntry, DEFAULT_DATABASE, DatabaseRecord, Namespace, SESSION_CATALOG};
 
 use super::removal;
 use super::reports::url_of;
@@ -103,8 +103,27 @@ pub(super) fn drop(
         let message = format!("the database `{shown}` has tables; to drop those too, add CASCADE");
         return Err(invalid("SCHEMA_NOT_EMPTY", message));
     }
+    let (mut entries, mut locations) = (Vec::new(), Vec::new());
     for name in tables.iter().map(|it| namespace.table(it)) {
-        name.find()?.map_or(Ok(()), |entry| removal::drop_entry(request, &name, &entry, false))?;
+        let Some(entry) = name.find()? else { continue };
+        if let CatalogEntry::Recorded { table, .. } = &entry {
+            locations.extend(table.location.clone());
+        }
+        entries.push((name, entry));
+    }
+    // An external table's folder may be in the database's, where it looks like a managed table.
+    for (name, entry) in &entries {
+        if let CatalogEntry::Table { path, .. } = entry
+            && locations.iter().any(|it| it.starts_with(path))
+        {
+            return Err(Exception::Analysis.because(format!(
+                "{} has the files of an external table, which CASCADE would delete; move it away, or delete it with DROP TABLE {name}",
+                path.display()
+            )));
+        }
+    }
+    for (name, entry) in &entries {
+        removal::drop_entry(request, name, entry, false)?;
     }
     namespace.catalog.drop_namespace(&namespace.parts)?;
     Ok(())

@@ -10,7 +10,7 @@ use batchctl_sql::plan::{
     Column, Expression, Relation, RelationKind, RowChange, RowChangeKind, Step,
 };
 use batchctl_sql::syntax::{Insert, Matching, PartitionSpec};
-use batchctl_tables::has_log;
+use batchctl_tables::{has_log, partitions_at};
 
 use super::assignment;
 use super::columns::{self, StoredColumn};
@@ -109,7 +109,9 @@ pub(super) fn insert(
         sink.mode = Mode::OverwritePartitions;
     }
     // Then it is for the sink to match the columns, and to add those that are new.
-    let evolves = matching == Matching::ByName && (sink.merge_schema || sink.overwrite_schema);
+    let evolves = matching == Matching::ByName
+        && constants.0.is_empty()
+        && (sink.merge_schema || sink.overwrite_schema);
     let rows = match evolves {
         true => rows,
         false => matched(request, target, &columns, &constants, &matching, rows)?,
@@ -125,6 +127,9 @@ pub(super) fn insert(
     if is_partial {
         (sink.mode, emptied) = (Mode::OverwritePartitions, constants.texts(request)?);
     }
+    if sink.mode == Mode::OverwritePartitions && !has_log(target.format) {
+        check_spellings(target, &columns)?;
+    }
     if let Some(name) = &target.entry {
         name.catalog().warehouse().map_or(Ok(()), |it| it.settle(&name.table))?;
     }
@@ -138,6 +143,24 @@ pub(super) fn insert(
         };
     }
     writer.write(request, rows, sink, emptied)
+}
+
+/// New rows would go to `month=1`, and those in `month=01` would stay beside them.
+fn check_spellings(target: &Target, columns: &[StoredColumn]) -> Result<()> {
+    let partitions = partitions_at(&target.path, target.format, &[])?;
+    let folders = partitions.iter().flat_map(|it| it.split('/'));
+    for (key, text) in folders.filter_map(|it| it.split_once('=')) {
+        if let Ok(number) = text.parse::<i64>()
+            && number.to_string() != text
+            && columns.iter().any(|it| it.is_named(key) && it.data_type.is_integer())
+        {
+            return Err(Exception::Analysis.because(format!(
+                "`{}` has a folder {key}={text}, which would be written as {key}={number}; declare the column {key} as STRING",
+                target.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn truncate(request: &Request, target: &Target, partition: PartitionSpec) -> Result<()> {

@@ -33,8 +33,7 @@ pub(super) fn drop_named(
         }
         Meaning::Entry(name, entry) => drop_entry(request, &name, &entry, purges)?,
         // Whatever is named by its path keeps its files.
-        Meaning::Given(_) => request.session.catalogs.forget_table(&name),
-        Meaning::Path(..) => {}
+        Meaning::Given(_) | Meaning::Path(..) => {}
     }
     Ok(())
 }
@@ -69,6 +68,11 @@ pub(super) fn rename(request: &Request, parts: &[String], to: &[String]) -> Resu
         }
         _ => return Err(Error::unsupported(format!("renaming `{}` so", parts.join(".")))),
     };
+    if request.has_program_key() {
+        return Err(Exception::Unsupported.because(
+            "RENAME TO is not supported with --id, since it leaves no record for a rerun; use CREATE OR REPLACE TABLE",
+        ));
+    }
     let to = match to {
         [name] => from.namespace.table(name).parts(),
         [first, ..] if catalogs.has(first) => to.to_vec(),

@@ -147,15 +147,21 @@ fn save(
             target.format,
             target.path.display()
         )));
-    } else if mode == SaveMode::Overwrite && replaces_definition(&target) {
+    } else if mode == SaveMode::Overwrite && replaces_definition(&target, message) {
         return create(rows);
     }
     write_by_name(request, &target, statement(), mode, &options, rows)
 }
 
 /// For Iceberg, `saveAsTable` replaces the table. Delta keeps its columns unless an option says not to.
-fn replaces_definition(target: &Target) -> bool {
+fn replaces_definition(target: &Target, message: &proto::WriteOperation) -> bool {
+    let chooses_rows = |key: &String| {
+        let known = ["replaceWhere", "overwrite-mode", "partitionOverwriteMode"];
+        known.iter().any(|it| it.eq_ignore_ascii_case(key))
+    };
     target.format == Format::Iceberg
+        && matches!(message.save_type, Some(SaveType::Table(_)))
+        && !message.options.keys().any(chooses_rows)
 }
 
 fn write_by_name(
@@ -183,7 +189,7 @@ fn write_by_name(
     }
     if has_log(target.format) {
         if sink.mode == Mode::Overwrite
-            && !sink.partition_by.is_empty()
+            && (!sink.partition_by.is_empty() || target.table.has_transforms())
             && writer.is_dynamic(&sink)?
         {
             sink.mode = Mode::OverwritePartitions;

@@ -144,6 +144,13 @@ impl Warehouse {
             if self.database_of(&name, &old)?.is_some() {
                 return Ok((creator.is_some() && old.creator.as_deref() == creator).then_some(old));
             }
+            // What is in its folder already is not the database's to show, or to delete.
+            if let Some(folder) = &database.location {
+                for table in subfolders(folder)?.filter_map(|it| checked(&it).ok()) {
+                    let log = self.slot_in(&name, folder, &table)?.log;
+                    log.update(|_| Ok(Some(Record::of(State::Hidden))))?;
+                }
+            }
             let state = State::Database(database.clone());
             Ok(Some(Record { state, creator: creator.map(Into::into), pending: None }))
         };
