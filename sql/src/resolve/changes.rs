@@ -165,6 +165,7 @@ impl Resolver<'_> {
         if keys.is_empty() {
             return Ok(bounds);
         }
+        let source = change.matchable(source.clone()).map_err(planning_failure)?;
         let ranges = Key::ranges(&keys, source.clone()).map_err(planning_failure)?;
         let Some(ranges) = self.session.answer("find key ranges", &ranges).await? else {
             return Ok(bounds);

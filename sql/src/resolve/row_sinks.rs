@@ -7,7 +7,7 @@ use batchctl_engine::{Output, Purpose, Write, planning_failure};
 use batchctl_job::engine::{fold_case, invalid};
 use batchctl_job::{Mode, Sink, Source};
 use batchctl_runtime::{ErrorClass, Failure};
-use batchctl_tables::ColumnUsage;
+use batchctl_tables::{ColumnUsage, Target};
 
 use super::{Resolver, output, sources};
 use crate::plan::{
@@ -35,6 +35,9 @@ impl Resolver<'_> {
         mut rows: Rows,
     ) -> Result<Output, Failure> {
         rows.expect_distinct_names().map_err(planning_failure)?;
+        // Keys and conditions must see the rows as the table will hold them.
+        let keys = Target::columns_without_empty_text(&sink);
+        rows = self.queries(None)?.without_empty_text(rows, keys).map_err(planning_failure)?;
         // No query can spell these.
         let (old, new) =
             (format!("{}#table", fold_case(label)), format!("{}#rows", fold_case(label)));

@@ -10,6 +10,8 @@ use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::{Selection, Table, TableOptions};
+use crate::files::FileMetadata;
+use crate::files::parquet::MappedField;
 use crate::files::scan::{Column, Origin};
 use crate::snapshot::TableColumn;
 use crate::transaction::{Operation, RowCounts, View};
@@ -42,6 +44,8 @@ pub struct ChangedFiles {
     files: BTreeMap<String, u64>,
     /// The hidden partitionings that the partly changed ones were written in.
     pub(crate) partitioning_ids: BTreeSet<i32>,
+    /// How the table's columns are found in them.
+    pub(crate) fields: Vec<MappedField>,
 }
 
 impl ChangedFiles {
@@ -54,6 +58,7 @@ impl ChangedFiles {
             partly_changed: Vec::new(),
             files,
             partitioning_ids: BTreeSet::new(),
+            fields: Vec::new(),
         }
     }
 
@@ -116,6 +121,20 @@ impl Table {
         file.rows?.checked_sub(entry.filter(|it| it.delete_files().is_empty())?.deleted_rows())
     }
 
+    fn fields_in_files(&self) -> Vec<MappedField> {
+        if let FileMetadata::Parquet(parquet) = &self.files
+            && let Some(mapping) = parquet.mapping()
+        {
+            return mapping.fields.clone();
+        }
+        let in_files = self.columns.iter().filter(|it| matches!(it.stored.origin, Origin::File));
+        let by_own_name = |column: &TableColumn| {
+            let name = column.field.name().clone();
+            MappedField { stored_names: vec![name.clone()], name, ..MappedField::default() }
+        };
+        in_files.map(by_own_name).collect()
+    }
+
     /// `changed` has the number of each file, and how many of its rows are updated or deleted.
     /// `counts` lacks only the copied rows.
     pub async fn changed_files(
@@ -136,6 +155,7 @@ impl Table {
         let counted = self.outlines(&uncounted, true).await.map_err(|it| self.with_name(it))?;
         live_rows.extend(counted.iter().map(|it| (it.file, it.rows)));
         let mut found = ChangedFiles { counts, ..ChangedFiles::expected(statement, false) };
+        found.fields = self.fields_in_files();
         for (number, rows) in changed {
             let entry = &listing.entries[*number];
             let name = listing.name(entry);

@@ -58,6 +58,11 @@ pub(crate) trait WriteSupport: Sync {
         keep_nanoseconds: bool,
     ) -> Option<DataType>;
 
+    /// Whether a partition column's empty string stays one. Otherwise it is stored as NULL.
+    fn keeps_empty_keys(&self) -> bool {
+        false
+    }
+
     /// What follows `part-00000` in the name of a file that a commit takes from staging.
     fn file_suffix(&self, spec: &WriteSpec, job: JobId, bucket: Option<u32>) -> String;
 

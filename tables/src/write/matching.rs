@@ -9,8 +9,9 @@ use batchctl_job::engine::{fold_case, unknown};
 
 use super::WriteContext;
 use super::cast::position_of;
+use crate::files::parquet::MappedField;
 use crate::files::types::{has_leaf, map_leaves};
-use crate::transaction::TableSchema;
+use crate::transaction::{StoredField, TableSchema};
 use crate::{Format, Result, formats};
 
 const HOW_TO_GROW: &str = "to add it, set the sink's merge_schema, or the option mergeSchema";
@@ -152,6 +153,43 @@ impl Matcher<'_> {
             || format!("{format:?} cannot hold column {path} of type {data_type}; cast it");
         Ok(stored.filter(|_| !has_no_stored_form).ok_or_else(refusal)?)
     }
+}
+
+/// The name of a field that was `read` from the table, if its namesake among the `written` ones is
+/// another field. `stored` is empty if the files are to have the table's names.
+pub(super) fn first_replaced<'a>(
+    read: &'a [MappedField],
+    written: &Fields,
+    stored: &[StoredField],
+) -> Option<&'a str> {
+    read.iter().find_map(|old| {
+        let Some(place) = position_of(&old.name, written) else { return Some(old.name.as_str()) };
+        let (field, stored) = (&written[place], stored.get(place));
+        let is_same = match old.id {
+            Some(id) => stored.is_some_and(|it| it.id == Some(id)),
+            None => old.stored_names.contains(stored.map_or(field.name(), |it| &it.name)),
+        };
+        match is_same {
+            true => first_replaced_within(old, field.data_type(), stored),
+            false => Some(old.name.as_str()),
+        }
+    })
+}
+
+fn first_replaced_within<'a>(
+    read: &'a MappedField,
+    written: &DataType,
+    stored: Option<&StoredField>,
+) -> Option<&'a str> {
+    let stored: &[StoredField] = stored.map(|it| it.children.as_slice()).unwrap_or_default();
+    let parts: &[FieldRef] = match written {
+        DataType::Struct(fields) => return first_replaced(&read.fields, fields, stored),
+        DataType::List(item) | DataType::LargeList(item) => std::slice::from_ref(item),
+        DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => &pair[..],
+        _ => &[],
+    };
+    let mut parts = read.fields.iter().zip(parts).enumerate();
+    parts.find_map(|(at, (old, new))| first_replaced_within(old, new.data_type(), stored.get(at)))
 }
 
 /// A value is cast back, to see that it has not changed.

@@ -19,6 +19,14 @@ use crate::transaction::{
 use crate::{ChangedFiles, Result, Table, Target, formats, storage};
 
 impl Target {
+    /// The sink's columns whose empty string is stored as NULL.
+    pub fn columns_without_empty_text(sink: &batchctl_job::Sink) -> &[String] {
+        match formats::named(sink.format.unwrap_or(crate::Format::Parquet)).keeps_empty_keys() {
+            true => &[],
+            false => &sink.partition_by,
+        }
+    }
+
     /// Whether the rows that are copied from any one of `files` all belong in one partition.
     pub fn keeps_partitions_of(&self, files: &ChangedFiles) -> bool {
         let hidden =

@@ -10,7 +10,7 @@ use batchctl_job::engine::{
 use batchctl_runtime::{ErrorClass, Failure};
 
 use super::Layout;
-use super::matching::Matcher;
+use super::matching::{Matcher, first_replaced};
 use crate::files::TARGET_FILE_BYTES;
 use crate::transaction::{FileRules, Operation, Placement, ReadSet, View, WritePlan, WriteSpec};
 use crate::{Buckets, Compaction, Format, Result, formats, hive, storage};
@@ -107,6 +107,15 @@ impl Target {
             spec: &mut spec,
             rules: &mut layout.rules,
         })?;
+        // The rows are those of an earlier version, and have been matched to this one by name.
+        if let Some(change) = &context.change
+            && let Some(name) =
+                first_replaced(&change.fields, schema.fields(), &layout.rules.stored_fields)
+        {
+            return Err(format!(
+                "another job has renamed or dropped the table's column {name} since this one read it; run this job again"
+            ).into());
+        }
         layout.defer_to_hidden_partitioning();
         if context.is_explain_analyze {
             layout.rules.placement = Placement::Staged;

@@ -18,20 +18,20 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use batchctl_engine::subquery_of;
-use batchctl_functions::Value;
+use batchctl_functions::{Value, types};
 use batchctl_job::engine::{RowOperation, fold_case};
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, TableReference, plan_err};
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
 use self::assignments::{Assigned, TargetRow};
 pub(crate) use self::casts::Casting;
 pub(crate) use self::marks::Tally;
 pub(crate) use self::pruning::Key;
 use super::QueryResolver;
-use super::nodes::{filter, has_part, named, project};
+use super::nodes::{columns, filter, has_part, named, project};
 use super::rows::{Attribute, Rows};
 use super::scope::{Around, Scope};
 use crate::plan::{Expression, Merge, MergeAction, MergeClause, RowChange, RowChangeKind};
@@ -246,6 +246,26 @@ impl QueryResolver<'_> {
         Ok(DraftClause { when, condition: condition.transpose()?, assigned })
     }
 
+    /// The same rows, with NULL for an empty string in the columns of these `names`.
+    pub(crate) fn without_empty_text(&self, rows: Rows, names: &[String]) -> Result<Rows> {
+        let is_chosen = |value: &Value| {
+            types::canonical(&value.data_type) == types::STRING
+                && names.iter().any(|name| fold_case(name) == fold_case(&value.name))
+        };
+        if !rows.values().iter().any(is_chosen) {
+            return Ok(rows);
+        }
+        let (mut new, mut list) = (self.new_columns(Some(&rows.plan)), Vec::new());
+        for mut value in rows.values() {
+            let column = new.add(&value.name);
+            if is_chosen(&value) {
+                value = self.context.call("nullif", [value, Value::literal("")])?;
+            }
+            list.push(named(value.expr, &column));
+        }
+        Ok(Rows::named(project(rows.plan.clone(), list)?, rows.names()))
+    }
+
     /// The condition is tested on the rows as the table will hold them.
     fn replacement(
         &self,
@@ -271,7 +291,12 @@ impl QueryResolver<'_> {
             test.name
         );
         let checked = self.context.call("assert_true", [test, Value::literal(message)])?;
-        Ok(Rows { plan: filter(rows.plan.clone(), Some(checked.expr.is_null()))?, ..rows })
+        // A volatile column keeps the check above the joins, which may drop rows that fail it.
+        let always = self.context.call("rand", [])?.expr.gt_eq(lit(0.0));
+        let mut passes = checked.expr.is_null().and(always);
+        let plan = self.materialise(rows.plan.clone(), [&mut passes], "passes")?;
+        let plan = project(filter(plan, Some(passes))?, columns(&rows.plan))?;
+        Ok(Rows { plan, ..rows })
     }
 }
 

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{
 };
 
 use super::{Change, When, is_repeatable};
+use crate::query::nodes::filter;
 
 /// With more, only the range of a partition column's values counts.
 const MAX_LISTED_VALUES: usize = 1000;
@@ -114,6 +115,14 @@ impl Key {
 }
 
 impl Change {
+    /// The source's `rows` that the `ON` may match. Another's key may fail to compute.
+    pub(crate) fn matchable(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
+        let Some(source) = &self.source else { return Ok(rows) };
+        let parts = split_conjunction(&source.on).into_iter();
+        let own = parts.filter(|it| reads_only(it, &source.qualifier) && is_harmless(it));
+        filter(rows, conjunction(own.cloned()))
+    }
+
     /// Those whose values in the source may rule out files.
     pub(crate) fn keys(&self) -> Vec<Key> {
         let by_source = self.clauses.iter().filter(|it| it.when == When::NotMatchedBySource);

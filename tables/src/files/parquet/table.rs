@@ -62,6 +62,10 @@ impl ParquetTable {
         Self { mapping: Some(mapping), ..Self::default() }
     }
 
+    pub(crate) fn mapping(&self) -> Option<&FieldMapping> {
+        self.mapping.as_ref()
+    }
+
     pub(crate) fn with_keys(self, keys: Vec<KeyColumn>) -> Self {
         Self { keys, ..self }
     }

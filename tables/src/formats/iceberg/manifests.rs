@@ -98,7 +98,9 @@ fn for_each_entry(
     if manifest.key_metadata.is_some() {
         return Err(format!("the manifest {} is encrypted", path.display()).into());
     }
+    let mut live = 0_u64;
     let mut inherit = |mut entry: ManifestEntry| {
+        live += u64::from(entry.is_alive());
         entry.snapshot_id.get_or_insert(manifest.added_snapshot_id);
         // Files from before version 2 have the sequence number 0.
         if entry.status == ManifestStatus::Added || manifest.sequence_number == 0 {
@@ -108,5 +110,13 @@ fn for_each_entry(
         take(entry)
     };
     decode(&storage::read_all(&path)?, manifest.partition_spec_id, &mut inherit)
-        .map_err(|error| format!("in the manifest {}, {error}", path.display()).into())
+        .map_err(|error| format!("in the manifest {}, {error}", path.display()))?;
+    // The decoder takes a file that is cut short for a whole one.
+    let counts = [manifest.added_files_count, manifest.existing_files_count];
+    let listed: u64 = counts.into_iter().flatten().map(u64::from).sum();
+    if live < listed {
+        let shown = path.display();
+        return Err(format!("the manifest {shown} has only {live} of its {listed} files").into());
+    }
+    Ok(())
 }

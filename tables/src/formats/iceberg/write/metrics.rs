@@ -320,7 +320,8 @@ mod tests {
             let bounds = [lower_bound, upper_bound].map(|bound| bound(text.as_str().into(), 3));
             let [lower, upper] = bounds.each_ref().map(|it| it.try_as_str().flatten());
             prop_assert!(lower.unwrap() <= text.as_str());
-            prop_assert!(upper.map_or(text.starts_with(&"\u{10ffff}".repeat(3)), |it| it >= text.as_str()));
+            let has_no_bound = text.starts_with(&char::MAX.to_string().repeat(3));
+            prop_assert!(upper.map_or(has_no_bound, |it| it >= text.as_str()));
             prop_assert!([lower, upper].iter().flatten().all(|it| it.chars().count() <= 3));
         }
     }

@@ -53,6 +53,10 @@ use crate::{PinnedFile, Result};
 const DATA: &str = "data";
 
 impl WriteSupport for Iceberg {
+    fn keeps_empty_keys(&self) -> bool {
+        true
+    }
+
     fn begin(&self, table: &Path, view: View) -> Result<Box<dyn Transaction>> {
         Ok(Box::new(IcebergTransaction::begin(table, view)?))
     }

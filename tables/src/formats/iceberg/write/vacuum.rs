@@ -3,7 +3,7 @@
 //! The files are listed first and the metadata is read after, so a file that the metadata lacks is
 //! of a job that has not committed. The expiry makes sure that such a job never will.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use batchctl_bus::JobId;
@@ -90,13 +90,17 @@ fn check_is_alone(
                 it.table.uuid() != current.table.uuid() && it.table.snapshots().len() > 0
             })
         };
-        let highest = versions.iter().max_by_key(|it| folder::number_in_catalog(&it.path));
-        other = other.or(ends
-            .into_iter()
-            .chain([highest])
-            .flatten()
-            .map(|it| &it.path)
-            .find(|it| is_foreign(it)));
+        let mut by_number = BTreeMap::<u64, Vec<&PinnedFile>>::new();
+        for file in versions.iter().copied() {
+            let number = folder::number_in_catalog(&file.path).or(folder::number_of(&file.path));
+            by_number.entry(number.unwrap_or(0)).or_default().push(file);
+        }
+        // Each table counts its own versions, so the last of one shares its number or has no next.
+        let lasts = by_number.iter().rev().filter(|(number, files)| {
+            files.len() > 1 || !by_number.contains_key(&number.wrapping_add(1))
+        });
+        let suspects = ends.into_iter().flatten().chain(lasts.flat_map(|(_, files)| files));
+        other = other.or(suspects.map(|it| &it.path).find(|it| is_foreign(it)));
     }
     match other {
         Some(file) => Err(format!(
