@@ -323,7 +323,7 @@ fn a_clause_is_never_skipped() {
         ("select 'a' collate utf8_lcase", "COLLATE"),
         ("select round(a, scale => 1) from n", "named argument"),
         ("select sum(distinct a) over (order by a rows 1 preceding) from n", "DISTINCT"),
-        ("select xpath('<a/>', 'a')", "function xpath"),
+        ("select st_srid(a) from n", "function st_srid"),
         ("select * from n partition (p0)", "PARTITION"),
         ("select * from n left join lateral explode(array(a))", "LEFT JOIN LATERAL"),
         ("select 7L as k, a + 7L from n group by cube(k, a)", "constant"),

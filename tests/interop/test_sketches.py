@@ -31,7 +31,8 @@ OTHERS = {
 }
 QUESTIONS = """
     hll_sketch_estimate(listed); hll_sketch_estimate(hll_union(listed, hashed));
-    theta_sketch_estimate(one); theta_sketch_estimate(many); theta_union(few, many, 5); theta_intersection(few, many);
+    theta_sketch_estimate(one); theta_sketch_estimate(many);
+    theta_union(few, many, 5); theta_intersection(few, many);
     theta_difference(many, few); theta_sketch_estimate(theta_difference(many, many));
     theta_intersection(many, none); tuple_sketch_estimate_integer(sums);
     tuple_sketch_theta_integer(sums); tuple_sketch_summary_integer(sums);

@@ -121,7 +121,7 @@ impl Table {
         file.rows?.checked_sub(entry.filter(|it| it.delete_files().is_empty())?.deleted_rows())
     }
 
-    fn fields_in_files(&self) -> Vec<MappedField> {
+    pub(crate) fn fields_in_files(&self) -> Vec<MappedField> {
         if let FileMetadata::Parquet(parquet) = &self.files
             && let Some(mapping) = parquet.mapping()
         {

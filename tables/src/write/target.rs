@@ -108,9 +108,10 @@ impl Target {
             rules: &mut layout.rules,
         })?;
         // The rows are those of an earlier version, and have been matched to this one by name.
-        if let Some(change) = &context.change
-            && let Some(name) =
-                first_replaced(&change.fields, schema.fields(), &layout.rules.stored_fields)
+        let compacted = compaction.as_ref().filter(|it| it.table.snapshot().has_log());
+        let compacted = compacted.map(|it| it.table.fields_in_files());
+        if let Some(read) = context.change.as_ref().map(|it| &it.fields).or(compacted.as_ref())
+            && let Some(name) = first_replaced(read, schema.fields(), &layout.rules.stored_fields)
         {
             return Err(format!(
                 "another job has renamed or dropped the table's column {name} since this one read it; run this job again"
