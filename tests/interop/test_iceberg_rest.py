@@ -46,7 +46,7 @@ def test_we_and_pyiceberg_take_turns_with_a_table(desk, seaweed, catalog):
         """
         create namespace lake.turns;
         create table lake.turns.t (id bigint, who string) using iceberg
-            partitioned by (bucket(2, id));
+            partitioned by (who);
         insert into lake.turns.t values (1, 'ours'), (2, 'ours'), (3, 'erase me')
         """,
     ).ok()
