@@ -64,11 +64,12 @@ def check(table: Path, before: set[str], changes: Path) -> int:
     """Holds the rewritten files against DuckDB's upsert of the old ones, and gives their count."""
     after = set(DeltaTable(table).file_uris())
     old, new = (
-        f"from read_parquet({sorted(files)}, hive_partitioning = true)"
+        f"select * from read_parquet({sorted(files)}, hive_partitioning = true)"
         for files in [before - after, after - before]
     )
     source = f"read_parquet('{changes}/*.parquet')"
-    upserted = f"{old} anti join {source} using (id) union all by name from {source}"
+    kept = f"{old} where id not in (select id from {source})"
+    upserted = f"{kept} union all by name select * from {source}"
     [found], [expected] = (duckdb.sql(DIGEST.format(it)).fetchall() for it in [new, upserted])
     if found != expected or found[0] != len(before - after) * DAY_ROWS + INSERTS:
         sys.exit("a wrong answer")

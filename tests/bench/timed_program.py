@@ -8,7 +8,8 @@ import os
 import runpy
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
@@ -21,17 +22,20 @@ PIPELINE = Path(__file__).resolve().parents[2] / "examples/pyspark/pipeline.py"
 ROUNDS, SMALL_ROUNDS = 3, 51
 
 
-def sail_session() -> SparkSession:
+@contextmanager
+def sail_session() -> Iterator[SparkSession]:
     os.environ.update(SAIL_MODE="local-cluster", RUST_LOG="error")
     import pysail.spark
 
     server = pysail.spark.SparkConnectServer(ip="127.0.0.1")
     server.start()
-    url = f"sc://127.0.0.1:{server.listening_address[1]}"
-    session = SparkSession.builder.remote(url).getOrCreate()
+    os.environ["SPARK_REMOTE"] = f"sc://127.0.0.1:{server.listening_address[1]}"
+    session = SparkSession.builder.getOrCreate()
     # Spark Connect has no context, and the pipeline sets its level of logging.
     type(session).sparkContext = SimpleNamespace(setLogLevel=lambda _: None)
-    return session
+    yield session
+    session.stop()
+    server.stop()
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -104,6 +108,5 @@ def measure(spark: SparkSession, inputs: Path, outputs: Path) -> None:
 
 
 if __name__ == "__main__":
-    session = sail_session() if sys.argv[1] == "sail" else SparkSession.builder.getOrCreate()
-    measure(session, Path(sys.argv[2]), Path(sys.argv[3]))
-    session.stop()
+    with sail_session() if sys.argv[1] == "sail" else SparkSession.builder.getOrCreate() as session:
+        measure(session, Path(sys.argv[2]), Path(sys.argv[3]))
