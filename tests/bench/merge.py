@@ -109,7 +109,10 @@ def main(release: Path, cache: Path) -> None:
             print(f"a worker took at most {cluster.peak_mib('worker'):.0f} MiB")
         report("delta-rs", by_delta_rs)
         with start_sail(cache) as sail:
-            report("Sail", lambda *it: sail.execute(statement(*it)))
+            try:
+                report("Sail", lambda *it: sail.execute(statement(*it)))
+            except EOFError:
+                print("Sail's process has died")
 
 
 if __name__ == "__main__":
