@@ -6,6 +6,7 @@ use std::fmt;
 pub enum Rule {
     Broadcast,
     Coalesce,
+    DirectWrite,
     Distinct,
     Empty,
     Filter,
@@ -15,12 +16,14 @@ pub enum Rule {
     Reuse,
     Skew,
     SortMerge,
+    TopPerKey,
 }
 
 impl Rule {
-    pub(crate) const NAMED: [(Self, &str); 11] = [
+    pub(crate) const NAMED: [(Self, &str); 13] = [
         (Self::Broadcast, "broadcast"),
         (Self::Coalesce, "coalesce"),
+        (Self::DirectWrite, "direct_write"),
         (Self::Distinct, "distinct"),
         (Self::Empty, "empty"),
         (Self::Filter, "filter"),
@@ -30,6 +33,7 @@ impl Rule {
         (Self::Reuse, "reuse"),
         (Self::Skew, "skew"),
         (Self::SortMerge, "sort_merge"),
+        (Self::TopPerKey, "top_per_key"),
     ];
 
     pub(crate) fn key(self) -> String {

@@ -1,9 +1,14 @@
 //! Builds block-sized batches from rows of many batches.
 
-use arrow::array::{Array, ArrayData, AsArray, RecordBatch, RecordBatchOptions};
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, make_array,
+};
 use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
+use arrow_select::dictionary::garbage_collect_any_dictionary;
 
 /// A row among several batches: the batch's index, then the row's.
 pub(crate) type RowRef = (usize, usize);
@@ -25,6 +30,22 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
 
 fn slice_bytes(data: &ArrayData) -> usize {
     data.get_slice_memory_size().unwrap_or_else(|_| data.get_buffer_memory_size())
+}
+
+/// Drops what a view or dictionary array holds but no row uses. That would be kept, or sent, with it.
+pub fn compact(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let array: ArrayRef = match array.data_type() {
+        DataType::Utf8View => return Ok(Arc::new(array.as_string_view().gc())),
+        DataType::BinaryView => return Ok(Arc::new(array.as_binary_view().gc())),
+        DataType::Dictionary(..) => garbage_collect_any_dictionary(array.as_any_dictionary())?,
+        kind if kind.is_nested() => array.clone(),
+        _ => return Ok(array.clone()),
+    };
+    let data = array.to_data();
+    let children =
+        data.child_data().iter().map(|child| Ok(compact(&make_array(child.clone()))?.to_data()));
+    let children = children.collect::<Result<_, ArrowError>>()?;
+    Ok(make_array(data.into_builder().child_data(children).build()?))
 }
 
 /// How many rows make a block, where `rows` rows take `bytes`.

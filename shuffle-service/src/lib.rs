@@ -12,6 +12,7 @@
 //! - `data_plane`: the connections through which writers and readers reach each home.
 //! - `relocate`: copying an attempt's output from a home that is leaving.
 //! - `memory`: how writer and reader share their task's budget. `spill`: its files.
+//! - `queue`: batches that an operator holds within that budget.
 
 mod block;
 mod codec;
@@ -21,6 +22,7 @@ mod gather;
 mod memory;
 mod order;
 pub mod protocol;
+mod queue;
 mod reader;
 mod relocate;
 mod server;
@@ -29,9 +31,10 @@ mod writer;
 
 pub use data_plane::DataPlane;
 pub use error::ShuffleError;
-pub use gather::batch_bytes;
+pub use gather::{batch_bytes, compact};
 pub use memory::Reservation;
 pub use order::{KeyEncoder, SortKey};
+pub use queue::BatchQueue;
 pub use reader::{BatchStream, ShuffleReader};
 pub use relocate::relocate;
 pub use server::{ServerOptions, ShuffleServer, Usage, UsageQuery};

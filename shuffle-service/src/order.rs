@@ -62,8 +62,14 @@ pub(crate) type Entry = (u128, u32, u32);
 /// Equal keys keep their order of arrival.
 pub(crate) fn sorted(entries: &mut [Entry], keys: &[Rows]) -> Vec<RowRef> {
     let key = |entry: &Entry| keys[entry.1 as usize].row(entry.2 as usize).data();
-    entries.sort_unstable_by(|a, b| {
-        a.0.cmp(&b.0).then_with(|| key(a).cmp(key(b))).then_with(|| a.cmp(b))
-    });
+    entries.sort_unstable_by_key(|entry| entry.0);
+    for alike in entries.chunk_by_mut(|a, b| a.0 == b.0).filter(|it| it.len() > 1) {
+        // No key begins with another, so one that fits its prefix equals all that have that prefix.
+        if key(&alike[0]).len() <= size_of::<u128>() {
+            alike.sort_unstable_by_key(|entry| (entry.1, entry.2));
+        } else {
+            alike.sort_unstable_by(|a, b| key(a).cmp(key(b)).then_with(|| a.cmp(b)));
+        }
+    }
     entries.iter().map(|(_, batch, row)| (*batch as usize, *row as usize)).collect()
 }

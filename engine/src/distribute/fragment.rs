@@ -69,6 +69,11 @@ pub(super) enum Distribution {
         bytes: u64,
         tasks: u32,
     },
+    /// The tasks of `all` but the first few, which an earlier stage has run.
+    Later {
+        all: Box<Distribution>,
+        skipped: u32,
+    },
 }
 
 /// How a fragment's rows are hashed, in terms of some list of keys.

@@ -54,7 +54,12 @@ impl Distributor<'_> {
         if let Some(some) = &fragment.only_tasks {
             return some.len() as u32;
         }
-        let tasks = fragment.branches.iter().map(|branch| match &branch.distribution {
+        fragment.branches.iter().map(|branch| self.count(&branch.distribution)).sum::<usize>()
+            as u32
+    }
+
+    fn count(&self, distribution: &Distribution) -> usize {
+        match distribution {
             Distribution::One => 1,
             Distribution::Splits(all) => all.len(),
             Distribution::Source(all) => all.len(),
@@ -63,8 +68,8 @@ impl Distributor<'_> {
             Distribution::Partitions(sizes) | Distribution::Buckets(sizes) => {
                 self.sizing.coalesce(sizes).len()
             }
-        });
-        tasks.sum::<usize>() as u32
+            Distribution::Later { all, skipped } => self.count(all) - *skipped as usize,
+        }
     }
 
     fn draft(
@@ -145,6 +150,12 @@ impl Distributor<'_> {
                 .iter()
                 .map(|own| TaskPlan { source_splits: vec![own.clone()], ..task() })
                 .collect(),
+            Distribution::Later { all, skipped } => {
+                let whole = Branch { plan: branch.plan.clone(), distribution: (**all).clone() };
+                let later =
+                    self.task_plans(index, &whole, notes).into_iter().skip(*skipped as usize);
+                later.map(|task| TaskPlan { earlier_tasks: *skipped, ..task }).collect()
+            }
             Distribution::Chosen(all) => all.iter().cloned().map(sliced).collect(),
             Distribution::Maps { maps, tasks, .. } => {
                 map_slices(0, *maps, *tasks).into_iter().map(sliced).collect()

@@ -11,6 +11,7 @@
 //! - `aggregate`, `join`, `order`, `subquery`, `operator`, `repartition`: the operators that need
 //!   rows to meet. `strategy`: how a join's rows do. `buckets`: rows that have met on storage.
 //! - `empty`, `filter`, `limit`, `null_keys`, `reuse`, `skew`: one adaptive rule each.
+//! - `top_per_key`, `first_wave`: the rules for the best rows of each key, and for direct writes.
 //! - `cache`: rows with several readers. `loops`: rounds. `write`: sinks.
 //! - `stored`: rows that are in no table.
 
@@ -21,6 +22,7 @@ mod empty;
 mod estimate;
 mod exchange;
 mod filter;
+mod first_wave;
 mod fragment;
 mod join;
 mod launch;
@@ -38,6 +40,7 @@ mod stored;
 mod strategy;
 mod subquery;
 mod summary;
+mod top_per_key;
 mod write;
 
 use std::collections::BTreeMap;
@@ -192,8 +195,10 @@ impl<'a> Distributor<'a> {
             self.aggregate(plan, partial).boxed()
         } else if let Some(join) = Join::of(&plan) {
             self.join(join).boxed()
-        } else if let Some(keys) = order::window_keys(&plan) {
-            self.window(plan, keys).boxed()
+        } else if order::window_keys(&plan).is_some() {
+            self.window(plan).boxed()
+        } else if let Some(top) = top_per_key::wanted_by(&plan) {
+            self.top_per_key(plan, top).boxed()
         } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
             self.sort(sort.clone()).boxed()
         } else if let Some(limit) = plan.downcast_ref::<GlobalLimitExec>() {

@@ -8,30 +8,29 @@ use batchctl_operators::engine::KeySampler;
 use batchctl_shuffle_service::SortKey;
 use datafusion::common::Result;
 use datafusion::physical_plan::expressions::Column;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::Distributor;
 use super::exchange::ShuffleOutput;
 use super::fragment::{Fragment, can_route_by};
 use super::limit::first_of_each_task;
-use crate::physical::renamed;
-use crate::physical::{Expression, Plan};
-use crate::physical::{ReadMode, ShuffleRead};
+use crate::physical::{
+    Expression, Input, Leaf, Plan, ReadMode, ShuffleRead, renamed, window_calls,
+};
 use crate::wire::{OutputSpec, Routing};
 
 /// Keys sampled by each task.
 const SAMPLE_KEYS: usize = 1000;
 
-fn sort_key(column: usize, options: SortOptions) -> SortKey {
+pub(super) fn sort_key(column: usize, options: SortOptions) -> SortKey {
     SortKey { column, descending: options.descending, nulls_first: options.nulls_first }
 }
 
 /// What every function of a window operator partitions by, if `plan` is one.
 pub(super) fn window_keys(plan: &Plan) -> Option<Vec<Expression>> {
-    let bounded = plan.downcast_ref::<BoundedWindowAggExec>().map(|it| it.window_expr());
-    let functions = bounded.or(plan.downcast_ref::<WindowAggExec>().map(|it| it.window_expr()))?;
+    let functions = window_calls(plan)?;
     let is_common = |key: &&Expression| functions.iter().all(|it| it.partition_by().contains(key));
     Some(functions.first()?.partition_by().iter().filter(is_common).cloned().collect())
 }
@@ -46,9 +45,25 @@ fn required_order(plan: &Plan) -> Option<Vec<SortKey>> {
     keys.collect()
 }
 
+/// Whether it only picks columns and rows from input that needs no parsing.
+fn is_cheap_to_repeat(plan: &Plan) -> bool {
+    match Leaf::input_of(plan) {
+        Some(Input::Table { scan, .. }) => !scan.is_text(),
+        Some(_) => true,
+        None => {
+            let is_narrow = plan.is::<ProjectionExec>() || plan.is::<FilterExec>();
+            is_narrow && is_cheap_to_repeat(plan.children()[0])
+        }
+    }
+}
+
 impl Distributor<'_> {
-    pub(super) async fn window(&self, plan: Plan, keys: Vec<Expression>) -> Result<Fragment> {
-        let input = self.distribute(plan.children()[0].clone()).await?;
+    pub(super) async fn window(&self, plan: Plan) -> Result<Fragment> {
+        self.window_over(self.distribute(plan.children()[0].clone()).await?, plan).await
+    }
+
+    pub(super) async fn window_over(&self, input: Fragment, plan: Plan) -> Result<Fragment> {
+        let keys = window_keys(&plan).unwrap_or_default();
         // Where the shuffle does not give the order, the worker adds a sort.
         let order = required_order(&plan).unwrap_or_default();
         if input.is_one_task() || can_route_by(&keys) {
@@ -69,6 +84,10 @@ impl Distributor<'_> {
         } else if is_top && can_route_by(&keys) {
             return self.gather(input.then(&plan)?).await?.then(&plan);
         }
+        let input = self.for_two_passes(input).await?;
+        if input.is_one_task() && can_route_by(&keys) {
+            return input.then(&plan);
+        }
         let (partitions, spreads) =
             (self.sizing.partitions(input.bytes()), self.sizing.allows(Rule::Skew));
         let ranges = self.shuffle_by_range(input, order, partitions, spreads).await?;
@@ -77,6 +96,20 @@ impl Distributor<'_> {
             .map(|plan| renamed(plan, &schema))?;
         let Some(fetch) = plan.fetch() else { return Ok(sorted) };
         first_of_each_task(self.gather(first_of_each_task(sorted, fetch)?).await?, fetch)
+    }
+
+    /// Ranges take one pass to sample and one to route. Rows that cost more than a scan are stored.
+    async fn for_two_passes(&self, input: Fragment) -> Result<Fragment> {
+        if input.branches.iter().all(|branch| is_cheap_to_repeat(&branch.plan)) {
+            return Ok(input);
+        }
+        let stored = self.shuffle_to_one(input, Vec::new()).await?;
+        let tasks = stored.bytes().div_ceil(self.sizing.bytes_per_task(stored.bytes()));
+        Ok(match tasks {
+            _ if !self.sizing.coalesces() => stored.by_maps(stored.maps),
+            0 | 1 => stored.whole(),
+            _ => stored.by_maps(stored.maps.min(tasks as u32)),
+        })
     }
 
     /// Its partitions are in `order`. It has one more column for each key that is not one. With
@@ -89,6 +122,7 @@ impl Distributor<'_> {
         spreads: bool,
     ) -> Result<ShuffleOutput> {
         let (keys, options): (Vec<_>, Vec<_>) = order.into_iter().unzip();
+        let input = self.for_two_passes(input).await?;
         let sampled = input.clone().map(|plan| {
             let named = keys.iter().enumerate().map(|(i, key)| (key.clone(), format!("key_{i}")));
             Ok(Arc::new(ProjectionExec::try_new(named, plan)?))

@@ -124,7 +124,7 @@ impl Distributor<'_> {
             },
             _ => {}
         }
-        Ok(self.for_files(&self.shuffle_to_one(rows, Vec::new()).await?, tasks, layout, false))
+        self.size_files(rows, layout).await
     }
 
     /// Brings the rows of each folder and bucket together.
@@ -156,20 +156,24 @@ impl Distributor<'_> {
         ))
     }
 
-    /// Compressed blocks are about as large as Parquet.
-    fn for_files(
+    pub(super) fn for_files(
         &self,
         rows: &ShuffleOutput,
         maps: u32,
         layout: &Layout,
         has_folders: bool,
     ) -> Fragment {
+        let sizes = self.stored_sizes(rows, layout);
+        rows.in_slices(self.sizing.for_files(&sizes, maps, layout.file_bytes, has_folders))
+    }
+
+    /// What each partition would take in files. Compressed blocks are about as large as Parquet.
+    pub(super) fn stored_sizes(&self, rows: &ShuffleOutput, layout: &Layout) -> Vec<u64> {
         let stored = |size: &Size| match (is_text(layout), self.launcher.is_explain()) {
             (true, _) => size.raw_bytes,
             (false, true) => size.raw_bytes / COMPRESSION,
             (false, false) => size.bytes,
         };
-        let sizes: Vec<_> = rows.sizes.iter().map(stored).collect();
-        rows.in_slices(self.sizing.for_files(&sizes, maps, layout.file_bytes, has_folders))
+        rows.sizes.iter().map(stored).collect()
     }
 }

@@ -3,6 +3,7 @@
 //! - `leaf`: where a stage's rows come from. `cache`: rows that several leaves read.
 //! - `stored`: rows that are in no table. `sorted`: sorting each task's rows.
 //! - `repartition`: a step's own choice of tasks. `key_filter`: a filter by another stage's keys.
+//! - `top_per_key`: the best rows of each key.
 //! - `sort_merge`: the join that the planner or a task turns to for lack of memory.
 
 mod cache;
@@ -12,21 +13,27 @@ mod repartition;
 mod sort_merge;
 mod sorted;
 mod stored;
+mod top_per_key;
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use batchctl_shuffle_service::SortKey;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{
     Boundedness, ChildrenPropertiesMode, EmissionType, ReplaceChildrenOptions,
 };
 use datafusion::physical_plan::expressions::{Column, cast};
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
+use datafusion::physical_plan::{
+    ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties, WindowExpr,
+};
 
 pub use self::cache::RoundPart;
 pub(crate) use self::cache::{CacheSource, CachedRows, LoopPlan, StoragePolicy, reads_round};
@@ -37,6 +44,7 @@ pub(crate) use self::sort_merge::to_sort_merge_join;
 pub(crate) use self::sorted::SortedWithinExec;
 pub use self::stored::{RowStore, StoredRows};
 pub(crate) use self::stored::{Share, StoredScan};
+pub(crate) use self::top_per_key::{Top, TopPerKeyExec};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type Expression = Arc<dyn PhysicalExpr>;
@@ -127,4 +135,23 @@ pub(crate) fn uses_subquery(plan: &Plan) -> Result<bool> {
 
 pub(crate) fn is_subquery(expression: &Expression) -> bool {
     expression.is::<ScalarSubqueryExpr>()
+}
+
+pub(crate) fn evaluate_all(
+    expressions: &[Expression],
+    batch: &RecordBatch,
+) -> Result<Vec<ArrayRef>> {
+    expressions.iter().map(|it| it.evaluate(batch)?.into_array(batch.num_rows())).collect()
+}
+
+/// The calls of `plan`, if it is either of DataFusion's window operators.
+pub(crate) fn window_calls(plan: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
+    let bounded = plan.downcast_ref::<BoundedWindowAggExec>().map(|it| it.window_expr());
+    bounded.or(plan.downcast_ref::<WindowAggExec>().map(|it| it.window_expr()))
+}
+
+/// The function that `call` calls, unless that is an aggregate.
+pub(crate) fn window_function(call: &Arc<dyn WindowExpr>) -> Option<&WindowUDFExpr> {
+    let standard = call.as_any().downcast_ref::<StandardWindowExpr>()?;
+    standard.get_standard_func_expr().as_any().downcast_ref()
 }

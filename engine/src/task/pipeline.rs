@@ -58,6 +58,7 @@ impl Pipeline {
 
     async fn open(self: Arc<Self>, inputs: Arc<Inputs>) -> Result<SendableRecordBatchStream> {
         let plan = codec::decode(&self.plan, &self.shared, inputs.clone())?;
+        let plan = windows::take_over(plan, self.memory_mode, &inputs.spill)?;
         let plan = self.optimise(key_filter::fill_in(plan, &inputs, &self.context).await?)?;
         let (mut plan, mut profile) = (windows::guard(plan, &self.context)?, Profile::default());
         if inputs.own.is_profiled {

@@ -26,12 +26,13 @@ use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{Splits, conditions, windows};
+use super::{Splits, conditions};
 use crate::operators::{Call, OperatorContext, OperatorExec};
 use crate::payload::Payload;
 use crate::physical::key_filter::KeyFilterExec;
 use crate::physical::{
-    Expression, Input, Leaf, Plan, ScanMode, ShuffleRead, SortedWithinExec, StoredScan,
+    Expression, Input, Leaf, Plan, ScanMode, ShuffleRead, SortedWithinExec, StoredScan, Top,
+    TopPerKeyExec,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +50,7 @@ enum Node {
     /// Its keys are the payload's expressions.
     KeyFilter(StageId),
     SortedWithin(Vec<SortKey>),
+    TopPerKey(Top),
 }
 
 /// What a task puts in the place of a plan's leaves.
@@ -132,15 +134,15 @@ impl PhysicalProtoConverterExtension for Converter {
     }
 }
 
-/// The plan with each leaf replaced by this task's share of its input.
+/// The plan with each leaf replaced by this task's share of its input. Its windows' clauses are
+/// still packed.
 pub(crate) fn decode(
     bytes: &[u8],
     context: &TaskContext,
     inputs: Arc<dyn TaskInputs>,
 ) -> Result<Plan> {
     let (codec, converter) = (Codec(Some(inputs)), Converter::default());
-    let plan = physical_plan_from_bytes_with_proto_converter(bytes, context, &codec, &converter);
-    plan?.transform_up(windows::unpack_clauses).data()
+    physical_plan_from_bytes_with_proto_converter(bytes, context, &codec, &converter)
 }
 
 #[derive(Debug)]
@@ -210,6 +212,8 @@ impl PhysicalExtensionCodec for Codec {
             Node::KeyFilter(filter.stage)
         } else if let Some(sorted) = plan.downcast_ref::<SortedWithinExec>() {
             Node::SortedWithin(sorted.keys.clone())
+        } else if let Some(thinned) = plan.downcast_ref::<TopPerKeyExec>() {
+            Node::TopPerKey(thinned.top.clone())
         } else if let Some(query) = plan.downcast_ref::<RecursiveQueryExec>() {
             Node::Recursive { name: query.name().to_owned(), distinct: query.is_distinct() }
         } else if let Some(table) = plan.downcast_ref::<WorkTableExec>() {
@@ -257,6 +261,9 @@ impl PhysicalExtensionCodec for Codec {
             }
             (Node::SortedWithin(keys), _, [input]) => {
                 Ok(Arc::new(SortedWithinExec { input: input.clone(), keys }))
+            }
+            (Node::TopPerKey(top), _, [input]) => {
+                Ok(Arc::new(TopPerKeyExec { input: input.clone(), top }))
             }
             (Node::WorkTable(name), _, []) => Ok(Arc::new(WorkTableExec::new(name, schema, None)?)),
             (Node::Recursive { name, distinct }, _, [first, next]) => {

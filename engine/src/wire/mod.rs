@@ -8,7 +8,7 @@ pub(crate) mod answer;
 pub(crate) mod codec;
 mod conditions;
 mod stage;
-mod windows;
+pub(crate) mod windows;
 
 pub(crate) use self::stage::{NullKeys, OutputSpec, Routing, Splits, StageWork, TaskPlan};
 pub(crate) use self::windows::{clause_function, pack_clauses};

@@ -86,7 +86,7 @@ pub(crate) enum Splits {
 pub(crate) struct TaskPlan {
     /// Which of the stage's plans it runs. A union has one for each input.
     pub branch: usize,
-    /// Where a `LIMIT` runs tasks in several stages, the number of tasks in the earlier ones.
+    /// Where tasks run in waves, each a stage, the number of tasks in the earlier ones.
     pub earlier_tasks: u32,
     /// The task that each sequence counts from, unless that is the first.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -12,15 +12,11 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, Window, WindowFunctionDefinition,
 };
 use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_expr::window::{
-    PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
-};
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_plan::WindowExpr;
-use datafusion::physical_plan::windows::{
-    BoundedWindowAggExec, WindowAggExec, WindowUDFExpr, create_window_expr,
-};
+use datafusion::physical_plan::windows::create_window_expr;
 
-use crate::physical::Plan;
+use crate::physical::{Expression, window_function};
 
 const NAME: &str = "batchctl_window_clause";
 
@@ -82,62 +78,51 @@ fn pack(call: &Expr) -> Expr {
     Expr::WindowFunction(window).alias_qualified(qualifier, name)
 }
 
-pub(super) fn unpack_clauses(plan: Plan) -> Result<Transformed<Plan>> {
-    let unpack_all = |calls: &[Arc<dyn WindowExpr>], input: &Plan| -> Result<Vec<_>> {
-        calls.iter().map(|call| unpack(call, input.schema())).collect()
-    };
-    Ok(Transformed::yes(if let Some(it) = plan.downcast_ref::<BoundedWindowAggExec>() {
-        let (calls, mode) =
-            (unpack_all(it.window_expr(), it.input())?, it.input_order_mode.clone());
-        Arc::new(BoundedWindowAggExec::try_new(calls, it.input().clone(), mode, false)?)
-    } else if let Some(it) = plan.downcast_ref::<WindowAggExec>() {
-        Arc::new(WindowAggExec::try_new(
-            unpack_all(it.window_expr(), it.input())?,
-            it.input().clone(),
-            false,
-        )?)
-    } else {
-        return Ok(Transformed::no(plan));
-    }))
+/// A call with its clauses back in place, and beside it, where they can be seen.
+pub(crate) struct WindowCall {
+    pub whole: Arc<dyn WindowExpr>,
+    pub filter: Option<Expression>,
+    /// Of a function that is no aggregate.
+    pub ignores_nulls: bool,
 }
 
-fn unpack(call: &Arc<dyn WindowExpr>, input: SchemaRef) -> Result<Arc<dyn WindowExpr>> {
-    let any = call.as_any();
-    let plain = any.downcast_ref::<PlainAggregateWindowExpr>().map(|it| it.get_aggregate_expr());
-    let sliding =
-        any.downcast_ref::<SlidingAggregateWindowExpr>().map(|it| it.get_aggregate_expr());
-    let standard = any.downcast_ref::<StandardWindowExpr>().map(|it| it.get_standard_func_expr());
-    let (function, mut arguments, ignore_nulls, distinct) = match (
-        plain.or(sliding),
-        standard.and_then(|it| it.as_any().downcast_ref::<WindowUDFExpr>()),
-    ) {
-        (Some(it), _) => (
-            Arc::new(it.fun().clone()).into(),
-            it.expressions(),
-            it.ignore_nulls(),
-            it.is_distinct(),
-        ),
-        (_, Some(it)) => (it.fun().clone().into(), it.args().to_vec(), true, false),
-        _ => return internal_err!("{} is an unknown kind of window function", call.name()),
-    };
-    let clause = arguments.first().and_then(|first| first.downcast_ref::<ScalarFunctionExpr>());
-    let Some(clause) = clause.filter(|it| it.name() == NAME).map(|it| it.args().to_vec()) else {
-        return Ok(call.clone());
-    };
-    arguments[0] = clause[0].clone();
-    let (name, frame, filter) =
-        (call.name().to_owned(), call.get_window_frame().clone(), clause.get(1).cloned());
-    let (partition_by, order_by) = (call.partition_by(), call.order_by());
-    create_window_expr(
-        &function,
-        name,
-        &arguments,
-        partition_by,
-        order_by,
-        frame,
-        input,
-        ignore_nulls,
-        distinct,
-        filter,
-    )
+impl WindowCall {
+    pub(crate) fn unpack(call: &Arc<dyn WindowExpr>, input: SchemaRef) -> Result<Self> {
+        let any = call.as_any();
+        let plain =
+            any.downcast_ref::<PlainAggregateWindowExpr>().map(|it| it.get_aggregate_expr());
+        let sliding =
+            any.downcast_ref::<SlidingAggregateWindowExpr>().map(|it| it.get_aggregate_expr());
+        let (function, mut arguments, ignores_nulls, distinct) =
+            match (plain.or(sliding), window_function(call)) {
+                (Some(it), _) => (
+                    Arc::new(it.fun().clone()).into(),
+                    it.expressions(),
+                    it.ignore_nulls(),
+                    it.is_distinct(),
+                ),
+                (_, Some(it)) => (it.fun().clone().into(), it.args().to_vec(), true, false),
+                _ => return internal_err!("{} is an unknown kind of window function", call.name()),
+            };
+        let clause = arguments.first().and_then(|first| first.downcast_ref::<ScalarFunctionExpr>());
+        let Some(clause) = clause.filter(|it| it.name() == NAME).map(|it| it.args().to_vec())
+        else {
+            return Ok(Self { whole: call.clone(), filter: None, ignores_nulls: false });
+        };
+        arguments[0] = clause[0].clone();
+        let filter = clause.get(1).cloned();
+        let whole = create_window_expr(
+            &function,
+            call.name().to_owned(),
+            &arguments,
+            call.partition_by(),
+            call.order_by(),
+            call.get_window_frame().clone(),
+            input,
+            ignores_nulls,
+            distinct,
+            filter.clone(),
+        )?;
+        Ok(Self { whole, filter, ignores_nulls })
+    }
 }

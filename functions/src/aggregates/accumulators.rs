@@ -42,7 +42,7 @@ impl<'a> Column<'a> {
 }
 
 /// Visits the rows that pass the filter and have no NULL.
-fn for_each_row<F: Fold>(
+pub(super) fn for_each_row<F: Fold>(
     values: &[ArrayRef],
     filter: Option<&BooleanArray>,
     mut visit: impl FnMut(usize, &[u8], &[u8]),

@@ -14,10 +14,13 @@ use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_na
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature, Volatility,
 };
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
 use indexmap::IndexSet;
 
 use super::accumulators::{Groups, Single, Sliding};
+use super::running::{Running, RunningFold};
 use crate::binding::{Input, Output, Value};
 
 /// The state of one group.
@@ -173,6 +176,7 @@ struct Makers {
     single: Maker<dyn Accumulator>,
     sliding: Maker<dyn Accumulator>,
     groups: Maker<dyn GroupsAccumulator>,
+    running: Maker<dyn Running>,
 }
 
 impl Makers {
@@ -181,6 +185,7 @@ impl Makers {
             single: |settings| Box::new(Single::<F>::new(settings)),
             sliding: |settings| Box::new(Sliding::<F>::new(settings)),
             groups: |settings| Box::new(Groups::<F>::new(settings)),
+            running: |settings| Box::new(RunningFold::<F>::new(settings)),
         }
     }
 }
@@ -205,19 +210,26 @@ pub(super) fn function<F: Fold>() -> Arc<AggregateUDF> {
     Arc::new(function.into())
 }
 
+/// `None` unless `call` is of a fold.
+pub fn running_fold(call: &AggregateFunctionExpr) -> Result<Option<Box<dyn Running>>> {
+    let function = call.fun().inner().downcast_ref::<Function>();
+    function.map(|it| it.make(&call.expressions(), call.is_distinct(), |it| it.running)).transpose()
+}
+
 impl Function {
     fn make<T: ?Sized>(
         &self,
-        call: AccumulatorArgs,
+        arguments: &[Arc<dyn PhysicalExpr>],
+        is_distinct: bool,
         which: fn(&Makers) -> Maker<T>,
     ) -> Result<Box<T>> {
-        let settings = call.exprs.get(self.arguments);
+        let settings = arguments.get(self.arguments);
         let settings = match settings.map(|it| it.downcast_ref::<Literal>().map(Literal::value)) {
             None => Vec::new(),
             Some(Some(ScalarValue::LargeBinary(Some(bytes)))) => bytes.clone(),
             Some(_) => return internal_err!("the settings of {} are no constant", self.name),
         };
-        Ok(which(if call.is_distinct { &self.distinct } else { &self.all })(settings))
+        Ok(which(if is_distinct { &self.distinct } else { &self.all })(settings))
     }
 }
 
@@ -245,11 +257,11 @@ impl AggregateUDFImpl for Function {
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.make(call, |it| it.single)
+        self.make(call.exprs, call.is_distinct, |it| it.single)
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.make(call, |it| it.sliding)
+        self.make(call.exprs, call.is_distinct, |it| it.sliding)
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
@@ -260,7 +272,7 @@ impl AggregateUDFImpl for Function {
         &self,
         call: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        self.make(call, |it| it.groups)
+        self.make(call.exprs, call.is_distinct, |it| it.groups)
     }
 }
 

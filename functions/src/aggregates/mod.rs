@@ -13,7 +13,8 @@
 //! - `counters`: the growth of a counter from row to row.
 //! - `windows`: ranks, and the values of other rows. `inherited`: what only DataFusion has.
 //! - `clauses`: a call with its `DISTINCT`, `FILTER` and order. `over`: its window and frame.
-//! - `fold`: an aggregate of our own. `accumulators`: how DataFusion runs one.
+//! - `fold`: an aggregate of our own. `accumulators`: how DataFusion runs one. `running`: how
+//!   a window does.
 //! - `bytes`: values of any type as bytes that compare as the values do.
 //! - `sorted_maps`: one order for the entries of equal maps.
 
@@ -32,6 +33,7 @@ mod logic;
 mod over;
 mod percentiles;
 mod quantile_summary;
+mod running;
 mod sketches;
 mod sorted_maps;
 mod statistics;
@@ -44,6 +46,8 @@ mod windows;
 
 use datafusion::execution::SessionStateBuilder;
 
+pub use self::fold::running_fold;
+pub use self::running::{Ends, Running};
 pub use self::wide_sum::WIDE_SUM;
 use crate::binding::Registry;
 

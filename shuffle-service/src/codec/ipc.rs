@@ -1,18 +1,16 @@
 //! Columns of any type, as the Arrow IPC messages of one batch: with its dictionaries, but without
 //! the schema.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, make_array};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::MetadataVersion;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use arrow_select::dictionary::garbage_collect_any_dictionary;
 
 use super::{copy_if_small, damaged};
+use crate::gather::compact;
 
 /// The widest that an Arrow value needs.
 pub(super) const ALIGNMENT: usize = 16;
@@ -52,22 +50,6 @@ impl Writer {
         self.stream.write(&batch)?;
         Ok(self.stream.get_ref())
     }
-}
-
-/// Drops what a view or dictionary array holds but no row uses. IPC would send all of it.
-fn compact(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    let array: ArrayRef = match array.data_type() {
-        DataType::Utf8View => return Ok(Arc::new(array.as_string_view().gc())),
-        DataType::BinaryView => return Ok(Arc::new(array.as_binary_view().gc())),
-        DataType::Dictionary(..) => garbage_collect_any_dictionary(array.as_any_dictionary())?,
-        kind if kind.is_nested() => array.clone(),
-        _ => return Ok(array.clone()),
-    };
-    let data = array.to_data();
-    let children =
-        data.child_data().iter().map(|child| Ok(compact(&make_array(child.clone()))?.to_data()));
-    let children = children.collect::<Result<_, ArrowError>>()?;
-    Ok(make_array(data.into_builder().child_data(children).build()?))
 }
 
 pub(super) struct Reader(StreamDecoder);

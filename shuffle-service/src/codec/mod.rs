@@ -117,7 +117,11 @@ impl Decoder {
         self.decode_payload(block.payload(), block.header.rows as usize)
     }
 
-    fn decode_payload(&mut self, payload: &[u8], rows: usize) -> Result<RecordBatch, ArrowError> {
+    pub(crate) fn decode_payload(
+        &mut self,
+        payload: &[u8],
+        rows: usize,
+    ) -> Result<RecordBatch, ArrowError> {
         let size = zstd::zstd_safe::get_frame_content_size(payload).ok().flatten();
         let size = size.filter(|size| *size <= MAX_RAW_BYTES as u64 && rows <= BLOCK_ROWS);
         let mut raw = Vec::with_capacity(size.ok_or_else(damaged)? as usize);

@@ -18,6 +18,9 @@ use crate::{ShuffleError, SortKey};
 
 const MAX_FAN_IN: usize = 256;
 
+/// A smaller block is gathered with others even if it could be given as it is.
+const MIN_WHOLE_ROWS: usize = 256;
+
 /// Merges groups of neighbouring runs until one merge can take the rest, and streams that one.
 pub(super) async fn merge_all(
     mut runs: Runs,
@@ -131,12 +134,21 @@ impl Merge {
 
     /// The next rows in order, about a block's worth.
     fn next(&mut self) -> Result<Option<Vec<RecordBatch>>, ShuffleError> {
-        let (mut rows, mut limit) = (Vec::new(), usize::MAX);
+        let (mut rows, mut limit, mut whole) = (Vec::new(), usize::MAX, None);
         while let Some(&(_, least)) = self.heap.first().filter(|_| rows.len() < limit) {
+            let is_whole = self.cursors[least].row == 0 && self.block_comes_first(least);
+            if is_whole && !rows.is_empty() {
+                break;
+            }
             let cursor = &mut self.cursors[least];
-            rows.push((cursor.batch, cursor.row));
-            limit = limit.min(cursor.rows_per_block);
-            cursor.row += 1;
+            if is_whole {
+                (whole, limit) = (Some(self.batches[cursor.batch].clone()), 0);
+                cursor.row = cursor.keys.num_rows();
+            } else {
+                rows.push((cursor.batch, cursor.row));
+                limit = limit.min(cursor.rows_per_block);
+                cursor.row += 1;
+            }
             if cursor.row == cursor.keys.num_rows() {
                 let rest = std::mem::take(&mut cursor.rest);
                 let Some(cursor) = self.open(rest)? else {
@@ -149,11 +161,12 @@ impl Merge {
             self.heap[0].0 = prefix(self.cursors[least].key());
             self.sift_down(0);
         }
-        if rows.is_empty() {
+        let mut out = Vec::from_iter(whole);
+        if !rows.is_empty() {
+            Gatherer::new(&self.batches).gather(&rows, &mut out)?;
+        } else if out.is_empty() {
             return Ok(None);
         }
-        let mut out = Vec::new();
-        Gatherer::new(&self.batches).gather(&rows, &mut out)?;
         // Only the blocks that a cursor still points into are needed again.
         let used = std::mem::take(&mut self.batches);
         for &(_, index) in &self.heap {
@@ -161,6 +174,16 @@ impl Merge {
             self.batches.push(used[batch].clone());
         }
         Ok(Some(out))
+    }
+
+    /// Whether all of the least cursor's block precedes the other runs, so that it need not be copied.
+    /// That is common where rows are sorted by their folder, or were sorted already.
+    fn block_comes_first(&self, least: usize) -> bool {
+        let keys = &self.cursors[least].keys;
+        let last = (keys.row(keys.num_rows() - 1).data(), least);
+        let mut next = self.heap.iter().skip(1).take(2);
+        keys.num_rows() >= MIN_WHOLE_ROWS
+            && next.all(|(_, it)| last < (self.cursors[*it].key(), *it))
     }
 
     fn precedes(&self, a: (u128, usize), b: (u128, usize)) -> bool {

@@ -9,12 +9,10 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use parking_lot::Mutex;
 
-use super::tap::Tap;
-use crate::physical::Plan;
-use crate::physical::with_children;
+use crate::physical::{Plan, window_calls, with_children};
+use crate::task::tap::Tap;
 
 /// A window joins its batches into one before it lets go of them.
 const COPIES: usize = 2;
@@ -43,9 +41,9 @@ impl Held {
     }
 }
 
-pub(super) fn guard(plan: Plan, context: &TaskContext) -> Result<Plan> {
+pub(in crate::task) fn guard(plan: Plan, context: &TaskContext) -> Result<Plan> {
     plan.transform_up(|plan| {
-        if !plan.is::<WindowAggExec>() && !plan.is::<BoundedWindowAggExec>() {
+        if window_calls(&plan).is_none() {
             return Ok(Transformed::no(plan));
         }
         let memory = MemoryConsumer::new("Window").register(context.memory_pool());

@@ -1,0 +1,102 @@
+//! Rule `top_per_key`: a filter such as `row_number() over (...) <= 3` needs only the first rows of
+//! each key. The others are dropped before the shuffle, and the very first are found with no sort.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use batchctl_job::engine::Rule;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::split_conjunction;
+use datafusion::physical_plan::expressions::{BinaryExpr, CastExpr, Column, Literal};
+use datafusion::physical_plan::filter::FilterExec;
+
+use super::Distributor;
+use super::fragment::Fragment;
+use super::order::sort_key;
+use crate::physical::{Expression, Plan, Top, TopPerKeyExec, window_calls, window_function};
+
+/// Keeping more rows of each key than this seldom drops any.
+const MAX_ROWS: usize = 10_000;
+
+/// What `plan` needs of its window's rows, if it is such a filter.
+pub(super) fn wanted_by(plan: &Plan) -> Option<Top> {
+    let filter = plan.downcast_ref::<FilterExec>()?;
+    // Any other function of the window might see the rows that are dropped.
+    let [call] = window_calls(filter.input())? else { return None };
+    let rank = filter.input().schema().fields().len() - 1;
+    let limits = split_conjunction(filter.predicate()).into_iter();
+    let rows = limits.filter_map(|it| greatest(it, rank)).min()?;
+    let keeps_ties = match window_function(call)?.fun().name() {
+        "row_number" => false,
+        "rank" => true,
+        "dense_rank" if rows == 1 => true,
+        _ => return None,
+    };
+    let index = |key: &Expression| key.downcast_ref::<Column>().map(Column::index);
+    let keys = call.partition_by().iter().map(index).collect::<Option<_>>()?;
+    let order = call.order_by().iter().map(|key| Some(sort_key(index(&key.expr)?, key.options)));
+    let top = Top { keys, order: order.collect::<Option<_>>()?, rows, keeps_ties, is_exact: false };
+    (1..=MAX_ROWS).contains(&rows).then_some(top)
+}
+
+/// The greatest value of the column `rank` that `condition` lets pass.
+fn greatest(condition: &Expression, rank: usize) -> Option<usize> {
+    let comparison = condition.downcast_ref::<BinaryExpr>()?;
+    let (value, operator, bound) = match comparison.left().is::<Literal>() {
+        true => (comparison.right(), comparison.op().swap()?, comparison.left()),
+        false => (comparison.left(), *comparison.op(), comparison.right()),
+    };
+    let bound = bound.downcast_ref::<Literal>()?.value();
+    if !is_column(value, rank) || !bound.data_type().is_integer() {
+        return None;
+    }
+    let ScalarValue::UInt64(Some(bound)) = bound.cast_to(&DataType::UInt64).ok()? else {
+        return None;
+    };
+    match operator {
+        Operator::Eq | Operator::LtEq => Some(bound as usize),
+        Operator::Lt => (bound as usize).checked_sub(1),
+        _ => None,
+    }
+}
+
+fn is_column(value: &Expression, index: usize) -> bool {
+    match value.downcast_ref::<CastExpr>() {
+        Some(cast) => {
+            matches!(cast.cast_type(), DataType::Int32 | DataType::Int64)
+                && is_column(cast.expr(), index)
+        }
+        None => value.downcast_ref::<Column>().is_some_and(|it| it.index() == index),
+    }
+}
+
+impl Distributor<'_> {
+    pub(super) async fn top_per_key(&self, filter: Plan, top: Top) -> Result<Fragment> {
+        let window = filter.children()[0].clone();
+        let input = self.distribute(window.children()[0].clone()).await?;
+        let thinned = |rows: Fragment, is_exact| {
+            let top = Top { is_exact, ..top.clone() };
+            rows.map(|input| Ok(Arc::new(TopPerKeyExec { input, top: top.clone() })))
+        };
+        // Few rows are sorted, which gives them in the order that Spark's users are used to.
+        let is_few = |rows: &Fragment| rows.is_one_task() && rows.is_small();
+        if !self.sizing.allows(Rule::TopPerKey) || is_few(&input) {
+            return self.window_over(input, window).await?.then(&filter);
+        }
+        let rows = if top.rows > 1 || top.keys.is_empty() || input.is_one_task() {
+            self.window_over(thinned(input, false)?, window).await?
+        } else {
+            let keys = super::order::window_keys(&window).unwrap_or_default();
+            let input = if input.hashing(&keys).is_some() { input } else { thinned(input, false)? };
+            let rows = self.group(input, keys, Vec::new()).await?;
+            if is_few(&rows) { rows } else { thinned(rows, true)? }.then(&window)?
+        };
+        let detail = format!("the window sees only the rows that may rank {} or better", top.rows);
+        let ranked = rows.estimate;
+        let mut rows = rows.adapted(Rule::TopPerKey, detail).then(&filter)?;
+        // Such a filter often drops only a few duplicates.
+        rows.estimate = ranked;
+        Ok(rows)
+    }
+}
