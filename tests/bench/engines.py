@@ -18,7 +18,7 @@ from pyspark.sql import SparkSession
 
 from answers import Row
 from cluster import CORES, local_cluster, rows_of, take_rows
-from spark_like import SparkLike, statements
+from spark_like import SparkLike, format_of, statements
 
 ENGINES = ["batchctl", "run", "spark", "sail", "datafusion", "duckdb"]
 
@@ -82,7 +82,8 @@ class DuckDb:
 
     def use(self, tables: Path) -> None:
         for table in tables.iterdir():
-            self.connection.read_parquet(f"{table}/*.parquet").create_view(table.name)
+            files = f"{table}/*.{format_of(table)}"
+            self.connection.sql(f"select * from '{files}'").create_view(table.name)
 
     def query(self, script: Path) -> tuple[float, list[Row]]:
         start = time.perf_counter()

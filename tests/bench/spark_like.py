@@ -19,7 +19,8 @@ class SparkLike:
 
     def use(self, tables: Path) -> None:
         for table in tables.iterdir():
-            self.session.read.parquet(str(table)).createOrReplaceTempView(table.name)
+            reader = self.session.read.options(header=True, inferSchema=True)
+            reader.load(str(table), format_of(table)).createOrReplaceTempView(table.name)
 
     def query(self, script: Path) -> tuple[float, list[Row]]:
         # A lasting view may not refer to the temporary views that stand for the tables.
@@ -36,6 +37,10 @@ class SparkLike:
 
     def execute(self, statement: str) -> None:
         self.session.sql(statement).collect()
+
+
+def format_of(table: Path) -> str:
+    return next(table.glob("[!._]*")).suffix.removeprefix(".")
 
 
 def statements(script: str) -> list[str]:

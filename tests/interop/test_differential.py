@@ -22,7 +22,8 @@ FILTER = "join.filter_bytes=0"
 SKEW = "join.skew_bytes=300"
 SORT_MERGE = "join.hash_bytes=0"
 RULES = (
-    "broadcast coalesce distinct empty filter null_keys partial_aggregation reuse skew sort_merge"
+    "broadcast coalesce direct_write distinct empty filter null_keys partial_aggregation reuse "
+    "skew sort_merge top_per_key"
 )
 
 # The other rules have no threshold.

@@ -1,5 +1,6 @@
 """Serves a worker, task after task. All of a process's tasks come from one session."""
 
+import gc
 import itertools
 import traceback
 from collections.abc import Iterator
@@ -42,6 +43,9 @@ def _run_task(request: Message, worker: Connection, is_first: bool) -> None:
         environment.install(codes[0]["environment"]["files"], paths)
     environment.enter_task(request["partition"])
     functions = [Function(call, paths, work["time_zone"]) for call in work["calls"]]
+    if is_first:
+        # The modules that are now loaded stay, and each full collection would go through them all.
+        gc.freeze()
     received = read_batches(worker)
     # The input's schema is followed by that of the result.
     _, declared = next(received), next(received)

@@ -22,7 +22,7 @@ fn analyze_shows_each_operator_and_publishes_nothing() {
     let shown = cluster.batchctl(&["status", status["id"].as_str().unwrap()]).ok();
     assert!(shown.contains("coalesce") && shown.contains("make 1 task"), "{shown}");
     let text = explain(&[]).ok();
-    assert!(text.contains("WindowAggExec [7 rows, ") && text.contains("Read [14 rows, "), "{text}");
+    assert!(text.contains("WindowExec [7 rows, ") && text.contains("Read [14 rows, "), "{text}");
 }
 
 #[test]

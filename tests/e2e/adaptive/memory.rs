@@ -44,25 +44,28 @@ fn a_join_that_runs_out_is_retried_by_sorting() {
 }
 
 #[test]
-fn a_window_takes_its_partitions_in_slices_then_the_whole_worker_then_fails_by_name() {
+fn a_window_over_a_hot_key_spills() {
+    let desk = Desk::new();
+    wide(&desk, 48_000);
+    let sql = "select max(octet_length(s) + n), sum(n) from \
+               (select s, count(*) over (partition by k < 100) as n from w)";
+    let Adapted { rows, status } = run(&desk, sql, "--memory=32MiB --slots=1");
+    assert_eq!(rows, [format!("{},{}", 1005 + 47_900, 100 * 100 + 47_900_u64 * 47_900)]);
+    assert!(total(&status, "spill_bytes") > 0, "{status}");
+}
+
+#[test]
+fn a_moving_frame_takes_the_whole_worker_then_fails_by_name() {
     let desk = Desk::new();
     wide(&desk, 24_000);
-    let sql = |by| {
-        format!("select max(octet_length(s) + n) from (select s, count(*) over ({by}) as n from w)")
-    };
-    // The rows are far wider than their estimate, so they get few partitions.
-    let sliced = run(
-        &desk,
-        "select max(octet_length(s) + n) from (select s, count(*) over (partition by k) as n from w)",
-        "--memory=32MiB --slots=1",
-    );
-    assert_eq!(sliced.rows, ["1006"]);
-    let alone = run(&desk, &sql(""), "--memory=128MiB --slots=4");
+    let sql = "select max(octet_length(s) + n) from (select s, count(*) over \
+               (order by k rows between 30000 preceding and 30000 following) as n from w)";
+    let alone = run(&desk, sql, "--memory=128MiB --slots=4");
     assert!(
         alone.rows == ["25005"] && alone.status["incidents"].to_string().contains("alone"),
         "{}",
         alone.status
     );
-    desk.run(&sql(""), &["--memory=32MiB"])
+    desk.run(sql, &["--memory=32MiB"])
         .fails(1, &["a window ran out of memory", "PARTITION BY", "--memory"]);
 }
