@@ -58,7 +58,7 @@ pub use transaction::{BackfillDays, RowCounts};
 pub use upkeep::{Compaction, Inspection, Replaced, Vacuumed, inspect, replaced_by, vacuum};
 pub use write::{Layout, StagedWriter, Target, WriteContext, csv_header, csv_lines, json_lines};
 
-pub use self::files::parquet::remove_unsafe_float_filters;
+pub use self::files::parquet::{BATCH_BYTES, remove_unsafe_float_filters};
 
 /// Its error is a message for users, which is given a class where it leaves the crate.
 type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;

@@ -6,8 +6,9 @@
 //! - `inputs`: scans and shuffle reads. `broadcasts`: what tasks share of those.
 //!   `stored`: rows that are in no table.
 //! - `outputs`: sending rows to the shuffle or to a file. `router`, `hashing`: to which partition.
-//! - `memory`: the worker's budget.
+//! - `memory`: the worker's budget. `bounded`: batches of a bounded size in bytes.
 
+mod bounded;
 mod broadcasts;
 mod deep_projections;
 mod hashing;

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use super::optimiser::Optimiser;
 use super::profile::Profile;
 use super::shared_tables::SharedTables;
-use super::{Inputs, key_filter, like, unique_keys, windows};
+use super::{Inputs, bounded, key_filter, like, unique_keys, windows};
 use crate::physical::{Plan, to_sort_merge_join, with_children};
 use crate::wire::codec;
 
@@ -60,7 +60,9 @@ impl Pipeline {
         let plan = codec::decode(&self.plan, &self.shared, inputs.clone())?;
         let plan = windows::take_over(plan, self.memory_mode, &inputs.spill)?;
         let plan = self.optimise(key_filter::fill_in(plan, &inputs, &self.context).await?)?;
-        let (mut plan, mut profile) = (windows::guard(plan, &self.context)?, Profile::default());
+        let plan = windows::guard(plan, &self.context)?;
+        let mut plan = bounded::guard(plan, &self.context, self.memory_mode)?;
+        let mut profile = Profile::default();
         if inputs.own.is_profiled {
             plan = profile.watch(plan, 0, &inputs)?;
         }
@@ -101,7 +103,7 @@ impl Pipeline {
                 _ => like::by_searching(plan),
             }
         });
-        let plan = self.optimiser.optimise(unique_keys::hide(plan.data()?)?)?;
+        let plan = self.optimiser.optimise(unique_keys::hide(bounded::fence(plan.data()?)?)?)?;
         remove_unsafe_float_filters(plan)?.transform_up(super::rounds::limit).data()
     }
 }

@@ -24,6 +24,10 @@ pub(super) struct Profile(Vec<(Plan, Arc<Mutex<OperatorStatus>>)>);
 impl Profile {
     /// The same plan, measured.
     pub(super) fn watch(&mut self, plan: Plan, depth: u32, task: &Inputs) -> Result<Plan> {
+        let (starter, plan) = match Tap::started_by(&plan).cloned() {
+            Some(operator) => (Some(plan), operator),
+            None => (None, plan),
+        };
         let watch_inputs = |profile: &mut Self, depth| {
             let inputs =
                 plan.children().into_iter().map(|it| profile.watch(it.clone(), depth, task));
@@ -36,7 +40,9 @@ impl Profile {
         let (place, status) = (self.0.len(), Arc::new(Mutex::new(describe(&plan, depth, task))));
         self.0.push((plan.clone(), status.clone()));
         self.0[place].0 = watch_inputs(self, depth + 1)?;
-        Ok(Tap::on(self.0[place].0.clone(), move |batch, time| {
+        let operator = self.0[place].0.clone();
+        let started = starter.map(|it| with_children(&it, vec![operator.clone()])).transpose()?;
+        Ok(Tap::on(started.unwrap_or(operator), move |batch, time| {
             let mut status = status.lock();
             status.rows += batch.map_or(0, |it| it.num_rows() as u64);
             status.bytes += batch.map_or(0, |it| batch_bytes(it) as u64);

@@ -14,6 +14,7 @@
 //! - `adapter`: a query's columns in terms of one file's. `convert`: the values that this changes.
 //! - `mapping`: fields that files know by id or by another name. `keys`: the fields of deletes.
 //! - `calendar`: Spark's legacy dates and timestamps.
+//! - `widths`: how many rows fit in a batch.
 //! - `floats`: the filters that may not skip rows.
 
 mod adapter;
@@ -35,6 +36,7 @@ mod schema_check;
 mod spark;
 mod statistics;
 mod table;
+mod widths;
 
 pub(crate) use self::columns::{FileColumns, counterpart, in_utc};
 pub(crate) use self::convert::convert;
@@ -49,3 +51,4 @@ pub(crate) use self::sample::sample;
 pub(crate) use self::scan::ParquetScan;
 pub(crate) use self::schema_check::{ExtraColumns, SchemaCheck};
 pub(crate) use self::table::ParquetTable;
+pub use self::widths::BATCH_BYTES;

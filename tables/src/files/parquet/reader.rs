@@ -32,10 +32,13 @@ use super::columns::{FileColumns, decoded_schema};
 use super::mapping::{FieldMapping, Mapped};
 use super::schema_check::{SchemaCheck, check_readable};
 use super::statistics::untrusted_columns;
+use super::widths;
 use crate::files::constant::Constant;
 use crate::files::listing::Extras;
 
 const NOTES_KEY: &str = "batchctl.notes";
+
+const FULL_BATCH_ROWS: i64 = 8192;
 
 /// What the adapter needs to know of a file. DataFusion shows it only the file's schema, whose
 /// metadata comes from the footer, so the notes are added to the footer in memory.
@@ -68,6 +71,8 @@ impl FileNotes {
 pub(super) struct CorrectingReaderFactory {
     pub inner: Arc<dyn ParquetFileReaderFactory>,
     pub check: Option<Arc<ColumnCheck>>,
+    /// Those that are read.
+    pub columns: Fields,
     pub mapping: Option<Arc<FieldMapping>>,
     /// The scan asks for the rows' positions.
     pub numbers_rows: bool,
@@ -87,15 +92,19 @@ impl ParquetFileReaderFactory for CorrectingReaderFactory {
         let path = file.extensions.get::<PathBuf>().cloned().unwrap_or_default();
         let extras = file.extensions.get::<Option<Arc<Extras>>>().cloned().flatten();
         let mapping = self.mapping.clone().map(|it| (it, extras.unwrap_or_default()));
+        let bytes = file.range.as_ref().map_or(0..u64::MAX, |it| it.start as u64..it.end as u64);
         let inner = self.inner.create_reader(partition, file, footer_bytes, metrics)?;
-        let (check, numbers_rows) = (self.check.clone(), self.numbers_rows);
-        Ok(Box::new(CorrectingReader { inner, path, check, mapping, numbers_rows }))
+        let (check, columns) = (self.check.clone(), self.columns.clone());
+        let numbers_rows = self.numbers_rows;
+        Ok(Box::new(CorrectingReader { inner, path, bytes, columns, check, mapping, numbers_rows }))
     }
 }
 
 struct CorrectingReader {
     inner: Box<dyn AsyncFileReader + Send>,
     path: PathBuf,
+    bytes: Range<u64>,
+    columns: Fields,
     check: Option<Arc<ColumnCheck>>,
     mapping: Option<(Arc<FieldMapping>, Arc<Extras>)>,
     numbers_rows: bool,
@@ -129,6 +138,9 @@ impl AsyncFileReader for CorrectingReader {
                 ParquetError::External(ErrorClass::User.because(message).into())
             })?;
             let footer = corrected(&footer, path, mapped)?;
+            let read = (&self.columns, &self.bytes);
+            let rows = widths::batch_rows(&footer, read, self.inner.as_mut()).await?;
+            let footer = with_batch_rows(footer, rows);
             Ok(Arc::new(if self.numbers_rows { with_notes_in_field(footer)? } else { footer }))
         }
         .boxed()
@@ -186,6 +198,19 @@ fn corrected(
     let file = remade(renamed.unwrap_or_else(|| file.schema_descr_ptr()), Some(keys));
     let groups = footer.row_groups().iter().map(|group| without_statistics(group, &untrusted));
     Ok(ParquetMetaDataBuilder::new(file).set_row_groups(groups.collect::<Result<_>>()?).build())
+}
+
+/// DataFusion has one size of batch for all files. The file's total of rows is the only other limit,
+/// and the reader has no other use for it.
+fn with_batch_rows(footer: ParquetMetaData, rows: Option<i64>) -> ParquetMetaData {
+    let file = footer.file_metadata();
+    let Some(rows) = rows.filter(|rows| *rows < file.num_rows().min(FULL_BATCH_ROWS)) else {
+        return footer;
+    };
+    let (writer, orders) = (file.created_by().map(String::from), file.column_orders().cloned());
+    let (keys, schema) = (file.key_value_metadata().cloned(), file.schema_descr_ptr());
+    let file = FileMetaData::new(file.version(), rows, writer, keys, schema, orders);
+    ParquetMetaDataBuilder::new(file).set_row_groups(footer.row_groups().to_vec()).build()
 }
 
 /// DataFusion drops the metadata of a schema to which it adds row numbers, and keeps that of fields.

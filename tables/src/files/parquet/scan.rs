@@ -96,12 +96,13 @@ impl ParquetScan {
             let footers = runtime.cache_manager.get_file_metadata_cache();
             Arc::new(CachedParquetFileReaderFactory::new(storage::in_place(), footers))
         };
-        let check = self.schema_check.map(|check| Arc::new((check, in_files)));
+        let check = self.schema_check.map(|check| Arc::new((check, in_files.clone())));
         let source = ParquetSource::new(table)
             .with_metadata_size_hint(footers::tail_bytes(near))
             .with_parquet_file_reader_factory(Arc::new(CorrectingReaderFactory {
                 inner,
                 check,
+                columns: in_files,
                 mapping: self.mapping,
                 numbers_rows: columns.iter().any(|it| it.origin == Origin::RowNumber),
             }));
