@@ -27,6 +27,9 @@ use crate::{allocator, http, planner, ui};
 
 const SPILL_QUOTA: ByteSize = ByteSize::gib(100);
 
+/// What a shuffle node takes besides its blocks: its code, and the messages under way.
+const SHUFFLE_OVERHEAD: u64 = 64 << 20;
+
 pub const PYTHON_VARIABLE: &str = "BATCHCTL_PYTHON";
 
 /// The interpreter for `.py` bundles: a name on the `PATH`, or an absolute path.
@@ -208,9 +211,10 @@ pub async fn serve_worker(args: args::Worker) -> Result<(), CommandError> {
 pub async fn serve_shuffle(args: args::Shuffle) -> Result<(), CommandError> {
     let ((identity, network), (dir, _guard)) =
         (prepare_node(Role::Shuffle, &args.node)?, folder(args.dir)?);
+    let memory = args.memory.map_or_else(|| shuffle_memory(1), |size| size.as_u64());
     let store = ServerOptions {
         dir,
-        memory_bytes: args.memory.map_or_else(|| shuffle_memory(1), |size| size.as_u64()),
+        memory_bytes: memory.saturating_sub(SHUFFLE_OVERHEAD).max(memory.min(SHUFFLE_OVERHEAD)),
         disk_bytes: args.disk.map_or(u64::MAX, |size| size.as_u64()),
     };
     let shutdown = shutdown_on_signal(args.drain.drain_timeout.into())?;

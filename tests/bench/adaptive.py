@@ -25,6 +25,13 @@ MEMORY = "512MiB"
 SORTED_ROWS, SORTED_TEXT = 40_000_000, 92
 FACTS, KEYS, FILES = 40_000_000, 6_000_000, 8
 JOIN = "select count(*), sum(amount * rate) from {} join rates using (k)"
+SHUFFLE_MIB, SHUFFLED_ROWS, MOST_OVER = 256, 32_000_000, 1.3
+EXCHANGE = """
+version = 1
+steps.spread = {{ sql = 'select id, {noise} from range({rows})', repartition = {count} }}
+steps.result.sql = 'select count(*), sum(id), {maxima} from spread'
+sinks.out = {{ input = 'result', path = 'out' }}
+"""
 PLAIN_JOINS = ["--set=adapt.filter=false", "--set=adapt.broadcast=false"]
 
 
@@ -131,8 +138,29 @@ def skew(release: Path, folder: Path) -> Iterator[str]:
             )
 
 
+def shuffle_memory(release: Path, folder: Path) -> Iterator[str]:
+    """Rows that do not compress, in large blocks and then in small ones."""
+    noise = ", ".join(f"xxhash64(id, {it}) as c{it}" for it in range(8))
+    maxima = ", ".join(f"max(c{it})" for it in range(8))
+    with local_cluster(release / "batchctl", shuffle_memory=f"{SHUFFLE_MIB}MiB") as cluster:
+        for count in [16, 1000]:
+            job = EXCHANGE.format(noise=noise, maxima=maxima, rows=SHUFFLED_ROWS, count=count)
+            (folder / "job.toml").write_text(job)
+            stages = json.loads(cluster.submit(folder / "job.toml", "--json"))["stages"]
+            if take_rows(folder / "out")[0][:2] != (SHUFFLED_ROWS, sum(range(SHUFFLED_ROWS))):
+                sys.exit("a wrong answer")
+            peak, pushed = cluster.peak_mib("shuffle"), stages[0]["shuffle_write_bytes"] / 2**20
+            yield (
+                f"{pushed:.0f} MiB in {count} partitions through nodes of {SHUFFLE_MIB} MiB: "
+                f"peak RSS {peak:.0f} MiB, {peak / SHUFFLE_MIB:.2f} times their memory"
+            )
+            if peak > MOST_OVER * SHUFFLE_MIB:
+                sys.exit(f"a shuffle node took over {MOST_OVER} times its memory")
+
+
 def main(release: Path, cache: Path, chosen: list[str]) -> None:
     parts = {
+        "shuffle": lambda folder: shuffle_memory(release, folder),
         "skew": lambda folder: skew(release, folder),
         "sort": lambda folder: sort(release, folder),
         "tpch": lambda folder: tpch(release, cache, folder),

@@ -57,7 +57,7 @@ pub struct ClusterUp {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(0..=MAX_LOCAL_NODES))]
     pub shuffle_nodes: u32,
-    /// Memory for each one's blocks [default: its share of an eighth of the machine's]
+    /// Each one's memory [default: its share of an eighth of the machine's]
     #[arg(long, value_name = "SIZE")]
     pub shuffle_memory: Option<ByteSize>,
     /// Let in every user of this machine, with no token in the server's URL
@@ -181,7 +181,7 @@ pub struct Shuffle {
     /// This node's own folder, for blocks that memory cannot hold [default: a temporary one]
     #[arg(long)]
     pub dir: Option<PathBuf>,
-    /// Memory for blocks [default: an eighth of the machine's]
+    /// Its memory, most of which is for blocks [default: an eighth of the machine's]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<ByteSize>,
     /// The most to keep on disk [default: until it is full]

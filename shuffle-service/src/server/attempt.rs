@@ -9,9 +9,8 @@ use super::disk::Extent;
 use crate::block::{Block, Splitter};
 use crate::protocol::{DataReply, PUSH_CREDIT, Size};
 
-/// A message shares its buffer with its neighbours on the connection. Keeping a small one
-/// would keep the whole buffer alive.
-const COPY_BELOW: usize = 256 << 10;
+/// What the index takes for a block, wherever its frame is: its entry, and at most one count.
+const INDEX_BYTES: usize = size_of::<StoredBlock>() + size_of::<(u32, Size)>();
 
 /// Where a block's frame is kept.
 pub(super) enum Place {
@@ -22,6 +21,8 @@ pub(super) enum Place {
 pub(super) struct StoredBlock {
     pub partition: u32,
     pub length: u32,
+    /// The blocks that one push completed share an allocation. This is the number of that push.
+    pub push: u64,
     pub place: Place,
 }
 
@@ -71,6 +72,18 @@ impl Attempt {
         }
     }
 
+    pub(super) fn index_bytes(&self) -> u64 {
+        (self.blocks.len() * INDEX_BYTES) as u64
+    }
+
+    /// The places of the blocks in memory, with those of each push together.
+    pub(super) fn in_memory(&self) -> Vec<usize> {
+        let is_in_memory = |index: &usize| matches!(self.blocks[*index].place, Place::Memory(_));
+        let mut indices: Vec<_> = (0..self.blocks.len()).filter(is_in_memory).collect();
+        indices.sort_by_key(|index| self.blocks[*index].push);
+        indices
+    }
+
     /// Why this node dropped the attempt. A repeated push must get the same reply.
     pub(super) fn rejection(&self) -> Option<DataReply> {
         match &self.state {
@@ -92,23 +105,25 @@ impl Attempt {
         if stream.early.values().map(Bytes::len).sum::<usize>() > PUSH_CREDIT {
             return Err("the attempt sent more than its credit".into());
         }
-        stream.early.insert(
-            number,
-            if piece.len() < COPY_BELOW { Bytes::copy_from_slice(&piece) } else { piece },
-        );
+        stream.early.insert(number, piece);
         let mut blocks = Vec::new();
         while let Some(piece) = stream.early.remove(&stream.next) {
             stream.next += 1;
             stream.splitter.feed(piece, &mut blocks).map_err(|error| error.to_string())?;
         }
+        // A message lies in its connection's buffer, and keeping a part would keep all of that.
+        let frames: Vec<_> = blocks.iter().map(|block| &block.frame[..]).collect();
+        let mut copy = Bytes::from(frames.concat());
         for Block { header, frame } in blocks {
+            let frame = copy.split_to(frame.len());
             if header.partition >= partitions {
                 return Err(format!("the shuffle has no partition {}", header.partition));
             }
             *stream.arrived.entry(header.partition).or_default() += header.size(frame.len());
             self.memory_bytes += frame.len() as u64;
             let (partition, length) = (header.partition, frame.len() as u32);
-            self.blocks.push(StoredBlock { partition, length, place: Place::Memory(frame) });
+            let place = Place::Memory(frame);
+            self.blocks.push(StoredBlock { partition, length, push: number, place });
         }
         Ok(())
     }
@@ -125,6 +140,7 @@ impl Attempt {
                         .eq(counts.iter().copied()) =>
             {
                 self.blocks.sort_by_key(|block| block.partition);
+                self.blocks.shrink_to_fit();
                 self.state = State::Committed { counts, sealed: false };
                 Ok(())
             }

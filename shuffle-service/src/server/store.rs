@@ -20,7 +20,9 @@ const READ_LIFETIME: Duration = Duration::from_secs(60);
 pub(super) struct Store {
     shuffles: HashMap<ShuffleId, Shuffle>,
     memory_budget: u64,
+    /// Of the frames in memory, and of the index of all blocks.
     memory_bytes: u64,
+    index_bytes: u64,
     disk: Disk,
 }
 
@@ -40,7 +42,7 @@ impl Shuffle {
 
 impl Store {
     pub(super) fn new(memory_budget: u64, disk: Disk) -> Self {
-        Self { shuffles: HashMap::new(), memory_budget, memory_bytes: 0, disk }
+        Self { shuffles: HashMap::new(), memory_budget, memory_bytes: 0, index_bytes: 0, disk }
     }
 
     pub(super) fn usage(&self) -> Usage {
@@ -79,10 +81,11 @@ impl Store {
             return DataReply::Refused("the shuffle is not open".into());
         };
         let (partitions, attempt) = (open.partitions, open.attempts.entry(id).or_default());
-        let before = attempt.memory_bytes;
+        let (before, index_before) = (attempt.memory_bytes, attempt.index_bytes());
         let mut outcome =
             if attempt.has(number) { Ok(()) } else { attempt.receive(number, piece, partitions) };
         self.memory_bytes += attempt.memory_bytes - before;
+        self.index_bytes += attempt.index_bytes() - index_before;
         let committing = commit.is_some();
         if let Some(counts) = commit {
             outcome = outcome.and_then(|()| attempt.commit(counts));
@@ -173,6 +176,7 @@ impl Store {
         let Some(shuffle) = self.shuffles.get_mut(&shuffle) else { return };
         let attempt = shuffle.attempts.entry(id).or_default();
         self.memory_bytes -= attempt.memory_bytes;
+        self.index_bytes -= attempt.index_bytes();
         let state = State::Dropped(attempt.rejection().or(rejection));
         *attempt = Attempt { state, ..Attempt::default() };
     }
@@ -180,12 +184,15 @@ impl Store {
     pub(super) fn drop_job(&mut self, job: JobId) {
         for (_, shuffle) in self.shuffles.extract_if(|shuffle, _| shuffle.job == job) {
             self.memory_bytes -= shuffle.memory_bytes();
+            self.index_bytes -= shuffle.attempts.values().map(Attempt::index_bytes).sum::<u64>();
         }
     }
 
     /// Writes segments from the largest shuffle in memory. The error says why the node is full.
     fn spill_to_budget(&mut self) -> Result<(), String> {
-        while self.memory_bytes > self.memory_budget {
+        // However large the index is, segments must not become tiny.
+        let for_index = self.index_bytes.min(self.memory_budget / 4 * 3);
+        while self.memory_bytes > self.memory_budget - for_index {
             let Some(shuffle) =
                 self.shuffles.values_mut().max_by_key(|shuffle| shuffle.memory_bytes())
             else {
@@ -196,14 +203,23 @@ impl Store {
             for (id, attempt) in
                 shuffle.attempts.iter().filter(|(_, attempt)| attempt.memory_bytes > 0)
             {
-                for (index, block) in attempt.blocks.iter().enumerate() {
+                let mut last_push = None;
+                for index in attempt.in_memory() {
+                    let block = &attempt.blocks[index];
+                    // Memory is freed only when all the blocks of a push have left it.
+                    if room <= stop_at && last_push != Some(block.push) {
+                        break;
+                    }
                     if let Place::Memory(frame) = &block.place
-                        && room > stop_at
                         && room >= u64::from(block.length)
                     {
                         room -= u64::from(block.length);
+                        last_push = Some(block.push);
                         chosen.push(((block.partition, *id, index), frame.clone()));
                     }
+                }
+                if room <= stop_at {
+                    break;
                 }
             }
             if chosen.is_empty() {
