@@ -133,6 +133,8 @@ pub(crate) struct StageDescription {
 pub(crate) enum Order {
     Run(Assignment),
     Stop(AttemptId),
+    /// As `Run`, with what the worker would otherwise have to look up.
+    RunFirst(Assignment, StageDescription),
 }
 message!(22: Order);
 

@@ -46,6 +46,7 @@ impl Coordinator {
             Effect::Commit { job, staged } => self.commit(job, staged, context),
             Effect::CleanUp { job, destinations } => {
                 self.opened.retain(|(shuffle, _)| shuffle.job != job);
+                self.introduced.retain(|(shuffle, _)| shuffle.job != job);
                 self.clean_up(job, destinations, context);
             }
             Effect::Notify(job) => self.notify(job),
@@ -109,14 +110,14 @@ impl Coordinator {
             .map(|home| (shuffle, home.node.clone()))
             .filter(|key| !self.opened.contains(key));
         let Some(key) = unopened else {
-            return self.publish(Subject::worker(&worker), Order::Run(assignment));
+            return self.send_task(shuffle, worker, assignment);
         };
         let opening = self.order(&key.1, Control::Open { shuffle, partitions }).into_actor(self);
         context.spawn(opening.map(move |opened, coordinator, context| match opened {
             _ if !coordinator.scheduler.is_running(assignment.attempt) => {}
             Ok(_) => {
                 coordinator.opened.insert(key);
-                coordinator.publish(Subject::worker(&worker), Order::Run(assignment));
+                coordinator.send_task(shuffle, worker, assignment);
             }
             Err(error) => {
                 let failure =
@@ -126,6 +127,16 @@ impl Coordinator {
                 coordinator.apply(Event::Reported(report), context);
             }
         }));
+    }
+
+    /// A worker's first task of a stage brings the stage with it, if that is small.
+    fn send_task(&mut self, shuffle: ShuffleId, worker: NodeId, assignment: Assignment) {
+        let subject = Subject::worker(&worker);
+        let is_first = self.introduced.insert((shuffle, worker));
+        match is_first.then(|| self.scheduler.describe_if_small(&assignment)).flatten() {
+            Some(stage) => self.publish(subject, Order::RunFirst(assignment, stage)),
+            None => self.publish(subject, Order::Run(assignment)),
+        }
     }
 
     fn seal(

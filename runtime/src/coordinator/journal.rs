@@ -28,6 +28,9 @@ const REMOVAL_RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long a finished task's record waits for others to share its write.
 const BATCH_DELAY: Duration = Duration::from_millis(200);
 
+/// The end of a stage waits this long for the next stage, so that it delays nothing and both take one write.
+const STAGE_DELAY: Duration = Duration::from_millis(5);
+
 /// A new leader reads this much of a job quickly, so less is not worth compacting.
 const COMPACT_AFTER_BYTES: u64 = 512 << 10;
 
@@ -308,12 +311,16 @@ impl Journal {
 }
 
 async fn next_batch(writes: &mut UnboundedReceiver<Write>) -> Option<Vec<Write>> {
-    let (mut batch, deadline) = (vec![writes.recv().await?], Instant::now() + BATCH_DELAY);
-    while matches!(
-        batch.last(),
-        Some(Write::Record(_, Record::Ran(_) | Record::Accepted { .. } | Record::Logged(_)))
-    ) && let Ok(Some(next)) = timeout_at(deadline, writes.recv()).await
-    {
+    let (mut batch, mut deadline) = (vec![writes.recv().await?], Instant::now() + BATCH_DELAY);
+    while let Some(Write::Record(_, last)) = batch.last() {
+        match last {
+            Record::Ran(_) | Record::Accepted { .. } | Record::Logged(_) => {}
+            Record::Passed { .. } | Record::Freed { .. } => {
+                deadline = deadline.min(Instant::now() + STAGE_DELAY);
+            }
+            _ => break,
+        }
+        let Ok(Some(next)) = timeout_at(deadline, writes.recv()).await else { break };
         batch.push(next);
     }
     batch.extend(std::iter::from_fn(|| writes.try_recv().ok()));

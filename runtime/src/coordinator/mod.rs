@@ -50,6 +50,9 @@ use crate::protocol::{FromClient, FromNode, ToNode};
 use crate::scheduler::{Event, Record, Scheduler};
 use crate::{Committer, Identity, Retention, metrics};
 
+/// Beside a longer task, a round trip between two counts for nothing.
+const SHORT_TASK: Duration = Duration::from_millis(100);
+
 /// A coordinator's settings, and the engine that it uses.
 #[derive(Clone)]
 pub struct CoordinatorOptions {
@@ -93,6 +96,8 @@ struct Coordinator {
     staging_begun: HashMap<JobId, oneshot::Receiver<()>>,
     /// The homes that have confirmed opening each shuffle.
     opened: HashSet<(ShuffleId, NodeId)>,
+    /// The workers that have been sent a task of each stage.
+    introduced: HashSet<(ShuffleId, NodeId)>,
     /// The clients that are waiting for a change in each job.
     watchers: HashMap<JobId, Vec<Responder>>,
     standbys: BTreeMap<NodeName, (Identity, Instant)>,
@@ -146,6 +151,7 @@ impl Coordinator {
             let records = std::mem::take(&mut term.records);
             let mut scheduler = Scheduler::new(term.epoch, options.fingerprint.clone());
             scheduler.retention = options.retention;
+            scheduler.short_task = SHORT_TASK;
             let (bundle_requests, requests) = unbounded_channel();
             let planners = Planners::start(options.planner.clone(), &background);
             let mut coordinator = Self {
@@ -160,6 +166,7 @@ impl Coordinator {
                 planning: HashMap::new(),
                 staging_begun: HashMap::new(),
                 opened: HashSet::new(),
+                introduced: HashSet::new(),
                 watchers: HashMap::new(),
                 standbys: BTreeMap::new(),
                 reservations: Reservations::default(),

@@ -33,7 +33,7 @@ impl Scheduler {
     }
 
     fn running_attempts(&self, job: &Job) -> impl Iterator<Item = Run> {
-        let own = self.running.values().filter(|attempt| attempt.job == job.request.id);
+        let own = self.running.values().filter(|it| it.job == job.request.id && it.has_slot);
         own.take(job.attempts_running).map(|it| self.run(job, it, AttemptOutcome::Running))
     }
 
@@ -64,8 +64,9 @@ impl Scheduler {
     /// of slots that other jobs hold.
     pub(super) fn count_waiting(&mut self) {
         let passed = self.now - self.last_tick.replace(self.now).unwrap_or(self.now);
+        let all = (self.running.len() - self.queued.len()) as u32;
         for job in self.jobs.values_mut().filter(|job| job.is_running()) {
-            let (all, own) = (self.running.len() as u32, job.attempts_running as u32);
+            let own = job.attempts_running as u32;
             if all > own && job.waiting().next().is_some() {
                 job.slot_wait += passed * (all - own) / all;
             }

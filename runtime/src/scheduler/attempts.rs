@@ -25,6 +25,8 @@ pub(super) struct Running {
     pub home: Option<Home>,
     pub inputs: Vec<Arc<Location>>,
     pub memory_mode: MemoryRetryMode,
+    /// Until then it is queued on its worker.
+    pub has_slot: bool,
     pub launched: Duration,
     pub last_listed: Duration,
 }
@@ -244,7 +246,10 @@ impl Scheduler {
     }
 
     pub(super) fn stop_attempts(&mut self, matches: impl Fn(&Running) -> bool) {
-        for id in self.attempts_where(matches) {
+        let mut attempts = self.attempts_where(matches);
+        // A worker would start a queued attempt when the one before it stops.
+        attempts.sort_by_key(|id| !self.queued.contains(id));
+        for id in attempts {
             self.abandon(id, AttemptOutcome::Stopped);
         }
     }
@@ -252,7 +257,9 @@ impl Scheduler {
     /// Abandons an attempt: stops it, and frees the blocks that it pushed.
     pub(super) fn abandon(&mut self, id: AttemptId, outcome: AttemptOutcome) -> Option<Running> {
         let attempt = self.remove_attempt(id)?;
-        self.record_attempt(&attempt, outcome, 0);
+        if attempt.has_slot || outcome != AttemptOutcome::Stopped {
+            self.record_attempt(&attempt, outcome, 0);
+        }
         self.effects.push(Effect::Stop { worker: attempt.worker.clone(), attempt: id });
         self.drop_blocks(
             ShuffleId { job: attempt.job, stage: attempt.stage },
@@ -265,17 +272,18 @@ impl Scheduler {
     /// Removes a running attempt and frees its slot. Later reports on it are ignored.
     fn remove_attempt(&mut self, id: AttemptId) -> Option<Running> {
         let attempt = self.running.remove(&id)?;
-        if let Some(worker) = self.nodes.workers.get_mut(&attempt.worker.name)
-            && worker.state.attempts.remove(&id)
-            && worker.takes_work()
-        {
-            self.nodes.free_slots.push_back(attempt.worker.name.clone());
+        self.queued.remove(&id);
+        if let Some(worker) = self.nodes.workers.get_mut(&attempt.worker.name) {
+            worker.state.queued.retain(|queued| *queued != id);
+            if worker.state.attempts.remove(&id) {
+                self.free_slot(&attempt.worker.name);
+            }
         }
         if let Some(node) = attempt.home.as_ref().and_then(|home| self.nodes.home_mut(&home.node)) {
             node.pushing -= 1;
         }
         let job = self.jobs.get_mut(&attempt.job)?;
-        job.attempts_running -= 1;
+        job.attempts_running -= usize::from(attempt.has_slot);
         let stage = &mut job.stages[attempt.stage.index()];
         let task = &mut stage.tasks[attempt.task as usize];
         task.running -= 1;

@@ -14,6 +14,7 @@ impl Scheduler {
         self.nodes.workers.get_mut(name).into_iter().for_each(|node| node.draining = true);
         self.nodes.homes.get_mut(name).into_iter().for_each(|node| node.draining = true);
         self.nodes.free_slots.retain(|worker| worker != name);
+        self.recall_queued_on(name);
     }
 
     /// Whether nothing would be lost if `node` were gone.

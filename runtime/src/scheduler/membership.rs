@@ -49,7 +49,10 @@ pub(super) struct Worker {
     pub slots: u32,
     task_memory: u64,
     pub capabilities: Capabilities,
+    /// Those that have its slots.
     pub attempts: BTreeSet<AttemptId>,
+    /// Those that it starts next, in order. There are some only while it has no free slot.
+    pub queued: VecDeque<AttemptId>,
     /// How many of its attempts have failed since the last one succeeded.
     pub consecutive_failures: u32,
     pub aside_until: Option<Duration>,
@@ -289,6 +292,7 @@ impl Scheduler {
     /// long time, in slots that the recomputation needs.
     pub(super) fn on_node_lost(&mut self, node: &NodeId, cause: &str) {
         self.nodes.expected.remove(node);
+        self.recall_queued();
         if self.nodes.named(&node.name).is_some_and(|(known, _)| known.node == *node) {
             tracing::warn!(%node, cause, "a node is gone");
             self.record_node_loss(&node.name, cause);

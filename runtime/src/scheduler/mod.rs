@@ -10,6 +10,7 @@
 //! - `accounting`, `findings`: a job's use of the cluster, and what slowed it.
 //! - `membership`: nodes joining and dying.
 //! - `placement`: which task runs where, and which home it pushes to.
+//! - `queueing`: handing a busy worker its next task.
 //! - `attempts`: accepting outputs and retrying failures.
 //! - `barrier`: sealing a stage.
 //! - `lineage`: recomputing lost outputs, and rolling back their consumers if they change.
@@ -35,6 +36,7 @@ mod lookups;
 mod membership;
 mod placement;
 mod queries;
+mod queueing;
 mod set_aside;
 #[cfg(test)]
 mod simulation;
@@ -42,7 +44,7 @@ mod speculation;
 mod stage;
 mod stage_metrics;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use batchctl_bus::{AttemptId, JobId};
@@ -68,12 +70,16 @@ pub(crate) struct Scheduler {
     pub(crate) retention: Retention,
     /// The bytes that the journal may have, if it is stored anywhere.
     pub(crate) journal_capacity: Option<u64>,
+    /// A worker that finishes a task in less than this is handed a later one early.
+    pub(crate) short_task: Duration,
     nodes: Nodes,
     jobs: BTreeMap<JobId, Job>,
     /// The jobs that have ended, oldest first.
     history: VecDeque<EndedJob>,
     /// The running attempts. A report on any other attempt is stale.
     running: BTreeMap<AttemptId, Running>,
+    /// Those of them that wait on their worker for a slot.
+    queued: BTreeSet<AttemptId>,
     attempts_made: u64,
     /// For each priority, how many slots have gone to others while it was waiting and had none.
     passed_over: [usize; 3],
@@ -92,6 +98,7 @@ impl Scheduler {
 
     pub(crate) fn apply(&mut self, event: Event, now: Duration) -> Vec<Effect> {
         self.now = now;
+        let finisher = self.finisher(&event);
         match event {
             Event::Elected(records) => self.on_elected(records),
             Event::Recorded(count) => self.on_recorded(count),
@@ -120,6 +127,7 @@ impl Scheduler {
         }
         self.advance_jobs();
         self.fill_slots();
+        self.fill_queues(finisher);
         std::mem::take(&mut self.effects)
     }
 }

@@ -89,20 +89,29 @@ impl Scheduler {
         worker: &NodeName,
         home: Option<Home>,
     ) {
-        let (Some(job), Some(worker)) =
-            (self.jobs.get_mut(&job_id), self.nodes.workers.get_mut(worker))
-        else {
-            return;
-        };
+        if let Some(attempt) = self.assign(job_id, stage_id, task, worker, home) {
+            self.take_slot(attempt);
+        }
+    }
+
+    /// Sends a task to a worker. The caller must give the attempt a slot, or queue it.
+    pub(super) fn assign(
+        &mut self,
+        job_id: JobId,
+        stage_id: StageId,
+        task: u32,
+        worker: &NodeName,
+        home: Option<Home>,
+    ) -> Option<AttemptId> {
+        let (job, worker) = (self.jobs.get_mut(&job_id)?, self.nodes.workers.get(worker)?);
         let inputs = job.inputs(&job.stages[stage_id.index()]).unwrap_or_default();
         let stage = &mut job.stages[stage_id.index()];
         self.attempts_made += 1;
         let attempt = AttemptId { epoch: self.epoch, number: self.attempts_made };
-        (job.attempts_running, job.last_attempt) = (job.attempts_running + 1, attempt.number);
+        job.last_attempt = attempt.number;
         stage.metrics.speculated += u32::from(!stage.pending.remove(&task));
         stage.tasks[task as usize].running += 1;
         stage.first_launch.get_or_insert(self.now);
-        worker.state.attempts.insert(attempt);
         let worker = worker.identity.node.clone();
         if let Some(home) = &home {
             *stage.homes.entry(home.node.clone()).or_default() += 1;
@@ -130,15 +139,17 @@ impl Scheduler {
             home,
             inputs,
             memory_mode,
+            has_slot: false,
             launched,
             last_listed,
         };
         self.running.insert(attempt, running);
+        Some(attempt)
     }
 }
 
 /// A task of the earliest stage that is needed and can run, and a home for it.
-fn next_task(
+pub(super) fn next_task(
     job: &Job,
     nodes: &Nodes,
     worker: &Node<Worker>,

@@ -60,8 +60,8 @@ impl Scheduler {
         Load {
             jobs: self.jobs.values().map(Job::state).collect(),
             oldest_job: self.jobs.values().map(|job| job.age(self.now)).max().unwrap_or_default(),
-            pending: waiting.map(|stage| stage.pending.len()).sum(),
-            running: self.running.len(),
+            pending: waiting.map(|stage| stage.pending.len()).sum::<usize>() + self.queued.len(),
+            running: self.running.len() - self.queued.len(),
             slots: self.nodes.slots(),
             workers: self.nodes.workers.len(),
             homes: self.nodes.homes.len(),
@@ -230,7 +230,7 @@ impl Scheduler {
             if stage.is_requested || !job.is_planned {
                 add_counters(&mut status.counters, &stage.metrics.counters);
                 status.scan_bytes += stage.metrics.scan_bytes;
-                status.stages.push(self.stage_status(stage, needed));
+                status.stages.push(self.stage_status(job.request.id, stage, needed));
             }
         }
         status
@@ -269,7 +269,7 @@ impl Scheduler {
         status
     }
 
-    fn stage_status(&self, stage: &Stage, needed: bool) -> StageStatus {
+    fn stage_status(&self, job: JobId, stage: &Stage, needed: bool) -> StageStatus {
         let tasks = stage.tasks.len() as u32;
         // An output that nobody needs any more counts as done even if it has been lost.
         let (state, tasks_done) = match stage.first_launch {
@@ -294,7 +294,8 @@ impl Scheduler {
         status.inputs = stage.spec.inputs.clone();
         status.tasks = tasks;
         status.tasks_done = tasks_done;
-        status.tasks_running = tasks - stage.done - stage.pending.len() as u32;
+        status.tasks_running =
+            tasks - stage.done - stage.pending.len() as u32 - self.queued_of(job, stage.id);
         status.tasks_retried = stage.metrics.retried;
         status.tasks_recomputed = stage.metrics.recomputed;
         status.tasks_speculated = stage.metrics.speculated;

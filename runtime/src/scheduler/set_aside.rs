@@ -20,6 +20,7 @@ impl Scheduler {
         if worker.state.consecutive_failures >= MAX_WORKER_FAILURES && can_do_without {
             worker.state.aside_until = Some(self.now + SET_ASIDE_FOR);
             self.nodes.free_slots.retain(|slot| slot != name);
+            self.recall_queued_on(name);
             let time = humantime::format_duration(SET_ASIDE_FOR);
             self.add_incident(
                 job,

@@ -33,6 +33,7 @@ impl Scheduler {
             });
             self.jobs[&attempt.job].request.speculate
                 && stage.spec.speculate
+                && attempt.has_slot
                 && stage.tasks[attempt.task as usize].running == 1
                 && limit.is_some_and(|limit| self.now - attempt.launched > limit)
         });

@@ -24,7 +24,9 @@ use self::report::EncodedReport;
 use self::slot::Slot;
 use self::stall::{Activity, StallWatch};
 use crate::heartbeat::{Member, Membership};
-use crate::protocol::{Assignment, HeartbeatReply, NodeInventory, Order, Report, StageVersion};
+use crate::protocol::{
+    Assignment, HeartbeatReply, NodeInventory, Order, Report, StageDescription, StageVersion,
+};
 use crate::{Capabilities, DataPlane, Identity, Shutdown, TaskLog, TaskRunner};
 
 /// How long a stopped attempt may keep its slot. One that waits on a dead mount never ends.
@@ -94,7 +96,8 @@ struct Supervisor {
     capabilities: Capabilities,
     fingerprint: String,
     idle: Vec<Slot>,
-    /// The coordinator reuses a slot as soon as it stops an attempt, which may take a moment.
+    /// The coordinator sends short tasks early. It also reuses a slot as soon as it stops an
+    /// attempt, which may take a moment.
     queued: VecDeque<Assignment>,
     running: HashMap<AttemptId, Running>,
     /// The deliveries of the reports that the coordinator does not have yet.
@@ -128,6 +131,23 @@ impl Actor for Supervisor {
 }
 
 impl Supervisor {
+    fn take(
+        &mut self,
+        assignment: Assignment,
+        stage: Option<StageDescription>,
+        context: &mut Context<Self>,
+    ) {
+        let is_repeated = self.reporting.contains_key(&assignment.attempt)
+            || self.unfinished().any(|attempt| attempt == assignment.attempt);
+        if self.fence.admits(assignment.attempt.epoch) && !is_repeated {
+            if let Some(stage) = stage {
+                self.stages.entry(assignment.stage.clone()).or_default().set(stage).ok();
+            }
+            self.queued.push_back(assignment);
+            self.fill_slots(context);
+        }
+    }
+
     fn fill_slots(&mut self, context: &mut Context<Self>) {
         while !self.idle.is_empty()
             && let Some(assignment) = self.queued.pop_front()
@@ -213,15 +233,8 @@ impl StreamHandler<Received<Order>> for Supervisor {
     fn handle(&mut self, order: Received<Order>, context: &mut Context<Self>) {
         match order.message {
             Order::Stop(attempt) => self.stop(attempt, context),
-            Order::Run(assignment) if !self.fence.admits(assignment.attempt.epoch) => {}
-            Order::Run(assignment) => {
-                let repeated = self.reporting.contains_key(&assignment.attempt)
-                    || self.unfinished().any(|attempt| attempt == assignment.attempt);
-                if !repeated {
-                    self.queued.push_back(assignment);
-                    self.fill_slots(context);
-                }
-            }
+            Order::Run(assignment) => self.take(assignment, None, context),
+            Order::RunFirst(assignment, stage) => self.take(assignment, Some(stage), context),
         }
     }
 }

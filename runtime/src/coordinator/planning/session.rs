@@ -26,6 +26,8 @@ const START_TIME: Duration = Duration::from_millis(200);
 const NICENESS_STEPS: [(Duration, i32); 3] =
     [(Duration::from_millis(500), 5), (Duration::from_secs(5), 10), (Duration::from_secs(30), 15)];
 
+const SMALL_MESSAGE_BYTES: usize = 64 << 10;
+
 /// What starting a process is taken to cost, since the system counts CPU time in coarse ticks.
 const START_CPU_TIME: Duration = Duration::from_millis(10);
 
@@ -106,7 +108,7 @@ impl<'a> Session<'a> {
                 },
                 Some(barrier) = self.job.barriers.next() => {
                     let (number, result) = barrier.ok_or_else(job_has_ended)?;
-                    self.send(move || ToPlanner::StageFinished { number, finished: result.into() }).await?;
+                    self.announce(number, result).await?;
                     None
                 }
                 _ = checks.tick() => self.check(),
@@ -127,6 +129,19 @@ impl<'a> Session<'a> {
         self.job.cpu_time += START_CPU_TIME;
         let (job, request) = (self.job.stages.job, self.job.request.clone());
         self.send(move || ToPlanner::Plan { job, request }).await
+    }
+
+    /// A small result is encoded here, since the next stage would wait for another thread to wake.
+    async fn announce(&mut self, number: u64, result: StageResult) -> Result<(), Failure> {
+        let answers: usize = result.answers.iter().map(|answer| answer.len() + 1).sum();
+        let is_small = answers + size_of_val(&result.sizes[..]) <= SMALL_MESSAGE_BYTES;
+        let message = move || ToPlanner::StageFinished { number, finished: result.into() };
+        if !is_small {
+            return self.send(message).await;
+        }
+        let frame = Frame::new(&message())?;
+        self.process.send(&frame).await;
+        Ok(())
     }
 
     /// A message may be large, so it is built and encoded on a thread that no other job needs.

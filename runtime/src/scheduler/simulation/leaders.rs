@@ -25,7 +25,8 @@ pub struct Leader {
 impl World {
     pub fn elect(&mut self) {
         let (leader, process) = (self.leaders.len(), Process::default());
-        let scheduler = Scheduler::new(leader as u64 + 1, String::new());
+        let mut scheduler = Scheduler::new(leader as u64 + 1, String::new());
+        scheduler.short_task = std::time::Duration::from_millis(700);
         self.leaders.push(Leader {
             process,
             scheduler,

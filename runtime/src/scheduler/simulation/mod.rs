@@ -8,7 +8,8 @@
 //! - `compaction`: that a compacted journal replays to the same jobs.
 //! - `workload`: the jobs, and what makes their results right.
 //! - `invariants`: what must always hold of the scheduler's own state.
-//! - `answers`, `cases`, `restarts`, `sharing`, `stalls`: rules that chance would seldom reach.
+//! - `answers`, `cases`, `queueing`, `restarts`, `sharing`, `stalls`: rules that chance would
+//!   seldom reach.
 //! - `scale`: a benchmark.
 
 mod answers;
@@ -17,6 +18,7 @@ mod compaction;
 mod invariants;
 mod leaders;
 mod nodes;
+mod queueing;
 mod restarts;
 mod scale;
 mod sharing;

@@ -12,7 +12,7 @@ use crate::scheduler::lifecycle::MAX_UNFINISHED_JOBS;
 use crate::{AttemptOutcome, FindingKind, JobLimits, JobRequest, JobState, Priority, TaskOutput};
 
 impl Rig {
-    fn with_workers(slots: &[u32]) -> Self {
+    pub fn with_workers(slots: &[u32]) -> Self {
         let mut rig = Self::new();
         rig.beat(identity("shuffle", "", 0), 0);
         for (number, slots) in slots.iter().enumerate() {
@@ -22,7 +22,7 @@ impl Rig {
     }
 
     /// It becomes the rig's job.
-    fn submit(&mut self, limits: JobLimits, tasks: usize) -> JobId {
+    pub fn submit(&mut self, limits: JobLimits, tasks: usize) -> JobId {
         self.job = JobId::generate();
         self.apply(Event::Submitted(JobRequest { limits, ..Self::request(self.job) }));
         self.stage(tasks, &[]);
@@ -30,7 +30,7 @@ impl Rig {
     }
 
     /// Ends the oldest attempt of `worker`, so many seconds after the rig's start.
-    fn finish_at(&mut self, second: u64, worker: usize, scan_bytes: u64) {
+    pub fn finish_at(&mut self, second: u64, worker: usize, scan_bytes: u64) {
         let name = format!("worker-{worker}");
         let place = self.launched.iter().position(|(it, _)| it.to_string() == name).unwrap();
         let attempt = self.launched.remove(place).unwrap().1.attempt;
@@ -44,7 +44,7 @@ impl Rig {
         self.apply(Event::Tick);
     }
 
-    fn slots_of(&self, job: JobId) -> usize {
+    pub fn slots_of(&self, job: JobId) -> usize {
         self.launched.iter().filter(|(_, it)| it.stage.job == job).count()
     }
 
