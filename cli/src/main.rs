@@ -58,6 +58,9 @@ use self::error::CommandError;
 
 fn main() -> ExitCode {
     let command = Command::parse();
+    if runs_many_jobs_itself(&command) {
+        allocator::restart_to_keep_memory_longer();
+    }
     start_logging(&command);
     // Parsing SQL takes more stack than a main thread has.
     let thread = std::thread::Builder::new().stack_size(DEEP_STACK_BYTES);
@@ -69,6 +72,14 @@ fn main() -> ExitCode {
     {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => error.report(),
+    }
+}
+
+fn runs_many_jobs_itself(command: &Command) -> bool {
+    match command {
+        Command::Run(args) => args.job.program().is_some(),
+        Command::Connect(args) => args.target.local,
+        _ => false,
     }
 }
 

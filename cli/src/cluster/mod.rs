@@ -22,10 +22,7 @@ use crate::error::CommandError;
 use crate::network::Network;
 use crate::nodes::{PYTHON_VARIABLE, python, shuffle_memory};
 use crate::terminal::{Interrupts, columns, print, print_json, tell};
-use crate::{http, ui};
-
-/// In milliseconds.
-const PURGE_DELAY: &str = "MIMALLOC_PURGE_DELAY";
+use crate::{allocator, http, ui};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -91,9 +88,8 @@ async fn start(
         }
         // A node has another working folder.
         command.env(PYTHON_VARIABLE, python());
-        // The allocator would give each task's memory back, for the next to fault in again.
-        if role == Role::Worker && std::env::var_os(PURGE_DELAY).is_none() {
-            command.env(PURGE_DELAY, "10000");
+        if role == Role::Worker {
+            allocator::keep_memory_longer(&mut command);
         }
         if role != Role::Coordinator {
             command.arg("--dir").arg(folder.scratch().join(&id));
