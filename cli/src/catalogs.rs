@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use batchctl_job::engine::absolute;
 use batchctl_job::{JobSpec, Source};
-use batchctl_tables::Catalogs;
+use batchctl_tables::{CATALOG_PREFIX, Catalogs};
 
 use crate::args::CatalogFlags;
 use crate::error::CommandError;
@@ -12,18 +12,16 @@ use crate::upkeep::blocking;
 
 const WAREHOUSE: &str = "spark.sql.warehouse.dir";
 const WAREHOUSE_VARIABLE: &str = "BATCHCTL_WAREHOUSE";
-const CATALOG: &str = "spark.sql.catalog.";
-const URL: &str = ".uri";
+
+/// Those of a catalog that say where it is.
+const OPTIONS: [&str; 4] = ["uri", "type", "catalog-impl", "warehouse"];
 
 type Pairs = Vec<(String, String)>;
 
-/// Whether it is a setting that one of these flags stands for. No job is sent those.
+/// Whether it is a setting that says where tables are. No job is sent those.
 pub fn is_catalog_setting(key: &str) -> bool {
-    key == WAREHOUSE || catalog_in(key).is_some()
-}
-
-fn catalog_in(key: &str) -> Option<&str> {
-    key.strip_prefix(CATALOG)?.strip_suffix(URL).filter(|name| !name.contains('.'))
+    let option = key.strip_prefix(CATALOG_PREFIX).map(|it| it.split_once('.').unzip().1);
+    key == WAREHOUSE || option.is_some_and(|it| it.is_none_or(|it| OPTIONS.contains(&it)))
 }
 
 impl CatalogFlags {
@@ -42,7 +40,7 @@ impl CatalogFlags {
             } else if self.catalog[..place].iter().any(|it| it.0.eq_ignore_ascii_case(name)) {
                 return Err(CommandError::usage(format!("--catalog {name} is given twice")));
             }
-            all.push((format!("{CATALOG}{name}{URL}"), url.clone()));
+            all.push((format!("{CATALOG_PREFIX}{name}.uri"), url.clone()));
         }
         Ok(all)
     }
@@ -62,7 +60,7 @@ impl CatalogFlags {
         let context =
             format!("{name} is no file or folder here, so it was taken for a table's name");
         let found =
-            blocking(move || open(&settings)?.bind_source(&mut source).map(|()| source.path));
+            blocking(move || open(&settings).bind_source(&mut source).map(|()| source.path));
         match found.await {
             // Such a word is more often a path, and what is left of a failed job may lie beside it.
             Err(_) if !name.contains('.') => Ok(table),
@@ -79,7 +77,7 @@ pub async fn bind(mut spec: JobSpec, settings: Pairs) -> Result<JobSpec, Command
         return Ok(spec);
     }
     blocking(move || {
-        let catalogs = open(&settings)?;
+        let catalogs = open(&settings);
         for (name, source) in &mut spec.sources {
             catalogs.bind_source(source).map_err(|it| it.context(format!("source {name}")))?;
         }
@@ -91,9 +89,7 @@ pub async fn bind(mut spec: JobSpec, settings: Pairs) -> Result<JobSpec, Command
     .await
 }
 
-fn open(settings: &Pairs) -> Result<Catalogs, batchctl_client::Failure> {
+fn open(settings: &Pairs) -> Catalogs {
     let warehouse = settings.iter().find(|(key, _)| key == WAREHOUSE).map(|it| Path::new(&it.1));
-    let rest =
-        settings.iter().filter_map(|(key, url)| Some((catalog_in(key)?.into(), url.clone())));
-    Catalogs::new(warehouse, rest)
+    Catalogs::with_settings(warehouse, settings.clone())
 }

@@ -45,6 +45,10 @@ impl CommandError {
         Self::new(code, "")
     }
 
+    pub fn is_cancellation(&self) -> bool {
+        self.code == Self::CANCELLED
+    }
+
     pub fn with_line(self, line: impl std::fmt::Display) -> Self {
         Self::new(self.code, format!("{}\n{line}", self.message))
     }

@@ -6,12 +6,13 @@ use batchctl_client::Failure;
 use batchctl_connect::MIN_SAFE_VACUUM_AGE;
 use batchctl_job::engine::{absolute, destination};
 use batchctl_job::{JobSpec, Sink};
-use batchctl_tables::{Inspection, Vacuumed};
+use batchctl_tables::{Inspection, Vacuumed, purge_job};
 use bytesize::ByteSize;
 
 use crate::args::{self, Format};
 use crate::catalogs::is_catalog_setting;
 use crate::error::CommandError;
+use crate::in_process::in_process;
 use crate::terminal::{columns, count, plain, print, print_json, tell};
 
 const PARTITIONS_SHOWN: usize = 20;
@@ -95,10 +96,20 @@ pub async fn vacuum(args: args::Vacuum) -> Result<(), CommandError> {
             "files under an hour old may belong to a running job or reader; if there is none, add --force",
         ));
     }
-    let path = args.catalogs.path_of(args.path, &[]).await?;
-    let report =
-        blocking(move || batchctl_tables::vacuum(&destination(&path)?, age, args.force, dry_run))
-            .await?;
+    let path = destination(&args.catalogs.path_of(args.path, &[]).await?)?;
+    let table = path.clone();
+    if !dry_run && let Some(purge) = blocking(move || purge_job(&table, age, args.force)).await? {
+        let mut session = in_process(&purge, &Default::default()).await?;
+        match session.run(purge.request(None)?, Format::Table, false).await {
+            Err(error) if error.is_cancellation() => return Err(error),
+            Err(error) => tell(format_args!(
+                "warning: rows that are marked as deleted stay stored: {}",
+                error.message
+            )),
+            Ok(_) => {}
+        }
+    }
+    let report = blocking(move || batchctl_tables::vacuum(&path, age, args.force, dry_run)).await?;
     if args.json {
         return print_json(&report);
     }

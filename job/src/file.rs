@@ -13,7 +13,7 @@ use crate::{Job, JobSpec, Sink, Source, Step};
 const FILE_VERSION: i64 = 1;
 
 /// Only the sources and sinks of a DataFrame or a statement have these.
-const HIDDEN_KEYS: [&str; 3] = ["frame", "as_of", "change"];
+const HIDDEN_KEYS: [&str; 5] = ["frame", "as_of", "change", "is_managed", "only_purges"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -66,9 +66,14 @@ fn parse(path: &Path, text: &str) -> Result<JobSpec, Failure> {
     if version.is_none() {
         return Err(invalid(format!("the first line must be `version = {FILE_VERSION}`")));
     }
-    let of_sources =
-        file.sources.values().map(|it| [it.frame.is_some(), it.as_of.is_some(), false]);
-    let of_sinks = file.sinks.values().map(|it| [it.frame.is_some(), false, it.change.is_some()]);
+    let of_sources = file
+        .sources
+        .values()
+        .map(|it| [it.frame.is_some(), it.as_of.is_some(), false, false, false]);
+    let of_sinks = file
+        .sinks
+        .values()
+        .map(|it| [it.frame.is_some(), false, it.change.is_some(), it.is_managed, it.only_purges]);
     let mut hidden =
         of_sources.chain(of_sinks).flat_map(|given| HIDDEN_KEYS.into_iter().zip(given));
     if let Some((key, _)) = hidden.find(|(_, is_given)| *is_given) {

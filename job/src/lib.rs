@@ -25,6 +25,7 @@
 //! - `builder`, `step`, `source`, `sink`: a job as its author gives it. `file`: the same from TOML.
 //! - `spec`, `names`, `params`, `paths`, `settings`, `rules`, `bundle`: what the cluster is sent.
 //! - `frame_files`: what a DataFrame adds to a source or a sink. `table_change`: what a statement does.
+//! - `format_traits`: what a job may ask of each format.
 //! - `cluster`: submitting. `query`: getting rows back. `error`: what can go wrong.
 
 mod builder;
@@ -32,6 +33,7 @@ mod bundle;
 mod cluster;
 mod error;
 mod file;
+mod format_traits;
 mod frame_files;
 mod names;
 mod params;
@@ -62,10 +64,11 @@ pub use step::Step;
 pub mod engine {
     pub use crate::bundle::Bundle;
     pub use crate::error::{invalid, unknown};
+    pub use crate::format_traits::FormatTraits;
     pub use crate::frame_files::*;
     pub use crate::names::fold_case;
     pub use crate::params::Param;
-    pub use crate::paths::{Cloud, LOCATOR_PREFIX, ObjectUrl, absolute, destination, is_locator};
+    pub use crate::paths::{Cloud, LOCATOR_PREFIX, ObjectUrl, Place, absolute, destination};
     pub use crate::rules::Rule;
     pub use crate::settings::Settings;
     pub use crate::sink::{JobKey, Mark};

@@ -22,10 +22,23 @@ const AZURE_ACCOUNT_VARIABLE: &str = "AZURE_STORAGE_ACCOUNT_NAME";
 /// What stands before a catalog's URL in a locator, which serves as the path of one of its tables.
 pub const LOCATOR_PREFIX: &str = "iceberg+";
 
-/// Whether `path` names a table of an Iceberg REST catalog, and so no folder.
-pub fn is_locator(path: &Path) -> bool {
-    let url = path.to_str().and_then(|it| it.strip_prefix(LOCATOR_PREFIX));
-    url.is_some_and(|it| it.starts_with("https://") || it.starts_with("http://"))
+/// What a canonical path leads to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place<'a> {
+    Local,
+    Object(ObjectUrl<'a>),
+    /// A table of a REST catalog, by the URL in its locator. It is no folder: nothing is below it.
+    Catalog(&'a str),
+}
+
+impl<'a> Place<'a> {
+    pub fn of(path: &'a Path) -> Self {
+        let url = path.to_str().and_then(|it| it.strip_prefix(LOCATOR_PREFIX));
+        match url.filter(|it| it.starts_with("https://") || it.starts_with("http://")) {
+            Some(url) => Self::Catalog(url),
+            None => ObjectUrl::of(path).map_or(Self::Local, Self::Object),
+        }
+    }
 }
 
 /// A kind of object store.
@@ -85,7 +98,7 @@ pub fn is_url(path: &Path) -> bool {
 /// The canonical spelling of `path`. A relative path starts from the current folder.
 pub fn absolute(path: &Path) -> Result<PathBuf, Failure> {
     let text = path.to_str().ok_or_else(|| invalid(format!("{path:?} is not UTF-8")))?;
-    if is_locator(path) {
+    if let Place::Catalog(_) = Place::of(path) {
         return Ok(path.into());
     }
     let Some((scheme, rest)) = text.split_once(":/").filter(|_| is_url(path)) else {
@@ -107,10 +120,10 @@ pub fn absolute(path: &Path) -> Result<PathBuf, Failure> {
 /// The canonical spelling of an output folder, which has no trailing slash.
 pub fn destination(path: &Path) -> Result<PathBuf, Failure> {
     let path = absolute(path)?;
-    match (ObjectUrl::of(&path), path.components().next_back()) {
-        _ if is_locator(&path) => Ok(path),
-        (Some(url), _) if !url.key.is_empty() => Ok(path),
-        (None, Some(Component::Normal(_))) => Ok(path.components().collect()),
+    match (Place::of(&path), path.components().next_back()) {
+        (Place::Catalog(_), _) => Ok(path),
+        (Place::Object(url), _) if !url.key.is_empty() => Ok(path),
+        (Place::Local, Some(Component::Normal(_))) => Ok(path.components().collect()),
         _ => Err(invalid(format!("the output {} must end in a folder's name", path.display()))),
     }
 }

@@ -81,6 +81,14 @@ pub struct Sink {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frame: Option<Box<FrameWrite>>,
+    /// The path is that of a name in a warehouse, so a table that the job creates there is the name's.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_managed: bool,
+    /// For a compaction: it takes only the files that store deleted rows.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_purges: bool,
 }
 
 /// What a sink does where there is a table already.
@@ -148,7 +156,7 @@ impl Sink {
             format!("column {twice} is named twice in `partition_by`, `bucket_by` and `zorder_by`")
         } else if self.mode == Mode::OverwritePartitions
             && self.partition_by.is_empty()
-            && format != Format::Iceberg
+            && !format.traits().hides_partitions
         {
             "overwrite-partitions needs `partition_by`; to replace it all, use overwrite".into()
         } else if (self.mode == Mode::Merge) == self.merge_on.is_empty() {
@@ -157,10 +165,7 @@ impl Sink {
             "`replace_where` is only for the mode overwrite".into()
         } else if self.changes_rows() && (self.overwrite_schema || self.change.is_some()) {
             "a table's definition cannot be replaced while some of its rows stay".into()
-        } else if self.changes_rows()
-            && self.table.is_none()
-            && !matches!(format, Format::Delta | Format::Iceberg)
-        {
+        } else if self.changes_rows() && self.table.is_none() && !format.traits().has_log {
             "the mode merge and `replace_where` are only for the formats delta and iceberg".into()
         } else if !self.sort_by.is_empty() && !self.zorder_by.is_empty() {
             "rows have one order: choose `sort_by` or `zorder_by`".into()
@@ -170,7 +175,7 @@ impl Sink {
             "`bucket_by` and `buckets` go together".into()
         } else if self.buckets.is_some_and(|count| !(1..=MAX_BUCKETS).contains(&count)) {
             format!("`buckets` must be from 1 to {MAX_BUCKETS}")
-        } else if self.buckets.is_some() && !matches!(format, Format::Parquet | Format::Iceberg) {
+        } else if self.buckets.is_some() && !format.traits().has_buckets {
             "`bucket_by` is only for the formats parquet and iceberg".into()
         } else if !self.bloom_filter.is_empty()
             && matches!(format, Format::Csv | Format::Json | Format::Avro)

@@ -160,7 +160,12 @@ impl JobSpec {
                 Some(identity) => serde_json::to_vec(identity),
                 None => serde_json::to_vec(&self.destinations()),
             },
-            _ => serde_json::to_vec(&(&self.sources, &self.params, &self.work)),
+            _ => {
+                // Only the run that finds no table has this, and a rerun is still the same job.
+                let mut spec = Self::new("", self.work.clone());
+                spec.named_sinks_mut().for_each(|(_, sink)| sink.is_managed = false);
+                serde_json::to_vec(&(&self.sources, &self.params, &spec.work))
+            }
         };
         Ok(crc32fast::hash(&definition.map_err(invalid)?))
     }

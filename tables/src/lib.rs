@@ -46,7 +46,7 @@ pub use files::metadata::{InPlace, MetadataRunner, MetadataTask};
 pub use files::scan::{Scan, Split};
 pub use files::usage::ColumnUsage;
 pub use formats::folder::tables_in;
-pub use formats::{commits, describe, open_snapshot};
+pub use formats::{commits, describe, metadata_table, open_snapshot};
 pub use hive::{Values, partition_texts};
 pub use partition_key::PartitionKey;
 pub use snapshot::{SchemaOptions, Snapshot, TableSchema};
@@ -55,7 +55,9 @@ pub use survey::{Survey, SurveyError, path_exists, set_columns};
 pub use table::{BadRowScan, FILE_NAME, Selection, Table, TableOptions};
 pub use table::{ChangedFiles, FILE_NUMBER, ROW_NUMBER, table_exists};
 pub use transaction::{BackfillDays, RowCounts};
-pub use upkeep::{Compaction, Inspection, Replaced, Vacuumed, inspect, replaced_by, vacuum};
+pub use upkeep::{
+    Compaction, Inspection, Replaced, Vacuumed, inspect, purge_job, replaced_by, vacuum,
+};
 pub use write::{Layout, StagedWriter, Target, WriteContext, csv_header, csv_lines, json_lines};
 
 pub use self::files::parquet::{BATCH_BYTES, remove_unsafe_float_filters};

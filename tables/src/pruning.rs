@@ -3,6 +3,10 @@
 //! DataFusion's own pruning takes bounds at their word and knows no struct fields. Here a float
 //! column may hold a NaN that its bounds leave out, and a text bound may be only a value's start.
 //! Whatever is not understood may match.
+//!
+//! - `stored`: a pruner's types and values as JSON, for a job's commit.
+
+mod stored;
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -17,6 +21,7 @@ use datafusion::physical_plan::PhysicalExpr;
 use datafusion::physical_plan::expressions::{
     BinaryExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
 };
+use serde::{Deserialize, Serialize};
 
 type Expression = Arc<dyn PhysicalExpr>;
 
@@ -24,12 +29,13 @@ type Expression = Arc<dyn PhysicalExpr>;
 type MayHave<'a> = &'a dyn Fn(usize, &[ScalarValue]) -> bool;
 
 /// A column, or a field of a struct column, whose statistics a pruner needs. It is not nested.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StatisticsColumn {
     /// In the table's schema.
     pub index: usize,
     /// The struct fields that lead from the column to the value.
     pub fields: Vec<String>,
+    #[serde(with = "stored")]
     pub data_type: DataType,
 }
 
@@ -51,12 +57,14 @@ impl ColumnStatistics {
 }
 
 /// A scan's filters, as a test of one file's statistics.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct FilePruner {
     columns: Vec<StatisticsColumn>,
     condition: Condition,
 }
 
 /// A column is given by its index in the pruner's columns.
+#[derive(Serialize, Deserialize)]
 enum Condition {
     Unknown,
     And(Vec<Self>),
@@ -66,22 +74,27 @@ enum Condition {
     Compare(Operand, Test),
 }
 
+#[derive(Serialize, Deserialize)]
 struct Operand {
     column: usize,
     /// The types that its values are cast to, in turn. Each cast keeps their order.
+    #[serde(with = "stored")]
     casts: Vec<DataType>,
 }
 
+#[derive(Serialize, Deserialize)]
 enum Test {
     /// The values are sorted.
-    OneOf(Vec<ScalarValue>),
-    NotEqual(ScalarValue),
+    OneOf(#[serde(with = "stored")] Vec<ScalarValue>),
+    NotEqual(#[serde(with = "stored")] ScalarValue),
     Below {
+        #[serde(with = "stored")]
         limit: ScalarValue,
         or_equal: bool,
         takes_nan: bool,
     },
     Above {
+        #[serde(with = "stored")]
         limit: ScalarValue,
         or_equal: bool,
         takes_nan: bool,

@@ -31,8 +31,39 @@ pub trait Snapshot: Debug + Send + Sync {
     /// What a job's journal stores, so that a new planner finds the same files.
     fn pin(&self) -> Result<String, Failure>;
 
-    /// The live files.
+    /// The live files. While they are in [parts](Self::parts_for), it has none of them.
     fn listing(&self) -> &Listing;
+
+    /// How many live files the table has, listed or not.
+    fn file_count(&self) -> usize {
+        self.listing().entries.len()
+    }
+
+    /// If the files are not listed yet: the parts of the table's metadata that may name a file with
+    /// a row for which all `filters`, over `schema`, are true.
+    fn parts_for(
+        &self,
+        _filters: &[Arc<dyn PhysicalExpr>],
+        _schema: &Schema,
+    ) -> Option<Vec<usize>> {
+        None
+    }
+
+    /// The same table, with the files of these parts listed. It blocks.
+    fn with_parts(&self, _parts: &[usize]) -> crate::Result<Arc<dyn Snapshot>> {
+        Err("the table's files are not in parts".into())
+    }
+
+    /// The filters of some scans as text, by which a later `Transaction` can tell whether one of
+    /// them would read a file, and that verdict on each listed file. `None` if the format judges
+    /// files by their partition columns alone.
+    fn stored_filter(
+        &self,
+        _scans: &[&[Arc<dyn PhysicalExpr>]],
+        _schema: &Schema,
+    ) -> Option<(String, Vec<bool>)> {
+        None
+    }
 
     /// The same table with only these of its files, given by their index in the listing.
     fn with_files(&self, files: &[usize]) -> Arc<dyn Snapshot>;

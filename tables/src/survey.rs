@@ -25,7 +25,7 @@ pub enum SurveyError {
 impl Survey {
     /// It blocks, and must not be called on a thread that runs async tasks.
     pub fn of(source: &Source) -> Result<Self, SurveyError> {
-        let snapshot = formats::format_of(source).and_then(|it| it.latest_snapshot(source));
+        let snapshot = formats::listed_snapshot(source);
         snapshot.map(Self).map_err(|error| match error.is::<PathNotFound>() {
             true => SurveyError::PathNotFound(error.to_string()),
             false => SurveyError::Other(invalid(error)),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use arrow::datatypes::Field;
-use batchctl_job::{Format, Source};
+use batchctl_job::Source;
 use batchctl_sql::plan::{Column, Relation};
 use batchctl_sql::syntax::Travel;
 use batchctl_tables::path_exists;
@@ -24,7 +24,7 @@ pub(super) fn read(
     let (choices, format) = ("basePath pathGlobFilter", options.format);
     source.as_of = travel::in_options(request, options)?;
     if source.as_of.is_none()
-        && format == Format::Delta
+        && format.traits().has_version_suffix
         && let Some((path, suffix)) = source.path.to_str().and_then(|it| it.rsplit_once('@'))
         && let Some(travel) = Travel::of_suffix(suffix)
         && !path_exists(&source.path)?

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use arrow::datatypes::{DataType, Field};
 use batchctl_functions::types::{STRING, timestamp};
-use batchctl_job::engine::{FrameRead, Framing, LineOptions, absolute, fold_case, is_locator};
+use batchctl_job::engine::{FrameRead, Framing, LineOptions, absolute, fold_case};
 use batchctl_job::{Format, Source};
 use batchctl_sql::plan::{Definition, Relation, Step};
 use batchctl_tables::{Survey, SurveyError, TableRecord, has_log, path_exists, set_columns};
@@ -70,7 +70,7 @@ pub(crate) fn read_declared(
 }
 
 pub(crate) fn expect_path(path: &Path) -> Result<()> {
-    if is_locator(path) || path_exists(path)? {
+    if path_exists(path)? || TableRecord::of_log(path)?.is_some() {
         return Ok(());
     }
     let message = format!("the path {} does not exist", path.display());

@@ -44,7 +44,7 @@ impl Writer {
         }
         options.default_to("maxRecordsPerFile", request, "spark.sql.files.maxRecordsPerFile");
         options.default_to("ignoreNullFields", request, "spark.sql.jsonGenerator.ignoreNullFields");
-        if format == Format::Delta {
+        if format.traits().heeds_auto_merge {
             options.default_to("mergeSchema", request, AUTO_MERGE);
         }
         if options.get("replaceWhere").is_none() {

@@ -12,9 +12,10 @@ use batchctl_sql::plan::{
     RelationKind, Semantics, Step,
 };
 use batchctl_sql::syntax::{self, Command, Environment, Parameter, ScriptPlace, Travel, ViewRows};
-use batchctl_tables::{CatalogEntry, FullName, has_log};
+use batchctl_tables::{CatalogEntry, FullName, has_log, metadata_table};
 use datafusion::common::ScalarValue;
 
+use super::answers::Answer;
 use super::definitions;
 use super::names::{self, Meaning, invalid};
 use super::target::{Target, plain_rows};
@@ -69,9 +70,17 @@ impl<'a> Binder<'a> {
         let (request, mut catalogs) = (self.request, names::catalogs(self.request)?);
         catalogs.current = arguments.home.clone().unwrap_or(catalogs.current);
         let meaning = match arguments.is_permanent {
-            true => names::lasting_meaning(&catalogs, parts)?,
-            false => names::meaning(request, &catalogs, parts)?,
+            true => names::lasting_meaning(&catalogs, parts),
+            false => names::meaning(request, &catalogs, parts),
         };
+        // A REST catalog may take the table's name for a namespace that it cannot have.
+        if meaning.is_err()
+            && as_of.is_none()
+            && let Some(rows) = self.metadata_table(parts, arguments, uses)?
+        {
+            return Ok(aliased(rows, parts.last().cloned(), Vec::new()));
+        }
+        let meaning = meaning?;
         let no_history = || names::has_no_history(&parts.join("."));
         let input = match meaning {
             Meaning::Temporary(_) | Meaning::Entry(_, CatalogEntry::View(_)) if as_of.is_some() => {
@@ -110,6 +119,24 @@ impl<'a> Binder<'a> {
             }
         };
         Ok(aliased(input, parts.last().cloned(), Vec::new()))
+    }
+
+    /// The rows of a table about a table, if `parts` are those of one, such as `orders.snapshots`.
+    fn metadata_table(
+        &self,
+        parts: &[String],
+        arguments: &Arguments,
+        uses: &mut Uses,
+    ) -> Result<Option<Relation>> {
+        let ([_, _, ..], [table @ .., name]) = (parts, parts) else { return Ok(None) };
+        let table = self.table(table, None, arguments, uses);
+        let Ok(table) = table.and_then(|it| Target::of(self.request, &it)) else { return Ok(None) };
+        let Some(rows) = metadata_table(&table.path, &fold_case(name))? else { return Ok(None) };
+        let columns = rows.schema_ref().fields().iter().zip(rows.columns());
+        let answer = columns.fold(Answer::default(), |answer, (field, values)| {
+            answer.column(field.name(), values.clone(), false)
+        });
+        answer.finish().map(Some)
     }
 
     #[recursive::recursive]

@@ -257,7 +257,9 @@ fn details(table: &Listed) -> Result<(&'static str, Option<String>)> {
             if table.location.is_some() { "EXTERNAL" } else { "MANAGED" },
             if table.columns.is_some() { table.comment.clone() } else { logged(path)? },
         ),
-        Some(CatalogEntry::Table { path, .. }) => ("MANAGED", logged(path)?),
+        Some(CatalogEntry::Table { path, is_managed, .. }) => {
+            (if *is_managed { "MANAGED" } else { "EXTERNAL" }, logged(path)?)
+        }
         None => ("MANAGED", None),
     })
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
-use batchctl_job::Format;
 use batchctl_sql::plan::{Relation, RelationKind, RowChange, RowChangeKind};
 use batchctl_sql::row_counter;
 
@@ -18,7 +17,7 @@ pub(crate) fn run(request: &Request, mut change: RowChange) -> Result<Relation> 
     let target = Target::of(request, change.table())?;
     if let RowChangeKind::Merge(merge) = &mut change.kind {
         let is_set = request.session.settings.get(AUTO_MERGE).is_some_and(|it| it == "true");
-        merge.evolves_schema |= is_set && target.format == Format::Delta;
+        merge.evolves_schema |= is_set && target.format.traits().heeds_auto_merge;
     }
     let source = change.source_mut().map_or_else(|| RelationKind::OneRow.into(), |it| it.clone());
     let status = request.commit(&target.path, &source, |source| {

@@ -131,7 +131,7 @@ pub(crate) fn read(
     match &source.paths[..] {
         [name]
             if source.schema().is_empty()
-                && names::is_table_name(source.format.as_deref(), name) =>
+                && names::is_table_name(request, source.format.as_deref(), name) =>
         {
             pinned_table(request, name, &source.options, frame)
         }

@@ -125,9 +125,10 @@ pub(super) fn path_of(
     })
 }
 
-/// Iceberg's `load` and `save` take a table's name for a path.
-pub(super) fn is_table_name(format: Option<&str>, path: &str) -> bool {
-    format.is_some_and(|it| it.eq_ignore_ascii_case("iceberg")) && !path.contains('/')
+/// Whether the path that is given to `load` or `save` is a table's name.
+pub(super) fn is_table_name(request: &Request, format: Option<&str>, path: &str) -> bool {
+    let format = files::format_named(request, format);
+    format.is_ok_and(|it| it.traits().takes_name_for_path) && !path.contains('/')
 }
 
 pub(super) fn check_valid(name: &str) -> Result<()> {

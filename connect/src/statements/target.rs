@@ -82,7 +82,10 @@ impl Target {
     pub(super) fn of_entry(request: &Request, name: FullName, entry: CatalogEntry) -> Result<Self> {
         let rows = Self::rows_of(request, &name, &entry, None)?;
         let (path, recorded) = match entry {
-            CatalogEntry::Table { path, format } => (path, TableRecord::new(format)),
+            CatalogEntry::Table { path, format, is_managed } => {
+                let location = (!is_managed).then(|| path.clone());
+                (path, TableRecord { location, ..TableRecord::new(format) })
+            }
             CatalogEntry::Recorded { path, table } => (path, *table),
             CatalogEntry::View(_) => return Err(no_table(&name)),
         };
@@ -92,7 +95,8 @@ impl Target {
                 TableRecord::of_log(&path)?.ok_or_else(|| invalid("PATH_NOT_FOUND", gone()))?;
             TableRecord { location: recorded.location, ..table }
         } else if recorded.columns.is_none() {
-            TableRecord::of_files(&path, Some(recorded.format))?
+            let table = TableRecord::of_files(&path, Some(recorded.format))?;
+            TableRecord { location: recorded.location, ..table }
         } else {
             recorded
         };
@@ -111,7 +115,7 @@ impl Target {
         as_of: Option<AsOf>,
     ) -> Result<Relation> {
         let (path, format, table) = match entry {
-            CatalogEntry::Table { path, format } => (path, *format, None),
+            CatalogEntry::Table { path, format, .. } => (path, *format, None),
             CatalogEntry::Recorded { path, table } => (path, table.format, Some(table)),
             CatalogEntry::View(_) => return Err(no_table(name)),
         };

@@ -8,6 +8,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableType};
 
+use super::projected;
 use crate::physical::{CachedRows, Plan};
 
 /// Unlike a [`NodeTable`](crate::NodeTable), it can be read by plans that are compiled at different times.
@@ -34,9 +35,7 @@ impl TableProvider for ComputedTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
-        let every = || (0..self.schema.fields().len()).collect();
-        let columns = projection.map_or_else(every, <[usize]>::to_vec);
-        let schema = Arc::new(self.schema.project(&columns)?);
+        let (columns, schema) = projected(&self.schema, projection)?;
         Ok(self.rows.read(columns, schema))
     }
 }

@@ -13,6 +13,7 @@ use datafusion::physical_plan::PhysicalExpr;
 use datafusion::physical_plan::expressions::Column;
 use datafusion::physical_plan::projection::ProjectionExec;
 
+use super::projected;
 use crate::error::to_datafusion;
 use crate::physical::{Leaf, Plan};
 
@@ -61,11 +62,9 @@ impl TableProvider for PinnedTable {
 }
 
 fn leaf(files: Selection, projection: Option<&[usize]>) -> Result<Plan> {
-    let schema = files.table.schema();
-    let every: Vec<_> = (0..schema.fields().len()).collect();
-    let projection = projection.unwrap_or(&every);
-    let scan = files.scan(projection).map_err(to_datafusion)?;
-    Ok(Leaf::table(Arc::new(files), scan, Arc::new(schema.project(projection)?)))
+    let (columns, schema) = projected(&files.table.schema(), projection)?;
+    let scan = files.scan(&columns).map_err(to_datafusion)?;
+    Ok(Leaf::table(Arc::new(files), scan, schema))
 }
 
 /// The files with these numbers, which an earlier scan of the table has read.

@@ -8,6 +8,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableType};
 
+use super::projected;
 use crate::physical::{Input, Leaf, Plan, StoredRows};
 
 /// The columns of `schema` are those of the stored batches, by place.
@@ -34,9 +35,7 @@ impl TableProvider for StoredTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
-        let every = || (0..self.schema.fields().len()).collect();
-        let columns = projection.map_or_else(every, <[usize]>::to_vec);
-        let schema = Arc::new(self.schema.project(&columns)?);
+        let (columns, schema) = projected(&self.schema, projection)?;
         let input = Input::Stored { rows: self.rows.clone(), columns, is_shared_out: false };
         Ok(Leaf::plan(input, schema, None))
     }

@@ -78,7 +78,7 @@ fn bind_new(name: &FullName, sink: &mut Sink) -> Result<(), Failure> {
         let path = sink.path.display();
         return Err(invalid(format!("{path}, the folder for the table `{name}`, has other files")));
     }
-    sink.format = Some(format);
+    (sink.format, sink.is_managed) = (Some(format), catalog.warehouse().is_some());
     Ok(())
 }
 
@@ -89,7 +89,7 @@ fn table_of(
     wanted: Option<Format>,
 ) -> Result<(PathBuf, TableRecord), Failure> {
     let (path, table) = match entry {
-        CatalogEntry::Table { path, format } => (path, TableRecord::new(format)),
+        CatalogEntry::Table { path, format, .. } => (path, TableRecord::new(format)),
         CatalogEntry::Recorded { path, table } => (path, *table),
         CatalogEntry::View(_) => {
             return Err(invalid(format!("`{name}` is a view, and only a table will do here")));

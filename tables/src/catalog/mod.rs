@@ -2,23 +2,26 @@
 //!
 //! - `warehouse`: a folder in Spark's layout. `rest`: an Iceberg REST catalog.
 //! - `names`: which of them a name means. `binding`: the same for a job's sources and sinks.
+//! - `settings`: the catalogs that Spark's settings name.
 
 mod binding;
 mod names;
 mod rest;
+mod settings;
 mod warehouse;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use batchctl_runtime::Failure;
 
 pub use self::names::{Catalogs, FullName, Namespace, SESSION_CATALOG, default_warehouse};
+pub use self::settings::CATALOG_PREFIX;
 pub use self::warehouse::definitions::{
     DatabaseRecord, TableRecord, ViewRecord, has_log, partitions_at,
 };
 pub use self::warehouse::{DEFAULT_DATABASE, Warehouse, is_valid_name};
 use crate::Format;
+use crate::formats::IN_CATALOGS;
 
 /// A table within one catalog.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +37,8 @@ pub enum CatalogEntry {
     Table {
         path: PathBuf,
         format: Format,
+        /// Otherwise it was written by its path, and is only found by its name.
+        is_managed: bool,
     },
     /// A table that is external, or is plain files with declared columns.
     Recorded {
@@ -70,16 +75,11 @@ pub trait Catalog: Send + Sync {
 
     /// The format of all its tables, if they have one.
     fn only_format(&self) -> Option<Format> {
-        Some(Format::Iceberg)
+        Some(IN_CATALOGS)
     }
 
     /// Only a warehouse has views, external tables and tables of plain files.
     fn warehouse(&self) -> Option<&Warehouse> {
         None
     }
-}
-
-/// `name` is the catalog's in SQL. Its credentials come from the environment.
-pub fn open_rest_catalog(name: &str, url: &str) -> Result<Arc<dyn Catalog>, Failure> {
-    rest::open(name, url)
 }

@@ -9,7 +9,7 @@ use batchctl_job::engine::{absolute, fold_case, invalid};
 use batchctl_runtime::Failure;
 
 use super::warehouse::{DEFAULT_DATABASE, Warehouse};
-use super::{Catalog, CatalogEntry, TableName, open_rest_catalog};
+use super::{Catalog, CatalogEntry, TableName};
 
 /// What SQL calls the warehouse.
 pub const SESSION_CATALOG: &str = "spark_catalog";
@@ -47,31 +47,20 @@ pub fn default_warehouse() -> PathBuf {
     given.map_or_else(|| DEFAULT_WAREHOUSE.into(), Into::into)
 }
 
-fn open_folder(root: &Path, is_hadoop: bool) -> Result<Arc<dyn Catalog>, Failure> {
+pub(super) fn open_folder(root: &Path, is_hadoop: bool) -> Result<Arc<dyn Catalog>, Failure> {
     Ok(Arc::new(Warehouse::new(absolute(root)?, is_hadoop)))
 }
 
 impl Catalogs {
-    /// `rest` has the name and the URL of each REST catalog. Nothing is read yet.
-    pub fn new(
-        warehouse: Option<&Path>,
-        rest: impl IntoIterator<Item = (String, String)>,
-    ) -> Result<Self, Failure> {
+    /// Only the warehouse. Nothing is read yet.
+    pub(super) fn new(warehouse: Option<&Path>) -> Self {
         let warehouse = open_folder(&warehouse.map_or_else(default_warehouse, Into::into), false);
-        let mut all = BTreeMap::from([(SESSION_CATALOG.to_owned(), warehouse)]);
-        for (name, url) in rest {
-            all.insert(fold_case(&name), Ok(open_rest_catalog(&name, &url)?));
-        }
-        Ok(Self { all, current: vec![SESSION_CATALOG.into(), DEFAULT_DATABASE.into()] })
+        let all = BTreeMap::from([(SESSION_CATALOG.to_owned(), warehouse)]);
+        Self { all, current: vec![SESSION_CATALOG.into(), DEFAULT_DATABASE.into()] }
     }
 
-    pub fn add(&mut self, name: &str, catalog: Result<Arc<dyn Catalog>, Failure>) {
+    pub(super) fn add(&mut self, name: &str, catalog: Result<Arc<dyn Catalog>, Failure>) {
         self.all.insert(fold_case(name), catalog);
-    }
-
-    /// A folder of Iceberg tables, as `DATABASE/TABLE`.
-    pub fn open_hadoop(root: &Path) -> Result<Arc<dyn Catalog>, Failure> {
-        open_folder(root, true)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {

@@ -9,8 +9,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Catalog, CatalogEntry, TableName};
+use crate::Result;
+use crate::formats::IN_CATALOGS;
 use crate::rest_catalog::{Address, Client, Method};
-use crate::{Format, Result};
 
 /// It sends no request yet.
 pub(super) fn open(name: &str, url: &str) -> Result<Arc<dyn Catalog>, Failure> {
@@ -100,7 +101,7 @@ impl Catalog for RestCatalog {
             let route = client.table_route(&table.namespace, &table.name)?;
             client.send(Method::Get, &format!("{route}?snapshots=refs"))?.found::<IgnoredAny>()
         })?;
-        Ok(found.map(|_| CatalogEntry::Table { path, format: Format::Iceberg }))
+        Ok(found.map(|_| CatalogEntry::Table { path, format: IN_CATALOGS, is_managed: true }))
     }
 
     fn path_for(&self, table: &TableName) -> Result<PathBuf, Failure> {

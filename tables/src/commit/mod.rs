@@ -5,8 +5,10 @@
 //!
 //! - `table_commit`: the commit to one table, with its retry loop. `queue`: the queue for a table.
 //! - `clean_up`: removing the files that a job has not committed.
+//! - `ownership`: the mark of a table that was created by its name.
 
 mod clean_up;
+mod ownership;
 mod queue;
 mod table_commit;
 
@@ -17,6 +19,7 @@ use batchctl_job::engine::JobKey;
 use batchctl_runtime::{Committer, ErrorClass, Failure, Staged};
 
 pub(crate) use self::clean_up::{discard, uncommitted_files};
+pub(crate) use self::ownership::is_managed;
 use self::table_commit::TableCommit;
 use crate::transaction::{BackfillDays, Staging};
 use crate::{Result, formats};

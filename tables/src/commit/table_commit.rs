@@ -8,6 +8,7 @@ use batchctl_job::engine::Mark;
 use batchctl_runtime::Staged;
 
 use super::finish_commit;
+use super::ownership::mark_as_managed;
 use super::queue::TableLease;
 use crate::files::listing::Entry;
 use crate::transaction::{
@@ -119,7 +120,11 @@ impl TableCommit {
         let _lease = TableLease::acquire(self.table());
         self.with_retries(|transaction, removes| {
             transaction.commit(&self.pending, &self.spec().reads, &self.adds, removes)
-        })
+        })?;
+        if self.spec().creates_managed_table {
+            mark_as_managed(self.table());
+        }
+        Ok(())
     }
 
     /// Runs `step` in one new transaction after another, until it or another process has committed.

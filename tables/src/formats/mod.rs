@@ -11,18 +11,22 @@ pub(crate) mod iceberg;
 use std::path::Path;
 use std::sync::Arc;
 
-use batchctl_job::engine::is_locator;
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use batchctl_runtime::{ErrorClass, Failure};
 
 use self::folder::Folder;
 use crate::description::{CommitRecord, TableDescription};
 use crate::snapshot::Snapshot;
 use crate::transaction::WriteSupport;
-use crate::{Format, Result, Source};
+use crate::{Format, Result, Source, storage};
 
 /// Every table format. A plain folder is last, since it is whatever no other format claims. Delta is
 /// before Iceberg, whose metadata in a Delta table is a copy that may lag.
 pub(crate) const ALL: &[&dyn TableFormat] = &[&delta::Delta, &iceberg::Iceberg, &Folder];
+
+/// The format of all tables in a REST catalog or a Hadoop catalog.
+pub(crate) const IN_CATALOGS: Format = Format::Iceberg;
 
 /// Finds and opens the tables of one format. [`WriteSupport`] is its other half.
 pub(crate) trait TableFormat: WriteSupport {
@@ -46,7 +50,19 @@ pub(crate) trait TableFormat: WriteSupport {
             .into())
     }
 
-    /// The table as it is now, or as of the source's `as_of`.
+    /// The rows of `TABLE.name`, or `None` if the format has no such table about its tables.
+    fn metadata_table(&self, _table: &Path, _name: &str) -> Result<Option<RecordBatch>> {
+        Ok(None)
+    }
+
+    /// Commits a version of the same files, if the latest one still tells of deleted rows. Gives
+    /// whether it did. The version before then expires as any other does.
+    fn purge_metadata(&self, _table: &Path) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The table as it is now, or as of the source's `as_of`. Its files may be in
+    /// [parts](Snapshot::parts_for) that are not listed yet.
     fn latest_snapshot(&self, source: &Source) -> Result<Arc<dyn Snapshot>>;
 
     /// The snapshot that gave `pin`, or `None` if that was another format's.
@@ -80,7 +96,16 @@ pub(crate) fn at(path: &Path) -> Result<&'static dyn TableFormat> {
     Ok(&Folder)
 }
 
-/// The source as it is now, or else as it was when `pin` was taken.
+/// The source as it is now, with all its files listed. It blocks.
+pub(crate) fn listed_snapshot(source: &Source) -> Result<Arc<dyn Snapshot>> {
+    let snapshot = format_of(source)?.latest_snapshot(source)?;
+    match snapshot.parts_for(&[], &Schema::empty()) {
+        Some(all) => snapshot.with_parts(&all),
+        None => Ok(snapshot),
+    }
+}
+
+/// The source as it is now, or else as it was when `pin` was taken, for a [`Table`](crate::Table).
 ///
 /// It blocks, and must not be called on a thread that runs async tasks.
 pub fn open_snapshot(source: &Source, pin: Option<&str>) -> Result<Arc<dyn Snapshot>, Failure> {
@@ -102,9 +127,16 @@ pub fn commits(path: &Path, limit: usize) -> Result<Vec<CommitRecord>, Failure> 
     at(path).and_then(|it| it.commits(path, limit)).map_err(|it| ErrorClass::Invalid.because(it))
 }
 
-pub(crate) fn format_of(source: &Source) -> Result<&'static dyn TableFormat> {
+/// The rows of `TABLE.name` for the table at `path`, if its format has such a table. It blocks.
+pub fn metadata_table(path: &Path, name: &str) -> Result<Option<RecordBatch>, Failure> {
+    at(path)
+        .and_then(|it| it.metadata_table(path, name))
+        .map_err(|it| ErrorClass::Invalid.because(it))
+}
+
+fn format_of(source: &Source) -> Result<&'static dyn TableFormat> {
     match source.format {
-        _ if is_locator(&source.path) => Ok(&iceberg::Iceberg),
+        _ if !storage::can_hold_files(&source.path) => Ok(named(IN_CATALOGS)),
         _ if folder::is_pattern(&source.path) => Ok(&Folder),
         Some(format) if !Folder.is_named(format) => Ok(named(format)),
         // A file format is no reason to read another format's table as a plain folder.

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use batchctl_job::engine::{LOCATOR_PREFIX, is_locator};
+use batchctl_job::engine::{LOCATOR_PREFIX, Place};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::Url;
 
@@ -59,9 +59,9 @@ impl Address {
 
     /// The catalog, the namespace and the name of a table, if `path` is a locator.
     pub(super) fn of_locator(path: &Path) -> Result<Option<(Self, Vec<String>, String)>> {
-        let Some(text) = path.to_str().filter(|_| is_locator(path)) else { return Ok(None) };
+        let Place::Catalog(text) = Place::of(path) else { return Ok(None) };
         let malformed = "the path of a table in a catalog ends in NAMESPACE.TABLE";
-        let (url, last) = text[LOCATOR_PREFIX.len()..].rsplit_once('/').ok_or(malformed)?;
+        let (url, last) = text.rsplit_once('/').ok_or(malformed)?;
         let (name, warehouse) = match last.split_once(WAREHOUSE) {
             Some((name, warehouse)) => (name, Some(unescaped(warehouse)?)),
             None => (last, None),

@@ -19,8 +19,9 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
 
-use batchctl_job::engine::{Cloud, ObjectUrl, is_locator};
+use batchctl_job::engine::{Cloud, ObjectUrl, Place};
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use url::Url;
@@ -36,7 +37,12 @@ const CONCURRENT_REQUESTS: usize = 16;
 
 /// Whether `path` is in an object store or a catalog.
 pub(crate) fn is_remote(path: &Path) -> bool {
-    ObjectUrl::of(path).is_some() || is_locator(path)
+    Place::of(path) != Place::Local
+}
+
+/// Whether files can be at or below `path`. Every call here finds nothing at any other.
+pub(crate) fn can_hold_files(path: &Path) -> bool {
+    !matches!(Place::of(path), Place::Catalog(_))
 }
 
 /// Adds the action and the path to an error's message, and keeps its kind.
@@ -168,6 +174,32 @@ pub(crate) fn create(path: &Path, bytes: Vec<u8>, scratch: &Path) -> io::Result<
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
         made => made.map(|()| true).map_err(cannot("write", path)),
     }
+}
+
+/// Puts other bytes in a file, so that a reader sees all of the old ones or all of the new. On a file
+/// system they are first written to `draft`, and the file then has the time `modified`.
+pub(crate) fn replace(
+    path: &Path,
+    bytes: &[u8],
+    draft: &Path,
+    modified: SystemTime,
+) -> io::Result<()> {
+    if let Some(object) = Object::at(path)? {
+        let bytes = bytes.to_vec();
+        let put = object.request(|store, key| async move { store.put(&key, bytes.into()).await });
+        return put.map(drop).map_err(cannot("write", path));
+    }
+    let write = || {
+        let mut file = File::create(draft)?;
+        file.write_all(bytes)?;
+        file.set_modified(modified)?;
+        file.sync_all()?;
+        // Hadoop would find that its checksum of the old bytes no longer fits.
+        let name = path.file_name().unwrap_or_default().display();
+        found(fs::remove_file(path.with_file_name(format!(".{name}.crc"))))?;
+        fs::rename(draft, path)
+    };
+    write().map_err(cannot("write", path))
 }
 
 /// Creates an empty file.

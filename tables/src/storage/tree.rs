@@ -5,7 +5,6 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use batchctl_job::engine::is_locator;
 use futures::TryStreamExt;
 
 use super::remote::Object;
@@ -34,9 +33,8 @@ impl Tree {
     /// The files below `folder`, with or without the hidden ones. A missing folder has none.
     pub(crate) fn below(folder: &Path, with_hidden: bool) -> io::Result<Self> {
         let mut tree = Self::default();
-        if is_locator(folder) {
-            return Ok(tree);
-        } else if let Some(object) = Object::at(folder)? {
+        let Some(object) = found(Object::at(folder))? else { return Ok(tree) };
+        if let Some(object) = object {
             let list = object.request(|store, key| async move {
                 store.list(Some(&key)).try_collect::<Vec<_>>().await
             });

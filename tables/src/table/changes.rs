@@ -76,7 +76,7 @@ pub fn table_exists(path: &Path, format: Format) -> Result<bool, Failure> {
 
 impl Table {
     /// The same snapshot, with [`FILE_NUMBER`] and [`ROW_NUMBER`] as its last columns.
-    pub async fn for_change(&self) -> Result<Arc<Self>, Failure> {
+    pub async fn for_change(self: &Arc<Self>) -> Result<Arc<Self>, Failure> {
         let path = self.source().path.display();
         if !self.snapshot().has_log() {
             return Err(ErrorClass::Invalid.because(format!(
@@ -87,7 +87,9 @@ impl Table {
             return Err(ErrorClass::Invalid.because(refusal));
         }
         let usage = crate::ColumnUsage::ALL;
-        let options = TableOptions { usage, has_row_addresses: true, ..self.options.clone() };
+        // Its files are known by their numbers, and its commit looks at all of them anyway.
+        let whole = self.listed_for(&[]).await?.options.clone();
+        let options = TableOptions { usage, has_row_addresses: true, ..whole };
         let table = Arc::new(Self::open(options, self.runner.clone()).await?);
         // What cannot be read of a row would be lost when the row is copied.
         let every_column = Vec::from_iter(0..table.columns.len());
@@ -111,7 +113,13 @@ impl Table {
         let planned = self.snapshot().plan_files(&files, &[], &self.schema);
         let live_rows = planned.iter().map(|file| Some((file.index, self.live_rows(file)?)));
         let live_rows = live_rows.collect::<Option<_>>()?;
-        self.scans.lock().push(super::PlannedScan { filters: vec![filter], files });
+        let (filters, scanned) = (vec![filter], files.clone());
+        self.scans.lock().push(super::PlannedScan {
+            filters,
+            row_filters: Vec::new(),
+            files,
+            scanned,
+        });
         Some(live_rows)
     }
 
@@ -143,6 +151,16 @@ impl Table {
         changed: &BTreeMap<usize, u64>,
         counts: RowCounts,
     ) -> Result<ChangedFiles, Failure> {
+        let mut changed = changed.clone();
+        if statement == RowOperation::Delete {
+            // A row that another writer has only marked as deleted matches nothing, and is still stored.
+            let scanned =
+                Vec::from_iter(self.scans.lock().iter().flat_map(|it| it.scanned.clone()));
+            for file in scanned.into_iter().filter(|it| self.listing().entries[*it].has_deletions())
+            {
+                changed.entry(file).or_insert(0);
+            }
+        }
         let (listing, numbers) = (self.listing(), Vec::from_iter(changed.keys().copied()));
         let planned = self.snapshot().plan_files(&numbers, &[], &self.schema);
         let (mut live_rows, mut uncounted) = (BTreeMap::new(), Vec::new());
@@ -156,7 +174,7 @@ impl Table {
         live_rows.extend(counted.iter().map(|it| (it.file, it.rows)));
         let mut found = ChangedFiles { counts, ..ChangedFiles::expected(statement, false) };
         found.fields = self.fields_in_files();
-        for (number, rows) in changed {
+        for (number, rows) in &changed {
             let entry = &listing.entries[*number];
             let name = listing.name(entry);
             let refusal = |why| self.with_name(ErrorClass::User.because(format!("{name} {why}")));

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use batchctl_job::engine::fold_case;
 use batchctl_runtime::{ErrorClass, Failure};
+use datafusion::physical_plan::PhysicalExpr;
 use parking_lot::Mutex;
 
 pub use self::changes::{ChangedFiles, FILE_NUMBER, ROW_NUMBER, table_exists};
@@ -78,6 +79,8 @@ pub struct Table {
     columns: Vec<TableColumn>,
     pub(crate) files: FileMetadata,
     pub(crate) scans: Mutex<Vec<PlannedScan>>,
+    /// The same table with some parts of its snapshot listed, by those parts.
+    listed: tokio::sync::Mutex<BTreeMap<Vec<usize>, Arc<Table>>>,
     /// Its files are read in order to be replaced, so what is not read of them would be lost.
     pub(crate) is_compacted: bool,
 }
@@ -135,8 +138,30 @@ impl Table {
             columns,
             files,
             scans: Mutex::default(),
+            listed: Default::default(),
             is_compacted: false,
         })
+    }
+
+    /// The same table, with at least those files listed that may hold a row for which all `filters`
+    /// are true. It has the same columns. It blocks while it reads the table's metadata.
+    pub(crate) async fn listed_for(
+        self: &Arc<Self>,
+        filters: &[Arc<dyn PhysicalExpr>],
+    ) -> Result<Arc<Self>, Failure> {
+        let Some(parts) = self.snapshot().parts_for(filters, &self.schema) else {
+            return Ok(self.clone());
+        };
+        let mut listed = self.listed.lock().await;
+        if let Some(table) = listed.get(&parts) {
+            return Ok(table.clone());
+        }
+        let snapshot = self.snapshot().with_parts(&parts);
+        let snapshot = snapshot.map_err(|it| self.with_name(ErrorClass::Invalid.because(it)))?;
+        let options = TableOptions { snapshot, ..self.options.clone() };
+        let table = Arc::new(Self::open(options, self.runner.clone()).await?);
+        listed.insert(parts, table.clone());
+        Ok(table)
     }
 
     pub fn name(&self) -> &str {

@@ -25,9 +25,13 @@ const MAX_RECHECKED_FILES: usize = 1000;
 pub(crate) struct PlannedScan {
     /// Its filters on partition columns, over the [partition schema](Table::partition_schema).
     pub filters: Vec<Arc<dyn PhysicalExpr>>,
-    /// The files that those filters leave, by index in the listing. One that statistics then ruled
-    /// out counts as read: the job has relied on what it holds.
+    /// All its filters, over the table's schema.
+    pub row_filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// The files that its filters on partition columns leave, by index in the listing that was
+    /// [made for it](Table::listed_for).
     pub files: Vec<usize>,
+    /// Those of them that statistics do not rule out.
+    pub scanned: Vec<usize>,
 }
 
 /// The scan that gives the rows which a table's other scans leave out as bad.
@@ -86,14 +90,23 @@ impl Table {
         let keys = self.partition_schema();
         let on_keys = filters.iter().filter_map(|it| reassign_expr_columns(it.clone(), &keys).ok());
         let on_keys: Vec<_> = on_keys.collect();
+        let table = self.listed_for(filters).await?;
+        let files = table.files_in_partitions(&on_keys);
+        let planned = table.snapshot().plan_files(&files, filters, &self.schema);
+        let (row_filters, scanned) =
+            (filters.to_vec(), planned.iter().map(|it| it.index).collect());
+        self.scans.lock().push(PlannedScan { filters: on_keys, row_filters, files, scanned });
+        let files = table.outlines(&planned, false).await.map_err(|it| self.with_name(it))?;
+        Ok(Selection { table, files })
+    }
+
+    /// The files for which none of `filters`, over the partition schema, is sure to be false.
+    pub(crate) fn files_in_partitions(&self, filters: &[Arc<dyn PhysicalExpr>]) -> Vec<usize> {
         let mut files: Vec<_> = (0..self.listing().entries.len()).collect();
-        for verdicts in on_keys.iter().filter_map(|it| self.test_partitions(it.as_ref()).ok()) {
+        for verdicts in filters.iter().filter_map(|it| self.test_partitions(it.as_ref()).ok()) {
             files.retain(|file| verdicts[*file]);
         }
-        let planned = self.snapshot().plan_files(&files, filters, &self.schema);
-        self.scans.lock().push(PlannedScan { filters: on_keys, files });
-        let files = self.outlines(&planned, false).await.map_err(|it| self.with_name(it))?;
-        Ok(Selection { table: self.clone(), files })
+        files
     }
 
     /// The outline of every file, with its rows counted from the file itself.

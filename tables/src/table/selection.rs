@@ -75,7 +75,7 @@ impl Selection {
     /// How many files it has, and how many the table has.
     pub fn files(&self) -> (usize, usize) {
         let own = self.files.chunk_by(|one, next| one.file == next.file).count();
-        (own, self.table.listing().entries.len())
+        (own, self.table.snapshot().file_count())
     }
 
     /// How many of its files take fewer bytes than this.

@@ -5,14 +5,19 @@
 
 use std::collections::HashSet;
 
-use super::{ReadSet, Reads, checksum, fingerprint};
+use super::{ReadSet, Reads, Transaction, checksum, fingerprint};
+use crate::Result;
 use crate::files::listing::Entry;
 use crate::hive::{self, is_hidden};
 use crate::path_glob::Glob;
-use crate::{Listing, Result};
 
-/// Fails if `table` has changed under a job that made these `reads` and is to remove these files.
-pub(super) fn check(reads: &Reads, table: &Listing, removes: &[&Entry]) -> Result<()> {
+/// Fails if the table has changed under a job that made these `reads` and is to remove these files.
+pub(super) fn check(
+    reads: &Reads,
+    transaction: &dyn Transaction,
+    removes: &[&Entry],
+) -> Result<()> {
+    let table = transaction.files();
     let path = table.root.display();
     if let Some(seen) = &reads.seen {
         let mut names = removes.iter().map(|entry| table.name(entry));
@@ -34,7 +39,7 @@ pub(super) fn check(reads: &Reads, table: &Listing, removes: &[&Entry]) -> Resul
         ).into());
     }
     for read in &reads.sources {
-        if let Some(entry) = unread_file_in_scope(read, table, &fingerprints)? {
+        if let Some(entry) = unread_file_in_scope(read, transaction, &fingerprints)? {
             return Err(format!(
                 "another job has written {} to {path} since this one read it, and this one would have read those rows; run this job again",
                 table.name(entry)
@@ -44,13 +49,14 @@ pub(super) fn check(reads: &Reads, table: &Listing, removes: &[&Entry]) -> Resul
     Ok(())
 }
 
-/// A file that the scans would read now, and did not. `fingerprints` are those of `table`.
+/// A file that the scans would read now, and did not. `fingerprints` are those of the table's files.
 fn unread_file_in_scope<'a>(
     read: &ReadSet,
-    table: &'a Listing,
+    transaction: &'a dyn Transaction,
     fingerprints: &[u64],
 ) -> Result<Option<&'a Entry>> {
     let Some(scope) = &read.scope else { return Ok(None) };
+    let table = transaction.files();
     let glob = scope.glob.as_deref().map(Glob::new).transpose()?;
     let is_whole_table = scope.root == scope.table && glob.is_none();
     let is_in_scope = |entry: &&Entry| {
@@ -64,6 +70,12 @@ fn unread_file_in_scope<'a>(
         };
         scope.filter.may_match(&folders) && !scope.skipped.contains(&hive::values(&folders))
     };
-    let unread = table.entries.iter().zip(fingerprints).filter(|it| !read.files.contains(it.1));
-    Ok(unread.map(|(entry, _)| entry).find(is_in_scope))
+    let may_match =
+        scope.row_filter.as_deref().map(|it| transaction.files_matching(it)).transpose()?;
+    let is_unread = |place: &usize| {
+        !read.files.contains(&fingerprints[*place])
+            && may_match.as_ref().is_none_or(|it| it[*place])
+    };
+    let unread = (0..table.entries.len()).filter(is_unread);
+    Ok(unread.map(|place| &table.entries[place]).find(is_in_scope))
 }

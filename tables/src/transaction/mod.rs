@@ -168,6 +168,11 @@ pub(crate) trait Transaction {
     /// The live files of the snapshot.
     fn files(&self) -> &Listing;
 
+    /// For each of those, whether it may hold a row that passes a snapshot's `stored_filter`.
+    fn files_matching(&self, _filter: &str) -> Result<Vec<bool>> {
+        Ok(vec![true; self.files().entries.len()])
+    }
+
     /// Whether there is a table, even an empty one.
     fn table_exists(&self) -> bool;
 
@@ -197,7 +202,7 @@ pub(crate) trait Transaction {
 impl dyn Transaction {
     /// Fails if the snapshot conflicts with `reads`, by the rule that all formats share.
     pub(crate) fn check_conflicts(&self, reads: &Reads, removes: &[&Entry]) -> Result<()> {
-        conflicts::check(reads, self.files(), removes)
+        conflicts::check(reads, self, removes)
     }
 
     /// Adds and removes these files atomically, unless what the job `reads` has changed.

@@ -39,6 +39,9 @@ pub(crate) struct Scope {
     pub filter: PartitionFilter,
     /// The partitions that the scans skipped, and that `filter` cannot rule out.
     pub skipped: BTreeSet<Values>,
+    /// All the scans' filters, if the table's format can judge a file by them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row_filter: Option<String>,
 }
 
 /// Stands for a file's path within its table.

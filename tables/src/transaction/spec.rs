@@ -109,6 +109,9 @@ pub(crate) struct WriteSpec {
     /// The table gets the columns and the partitioning of the new files.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub overwrites_schema: bool,
+    /// There was no table, and the job has asked for one by its name in a warehouse.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub creates_managed_table: bool,
     #[serde(flatten)]
     pub reads: Reads,
     /// It must come last, since it takes every key that no other field has.
@@ -158,6 +161,7 @@ impl WriteSpec {
             change: None,
             merges_schema: false,
             overwrites_schema: false,
+            creates_managed_table: false,
             reads: Reads::default(),
             details: FormatDetails::default(),
         }

@@ -21,7 +21,6 @@ use std::path::{Path, PathBuf};
 
 use batchctl_bus::JobId;
 use batchctl_job::Format;
-use batchctl_job::engine::is_locator;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
@@ -92,7 +91,7 @@ impl Staging {
 
     /// Whether the table is a catalog's, whose bucket may take no files but the table's own.
     pub(crate) fn is_absent(&self) -> bool {
-        is_locator(&self.table)
+        !storage::can_hold_files(&self.table)
     }
 
     pub(crate) fn create(&self) -> io::Result<()> {

@@ -14,7 +14,7 @@ use crate::files::listing::Entry;
 use crate::files::parquet::{footer_keys, footers};
 use crate::formats::folder::table_around;
 use crate::transaction::Operation;
-use crate::{Buckets, PinnedFile, Result, Table, TableOptions};
+use crate::{Buckets, PinnedFile, Result, Table, TableOptions, formats};
 
 /// Some files of a table, and the sink that writes their rows again.
 #[derive(Debug)]
@@ -40,10 +40,11 @@ impl Compaction {
     /// neighbour and the files with deleted rows. If `request` asks for an order or for Bloom
     /// filters, it chooses every file there. Gives `None` if there is nothing to rewrite.
     pub async fn plan(
-        table: &Table,
+        table: &Arc<Table>,
         filter: Option<&dyn PhysicalExpr>,
         request: &Sink,
     ) -> Result<Option<Self>, Failure> {
+        let table = &table.listed_for(&[]).await?;
         let invalid = |problem| ErrorClass::Invalid.because(problem);
         let files = choose(table, filter, request).map_err(invalid)?;
         let Some(last) = files.last() else { return Ok(None) };
@@ -104,7 +105,9 @@ async fn keys_to_keep(table: &Table, sink: &Sink) -> Result<Vec<(String, String)
 
 /// The indices of the files to rewrite, partition by partition.
 fn choose(table: &Table, filter: Option<&dyn PhysicalExpr>, request: &Sink) -> Result<Vec<usize>> {
-    let (entries, whole) = (&table.listing().entries, table_around(&request.path));
+    let (entries, snapshot) = (&table.listing().entries, table.snapshot());
+    let whole = if snapshot.has_log() { &request.path } else { table_around(&request.path) };
+    let keeps_empty_keys = formats::named(snapshot.format()).keeps_empty_keys();
     if !matches!(table.files, FileMetadata::Parquet(_)) {
         return Err(
             "only Parquet, Delta and Iceberg tables can be compacted, since text would be respelt"
@@ -125,8 +128,10 @@ fn choose(table: &Table, filter: Option<&dyn PhysicalExpr>, request: &Sink) -> R
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (index, entry) in entries.iter().enumerate() {
         // We would write the empty string as NULL.
-        let can_write = entry.folders.iter().all(|(_, value)| value.as_deref() != Some(""));
-        let gains = takes_all || is_small(entry, target) || entry.has_deletions();
+        let can_write =
+            keeps_empty_keys || entry.folders.iter().all(|(_, value)| value.as_deref() != Some(""));
+        let gains =
+            entry.has_deletions() || !request.only_purges && (takes_all || is_small(entry, target));
         if can_write && gains && verdicts.as_ref().is_none_or(|verdicts| verdicts[index]) {
             groups
                 .entry((entry.partition(), Buckets::number_in(&entry.file.path)))

@@ -16,8 +16,7 @@ use crate::files::TARGET_FILE_BYTES;
 use crate::files::outline::Outline;
 use crate::transaction::Staging;
 use crate::{
-    Buckets, Format, InPlace, Listing, Result, Source, Table, TableOptions, hive, open_snapshot,
-    storage,
+    Buckets, Format, InPlace, Listing, Result, Source, Table, TableOptions, formats, hive, storage,
 };
 
 /// Below this, a table's partitions cost more to find than to read.
@@ -62,7 +61,9 @@ pub struct Amount {
 /// Opens every file, and blocks while it does.
 pub fn inspect(path: &Path) -> Result<Inspection, Failure> {
     let source = Source::new(path);
-    let (snapshot, name) = (open_snapshot(&source, None)?, path.display().to_string());
+    let snapshot =
+        formats::listed_snapshot(&source).map_err(|it| ErrorClass::Invalid.because(it))?;
+    let name = path.display().to_string();
     let options = TableOptions { merge_schema: true, ..TableOptions::new(&name, source, snapshot) };
     let table = block_on(Table::open(options, Arc::new(InPlace)))?;
     let files = block_on(table.count_files())?;

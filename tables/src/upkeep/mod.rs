@@ -11,4 +11,4 @@ mod vacuum;
 pub use self::compaction::Compaction;
 pub use self::inspection::{Inspection, inspect};
 pub use self::preview::{Replaced, replaced_by};
-pub use self::vacuum::{Vacuumed, vacuum};
+pub use self::vacuum::{Vacuumed, purge_job, vacuum};

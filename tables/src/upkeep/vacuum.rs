@@ -4,11 +4,13 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use batchctl_job::{JobSpec, Sink, Source};
 use batchctl_runtime::{ErrorClass, Failure};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::commit::{discard, finish_commit, uncommitted_files, unfinished_commit};
+use crate::files::listing::Entry;
 use crate::transaction::{DEFAULT_VACUUM_AGE, Staging};
 use crate::{PinnedFile, Result, formats, storage};
 
@@ -43,12 +45,53 @@ pub fn vacuum(
             ErrorClass::Invalid.because(format!("there is no table at {}", table.display()))
         );
     }
-    let age = formats::at(table).and_then(|it| it.vacuum_age(table, age, force || dry_run));
+    let age = allowed_age(table, age, force || dry_run)?;
+    let remove = || {
+        if !dry_run && formats::at(table)?.purge_metadata(table)? {
+            warn_of_next_vacuum(table, age);
+        }
+        remove_older_than(table, age, dry_run)
+    };
+    remove().map_err(|problem| ErrorClass::User.because(problem))
+}
+
+/// The job to run before such a [`vacuum`], if other writers have only marked rows as deleted. It
+/// rewrites their files without them. Fails if the vacuum would be refused. It blocks.
+pub fn purge_job(
+    table: &Path,
+    age: Option<Duration>,
+    force: bool,
+) -> Result<Option<JobSpec>, Failure> {
+    let age = allowed_age(table, age, force)?;
+    let mut source = Source::new(table);
+    source.format = formats::describe(table)?.map(|it| it.format);
+    // A table may be vacuumed though its files cannot be read.
+    let snapshot = source.format.and_then(|_| formats::listed_snapshot(&source).ok());
+    if !snapshot.is_some_and(|it| it.listing().entries.iter().any(Entry::has_deletions)) {
+        return Ok(None);
+    }
+    warn_of_next_vacuum(table, age);
+    let mut sink = Sink::new("", table);
+    sink.only_purges = true;
+    JobSpec::compaction(sink, None).map(Some)
+}
+
+fn allowed_age(table: &Path, age: Option<Duration>, force: bool) -> Result<Duration, Failure> {
+    let age = formats::at(table).and_then(|it| it.vacuum_age(table, age, force));
     let age = age.map_err(|problem| {
         ErrorClass::Invalid.because(problem).context(format!("cannot vacuum {}", table.display()))
     })?;
-    remove_older_than(table, age.unwrap_or(DEFAULT_VACUUM_AGE), dry_run)
-        .map_err(|problem| ErrorClass::User.because(problem))
+    Ok(age.unwrap_or(DEFAULT_VACUUM_AGE))
+}
+
+fn warn_of_next_vacuum(table: &Path, age: Duration) {
+    if !age.is_zero() {
+        tracing::warn!(
+            "the latest version of {} still held values that another program has deleted; this vacuum replaces it, and one that runs {} hours later erases them",
+            table.display(),
+            age.as_secs().div_ceil(3600)
+        );
+    }
 }
 
 fn remove_older_than(table: &Path, age: Duration, dry_run: bool) -> Result<Vacuumed> {

@@ -10,6 +10,7 @@ use chrono::{Datelike, Months, NaiveDate};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::physical_plan::expressions::Literal;
+use futures::executor::block_on;
 
 use crate::hive::{self, is_hidden};
 use crate::path_glob::Glob;
@@ -80,16 +81,22 @@ fn with_reads(
 }
 
 /// `None` unless a scan of `source` has been planned whose path may lead into `table`.
-fn read_set(source: &Table, table: &Path) -> Result<Option<ReadSet>> {
-    let (listing, scans) = (source.listing(), source.scans.lock());
-    let (root, table) = (storage::resolved(&listing.root), storage::resolved(table));
+fn read_set(source: &Arc<Table>, table: &Path) -> Result<Option<ReadSet>> {
+    let scans = source.scans.lock().clone();
+    let (root, table) = (storage::resolved(&source.listing().root), storage::resolved(table));
     if scans.is_empty() || source.snapshot().has_log() && root != table {
         return Ok(None);
     }
-    let keys = source.partition_schema();
+    let source = block_on(source.listed_for(&[])).map_err(|failure| failure.message)?;
+    let (listing, keys) = (source.listing(), source.partition_schema());
     let filters = scans.iter().map(|scan| PartitionFilter::all_of(&scan.filters, &keys));
     let filter = PartitionFilter::Or(filters.collect());
-    let read: HashSet<_> = scans.iter().flat_map(|scan| scan.files.iter().copied()).collect();
+    let read: HashSet<_> =
+        scans.iter().flat_map(|scan| source.files_in_partitions(&scan.filters)).collect();
+    // Without this, a file that statistics ruled out counts as read: the job relied on what it holds.
+    let row_filters = Vec::from_iter(scans.iter().map(|scan| &scan.row_filters[..]));
+    let (row_filter, may_match) =
+        source.snapshot().stored_filter(&row_filters, &source.schema()).unzip();
     let (mut files, mut skipped, mut real) = (BTreeSet::new(), BTreeSet::new(), HashMap::new());
     // The table's folder as the source reaches it, which may be through a link.
     let mut reached = table.clone();
@@ -111,7 +118,9 @@ fn read_set(source: &Table, table: &Path) -> Result<Option<ReadSet>> {
                 below.join(path.file_name().unwrap_or_default())
             }
         };
-        if read.contains(&place) {
+        if may_match.as_ref().is_some_and(|it| !it[place]) {
+            continue;
+        } else if read.contains(&place) {
             files.insert(fingerprint(&name, entry)?);
         } else if filter.may_match(&entry.folders) {
             skipped.insert(hive::values(&entry.folders));
@@ -126,7 +135,8 @@ fn read_set(source: &Table, table: &Path) -> Result<Option<ReadSet>> {
         (Ok(_), None) => true,
         (Err(_), _) => root.starts_with(&reached),
     };
-    let scope = Scope { root, table: reached, glob: glob.map(Into::into), filter, skipped };
+    let scope =
+        Scope { root, table: reached, glob: glob.map(Into::into), filter, skipped, row_filter };
     Ok((may_reach || !files.is_empty())
         .then(|| ReadSet { files, scope: may_reach.then_some(scope) }))
 }

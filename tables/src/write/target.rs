@@ -77,6 +77,7 @@ impl Target {
         let view = if ignores_table { View::Empty } else { spec.view() };
         let table = formats::named(format).begin(&sink.path, view)?;
         let partitioning = spec.check_table(table.as_ref())?;
+        spec.creates_managed_table = sink.is_managed && !table.table_exists();
         let rewritten = compaction.as_ref().map(|it| &it.file_columns[..]);
         let (columns, rules) = if !spec.ignores_rows() {
             let existing = table.table_schema(&spec, rewritten)?;

@@ -1,10 +1,10 @@
 //! The settings that name catalogs and tables, whose keys have those names in them.
 
+pub(crate) use batchctl_tables::CATALOG_PREFIX;
 use batchctl_tables::SESSION_CATALOG;
 
 use crate::error::{Error, Exception, Result};
 
-pub(crate) const CATALOG_PREFIX: &str = "spark.sql.catalog.";
 pub(crate) const TABLE_PREFIX: &str = "spark.batchctl.table.";
 
 const CLASSES: [&str; 3] = [

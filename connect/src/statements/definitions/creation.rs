@@ -78,7 +78,7 @@ fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()
         (Some(name), _) => match name.find()? {
             Some(CatalogEntry::View(_)) if statement.if_exists == IfExists::Keep => return Ok(()),
             Some(CatalogEntry::View(_)) => return Err(already_exists(&shown)),
-            Some(CatalogEntry::Table { path, format }) => Some(found(path, format)),
+            Some(CatalogEntry::Table { path, format, .. }) => Some(found(path, format)),
             Some(CatalogEntry::Recorded { path, table }) => {
                 let is_external = table.location.is_some();
                 Some(Existing { is_external, is_recorded: true, ..found(path, table.format) })
@@ -227,9 +227,9 @@ fn definition(
     if buckets.is_some() {
         (table.bucket_by, table.buckets, table.sort_by) = (bucket_by, buckets, sort_by);
     }
-    table
-        .properties
-        .extend(options.extract_if(.., |key, _| has_log(format) && key.starts_with("delta.")));
+    if let Some(prefix) = format.traits().property_prefix {
+        table.properties.extend(options.extract_if(.., |key, _| key.starts_with(prefix)));
+    }
     table.options.extend(options);
     Ok((table, columns))
 }
@@ -334,6 +334,7 @@ impl Creation<'_> {
         sink.mode = if self.replaces { Mode::Overwrite } else { Mode::ErrorIfExists };
         sink.overwrite_schema = self.replaces && sink.change.is_some();
         (sink.merge_schema, sink.replace_where) = (false, None);
+        sink.is_managed = self.warehouse().is_some() && self.table.location.is_none();
         let Some(query) = self.query.clone() else {
             return writer.write(self.request, columns::no_rows(columns), sink, Vec::new());
         };

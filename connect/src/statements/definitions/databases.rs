@@ -111,9 +111,9 @@ pub(super) fn drop(
         }
         entries.push((name, entry));
     }
-    // An external table's folder may be in the database's, where it looks like a managed table.
+    // An external table's folder may be within a managed table's.
     for (name, entry) in &entries {
-        if let CatalogEntry::Table { path, .. } = entry
+        if let CatalogEntry::Table { path, is_managed: true, .. } = entry
             && locations.iter().any(|it| it.starts_with(path))
         {
             return Err(Exception::Analysis.because(format!(

@@ -36,7 +36,10 @@ pub(super) fn url_of(path: &Path) -> String {
 }
 
 /// As `PARTITIONED BY` has it, with each name as `spell` gives it.
-pub(super) fn field_text(field: &PartitionField, spell: fn(&str) -> String) -> String {
+pub(in crate::statements) fn field_text(
+    field: &PartitionField,
+    spell: fn(&str) -> String,
+) -> String {
     let column = Vec::from_iter(field.column.iter().map(|it| spell(it))).join(".");
     match field.transform {
         Transform::Identity => column,
@@ -209,10 +212,8 @@ impl Subject {
 
 /// A REST catalog's table has its files elsewhere than at its path.
 fn location_of(target: &Target) -> String {
-    let is_remote = batchctl_job::engine::is_locator(&target.path);
-    let described =
-        is_remote.then(|| batchctl_tables::describe(&target.path).ok()).flatten().flatten();
-    described.map_or_else(|| url_of(&target.path), |it| it.location)
+    let described = batchctl_tables::describe(&target.path).ok().flatten();
+    described.map_or_else(|| url_of(&target.path), |it| url_of(it.location.as_ref()))
 }
 
 pub(super) fn partitions(

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use batchctl_job::Mode;
 use batchctl_job::engine::{PartitionField, Transform, fold_case};
-use batchctl_job::{Format, Mode};
 use batchctl_sql::plan::{Expression, ExpressionKind, Relation};
 use batchctl_sql::syntax::{CreateTable, IfExists, Insert, Matching, transform_named};
 use batchctl_tables::{TableRecord, has_log, path_exists};
@@ -28,7 +28,9 @@ pub(crate) fn write(
         Some(SaveType::Table(it)) => {
             (&it.table_name, it.save_method() == TableSaveMethod::InsertInto)
         }
-        Some(SaveType::Path(it)) if names::is_table_name(message.source.as_deref(), it) => {
+        Some(SaveType::Path(it))
+            if names::is_table_name(request, message.source.as_deref(), it) =>
+        {
             (it, false)
         }
         _ => return files::write(request, message, rows),
@@ -159,7 +161,7 @@ fn replaces_definition(target: &Target, message: &proto::WriteOperation) -> bool
         let known = ["replaceWhere", "overwrite-mode", "partitionOverwriteMode"];
         known.iter().any(|it| it.eq_ignore_ascii_case(key))
     };
-    target.format == Format::Iceberg
+    target.format.traits().is_replaced_by_overwrite
         && matches!(message.save_type, Some(SaveType::Table(_)))
         && !message.options.keys().any(chooses_rows)
 }

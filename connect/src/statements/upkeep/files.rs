@@ -54,6 +54,15 @@ pub(super) fn vacuum(
             "files under an hour old may belong to a running job or reader; if there is none, {hint}"
         )));
     }
+    if !is_dry_run
+        && let Some(purge) = batchctl_tables::purge_job(&table.path, age, is_forced)?
+        && let Err(error) = request.rewrite(&table.path, purge)
+    {
+        if request.cancelled.is_cancelled() {
+            return Err(error);
+        }
+        tracing::warn!("rows that are marked as deleted stay stored: {}", error.message);
+    }
     let report = batchctl_tables::vacuum(&table.path, age, is_forced, is_dry_run)?;
     let paths = if is_dry_run { report.removed } else { vec![table.path.clone()] };
     Answer::default().texts("path", paths.iter().map(|it| url(&it.to_string_lossy()))).finish()

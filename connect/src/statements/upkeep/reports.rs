@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use batchctl_job::Source;
-use batchctl_job::engine::{PartitionField, Transform};
 use batchctl_sql::plan::Relation;
 use batchctl_tables::{Survey, commits, describe};
 
@@ -12,6 +11,7 @@ use super::values::{instants, integer, longs, maps, null_structs};
 use crate::error::Result;
 use crate::statements::Target;
 use crate::statements::answers::Answer;
+use crate::statements::definitions::reports::field_text;
 
 const JOB_FIELDS: [&str; 6] =
     ["jobId", "jobName", "jobRunId", "runId", "jobOwnerId", "triggerType"];
@@ -46,7 +46,7 @@ pub(super) fn detail(table: &Target) -> Result<Relation> {
     source.format = Some(table.format);
     let size = Survey::of(&source).ok().map(|it| it.size());
     let partitions = match own {
-        Some(it) => it.partitioning.iter().map(partition_text).collect(),
+        Some(it) => it.partitioning.iter().map(|field| field_text(field, str::to_owned)).collect(),
         None => table.sink.partition_by.clone(),
     };
     let (protocol, folder) =
@@ -87,17 +87,4 @@ pub(super) fn latest_metrics(table: &Target) -> impl Fn(&str) -> Option<i64> {
 /// A path as Spark prints it.
 pub(super) fn url(path: &str) -> String {
     if path.starts_with('/') { format!("file:{path}") } else { path.into() }
-}
-
-fn partition_text(field: &PartitionField) -> String {
-    let column = field.column.join(".");
-    match field.transform {
-        Transform::Identity => column,
-        Transform::Years => format!("years({column})"),
-        Transform::Months => format!("months({column})"),
-        Transform::Days => format!("days({column})"),
-        Transform::Hours => format!("hours({column})"),
-        Transform::Bucket(count) => format!("bucket({count}, {column})"),
-        Transform::Truncate(width) => format!("truncate({width}, {column})"),
-    }
 }

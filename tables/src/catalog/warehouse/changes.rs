@@ -5,13 +5,13 @@ use std::fs;
 use batchctl_job::engine::invalid;
 use batchctl_runtime::Failure;
 
-use super::definitions::{TableRecord, ViewRecord};
+use super::definitions::{TableRecord, ViewRecord, has_log};
 use super::log::{Pending, Record, State};
 use super::{Slot, Warehouse};
 use crate::catalog::{CatalogEntry, TableName};
 use crate::formats::folder::{self, Folder};
 use crate::transaction::WriteSupport;
-use crate::{Format, Result, storage};
+use crate::{Result, storage};
 
 impl Warehouse {
     /// Readies a name for a sink's commit: it finishes a drop that was cut short, and settles
@@ -146,7 +146,9 @@ impl Slot {
                 Some(CatalogEntry::Recorded { table, .. }) if table.location.is_some() => {
                     Some(self.without_entry()?)
                 }
-                Some(CatalogEntry::View(_)) => Some(self.without_entry()?),
+                Some(CatalogEntry::View(_) | CatalogEntry::Table { is_managed: false, .. }) => {
+                    Some(self.without_entry()?)
+                }
                 Some(_) => Some(Record::of(State::Dropping)),
             })
         })?;
@@ -175,17 +177,29 @@ impl Slot {
     /// If it is cut short, both names may be left, and one of them has all the rows.
     pub(super) fn move_to(&self, to: &Self) -> Result<()> {
         self.settle()?;
-        let record = self.log.latest()?;
+        let mut record = self.log.latest()?;
         let moved_format = match self.entry(record.clone())?.ok_or("the table is gone")? {
-            CatalogEntry::Table { format, .. } => Some(format),
+            CatalogEntry::Table { format, is_managed: true, .. } => Some(format),
+            // Whoever wrote it by its path will look for it there.
+            CatalogEntry::Table { path, format, .. } if has_log(format) => {
+                let table = TableRecord { location: Some(path), ..TableRecord::new(format) };
+                record.state = State::Table(table);
+                None
+            }
+            CatalogEntry::Table { path, .. } => {
+                return Err(format!(
+                    "the files at {} were written by their path; to give them another name, use CREATE TABLE ... LOCATION",
+                    path.display()
+                ).into());
+            }
             CatalogEntry::Recorded { table, .. } => {
                 table.location.is_none().then_some(table.format)
             }
             CatalogEntry::View(_) => None,
         };
         let is_remote = storage::is_remote(&self.folder) || storage::is_remote(&to.folder);
-        // An object store cannot rename a folder, and Iceberg's metadata has its files' whole paths.
-        if moved_format.is_some_and(|it| is_remote || it == Format::Iceberg) {
+        // An object store cannot rename a folder.
+        if moved_format.is_some_and(|it| is_remote || it.traits().is_tied_to_folder) {
             return Err(format!(
                 "renaming the table at {} is not supported, since its folder cannot be moved; copy it with CREATE TABLE ... AS SELECT",
                 self.folder.display()

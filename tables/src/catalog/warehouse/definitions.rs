@@ -10,8 +10,8 @@ use batchctl_job::{Mode, Sink};
 use batchctl_runtime::Failure;
 use serde::{Deserialize, Serialize};
 
-use crate::formats::folder::{self, Folder};
-use crate::formats::{self, TableFormat, describe, open_snapshot};
+use crate::formats::folder;
+use crate::formats::{describe, listed_snapshot};
 use crate::{Format, Source, hive};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct DatabaseRecord {
 
 /// Whether a table of this format keeps its own definition and history.
 pub fn has_log(format: Format) -> bool {
-    !Folder.is_named(format) && formats::named(format).is_named(format)
+    format.traits().has_log
 }
 
 /// The partitions that have files and all the `wanted` values, as `a=1/b=2`.
@@ -68,7 +68,7 @@ pub fn partitions_at(
     format: Format,
     wanted: &[(String, Option<String>)],
 ) -> Result<BTreeSet<String>, Failure> {
-    let snapshot = open_snapshot(&any_files(path, format), None)?;
+    let snapshot = listed_snapshot(&any_files(path, format)).map_err(invalid)?;
     let name = |folders: &hive::Folders| {
         let (keys, values): (Vec<_>, Vec<_>) = folders.iter().cloned().unzip();
         Ok(hive::folder(&keys, &values).map_err(invalid)?.trim_end_matches('/').to_owned())
@@ -117,7 +117,7 @@ impl TableRecord {
     /// must be some.
     pub fn of_files(path: &Path, format: Option<Format>) -> Result<Self, Failure> {
         let source = format.map_or_else(|| Source::new(path), |it| any_files(path, it));
-        let snapshot = open_snapshot(&source, None)?;
+        let snapshot = listed_snapshot(&source).map_err(invalid)?;
         let (listing, mut table) = (snapshot.listing(), Self::new(snapshot.format()));
         table.set_partition_columns(listing.keys().map_err(invalid)?);
         if let Some(buckets) = &listing.buckets {

@@ -18,8 +18,9 @@ use batchctl_runtime::Failure;
 use self::definitions::{DatabaseRecord, TableRecord};
 use self::log::{Log, Record, State};
 use super::{Catalog, CatalogEntry, TableName};
-use crate::formats::describe;
+use crate::commit::is_managed;
 use crate::formats::folder::{self, discovery};
+use crate::formats::{IN_CATALOGS, describe};
 use crate::{Format, Result, storage};
 
 pub const DEFAULT_DATABASE: &str = "default";
@@ -103,14 +104,15 @@ impl Slot {
             }
             State::View(view) => Some(CatalogEntry::View(Box::new(view))),
             State::Unrecorded => {
-                let path = self.folder.clone();
-                self.format_found()?.map(|format| CatalogEntry::Table { path, format })
+                let Some(format) = self.format_found()? else { return Ok(None) };
+                let (path, is_managed) = (self.folder.clone(), is_managed(&self.folder)?);
+                Some(CatalogEntry::Table { path, format, is_managed })
             }
             State::Hidden | State::Dropping | State::Database(_) => None,
         })
     }
 
-    /// Plain files count only if a job has committed them, since dropping a table deletes them.
+    /// Plain files count only if a job has committed them, since others may be of any kind.
     fn format_found(&self) -> Result<Option<Format>> {
         if self.folder.is_file() || !discovery::is_there(&self.folder)? {
             return Ok(None);
@@ -288,7 +290,7 @@ impl Catalog for Warehouse {
         Ok(self.slot(table).map_err(invalid)?.folder)
     }
 
-    /// It deletes the files of a table in its own folder, and never those of an external one.
+    /// It deletes the files of a table that was created by its name, and never those of another.
     fn drop_table(&self, table: &TableName, _purges: bool) -> Result<bool, Failure> {
         self.find_slot(table)
             .and_then(|it| it.map_or(Ok(false), |it| it.drop_entry()))
@@ -300,7 +302,7 @@ impl Catalog for Warehouse {
     }
 
     fn only_format(&self) -> Option<Format> {
-        self.is_hadoop.then_some(Format::Iceberg)
+        self.is_hadoop.then_some(IN_CATALOGS)
     }
 
     fn warehouse(&self) -> Option<&Warehouse> {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{LOG, Log, with_retries};
+use super::{LOG, Log, placeholders, with_retries};
 use crate::{PinnedFile, Result, storage};
 
 /// The name of most files in a log starts with a version of this many digits.
@@ -33,6 +33,8 @@ pub(super) struct FileAction {
 #[derive(Default)]
 pub(super) struct LogFiles {
     pub commits: Vec<(u64, PinnedFile)>,
+    /// They have the names of commits that a vacuum has erased.
+    pub placeholders: Vec<PinnedFile>,
     /// A version has several if its checkpoint has parts, or was written in several forms.
     pub checkpoints: Vec<(u64, PinnedFile)>,
     /// Checksums, and summaries of several commits. Each is given with its first version.
@@ -62,6 +64,14 @@ impl LogFiles {
                 }
                 _ if name.starts_with("_sidecars/") => files.sidecars.push(file),
                 _ => {}
+            }
+        }
+        let commits = std::mem::take(&mut files.commits);
+        let erased = storage::for_each(table, &commits, |it| placeholders::is_placeholder(&it.1))?;
+        for (commit, is_erased) in commits.into_iter().zip(erased) {
+            match is_erased {
+                true => files.placeholders.push(commit.1),
+                false => files.commits.push(commit),
             }
         }
         Ok(files)
@@ -97,7 +107,8 @@ fn lines<'a, T: DeserializeOwned + 'a>(
 /// The files that `version` of the table added, or `None` if the log has no such commit.
 pub(super) fn added_by(log: &Log, version: u64) -> Result<Option<HashSet<PathBuf>>> {
     let commit = path(&log.root, version);
-    let Some(json) = storage::found(storage::read_all(&commit))? else { return Ok(None) };
+    let json = storage::found(storage::read_all(&commit))?;
+    let Some(json) = json.filter(|it| *it != placeholders::CONTENT) else { return Ok(None) };
     let adds = lines(&commit, &json).filter_map(|it| it.map(|it: Action| it.add).transpose());
     adds.map(|add| Ok(log.path_or_url(&add?.path))).collect::<Result<_>>().map(Some)
 }

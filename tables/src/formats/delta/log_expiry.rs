@@ -6,8 +6,6 @@
 //! New checkpoints come first, so the latest version can be read at every moment. The commit at the
 //! cut goes last, so a vacuum that is interrupted leaves the next one a reason to finish.
 
-use std::path::PathBuf;
-
 use batchctl_bus::FailurePoint;
 use chrono::{DateTime, Utc};
 
@@ -17,7 +15,7 @@ use super::commit_info::Summary;
 use super::definition::Definition;
 use super::log_writer::NewVersion;
 use super::transaction_ids::TransactionIds;
-use super::{Log, with_retries};
+use super::{Log, placeholders, with_retries};
 use crate::transaction::CommitResult;
 use crate::{PinnedFile, Result, storage};
 
@@ -29,7 +27,9 @@ pub(super) fn expire(log: &Log, cutoff: DateTime<Utc>, dry_run: bool) -> Result<
     let Some(cutoff) = own_cutoff(&log.definition, cutoff) else { return Ok(Vec::new()) };
     let mut files = LogFiles::list(&log.root)?;
     let mut expired: Vec<_> = files.drafts.extract_if(.., |it| is_abandoned(it, cutoff)).collect();
-    let mut last_commit = None;
+    let now = Utc::now();
+    expired.extend(files.placeholders.extract_if(.., |it| !placeholders::is_needed_for(it, now)));
+    let mut commits = Vec::new();
     if let Some(cut) = cut(log, &files, cutoff)? {
         // Another writer may have cleaned up so much that the version at the cut cannot be read.
         let first = files.versions().map_or(cut, |(first, _)| first.max(cut));
@@ -49,17 +49,25 @@ pub(super) fn expire(log: &Log, cutoff: DateTime<Utc>, dry_run: bool) -> Result<
         files.sidecars.retain(|file| file.modified() <= newest.unwrap_or(cutoff).max(cutoff));
         files.derived.retain(|(version, _)| *version <= cut);
         files.commits.retain(|(version, _)| *version <= cut);
-        last_commit = files.commits.pop().map(|it| it.1);
-        let numbered = [files.checkpoints, files.derived, files.commits].into_iter().flatten();
+        commits.extend(files.commits.into_iter().map(|it| it.1));
+        let numbered = [files.checkpoints, files.derived].into_iter().flatten();
         expired.extend(numbered.map(|it| it.1).chain(files.sidecars));
     }
     if !dry_run {
-        let paths =
-            |files: &[PinnedFile]| files.iter().map(|it| it.path.clone()).collect::<Vec<PathBuf>>();
-        storage::remove(paths(&expired))?;
-        storage::remove(paths(last_commit.as_slice()))?;
+        storage::remove(expired.iter().map(|it| it.path.clone()).collect())?;
+        let (earlier, last) = commits.split_at(commits.len().saturating_sub(1));
+        erase(log, earlier)?;
+        erase(log, last)?;
     }
-    Ok(expired.into_iter().chain(last_commit).collect())
+    Ok([expired, commits].concat())
+}
+
+fn erase(log: &Log, commits: &[PinnedFile]) -> Result<()> {
+    let now = Utc::now();
+    let (recent, old): (Vec<_>, Vec<_>) =
+        commits.iter().partition(|it| placeholders::is_needed_for(it, now));
+    storage::remove(old.into_iter().map(|it| it.path.clone()).collect())?;
+    storage::for_each(&log.root, &recent, |it| placeholders::put_in_place_of(it)).map(drop)
 }
 
 /// A table may ask to keep its log for longer than its files, or for ever.

@@ -15,6 +15,7 @@
 //! - `log_writer`: writing a commit, of `commit_info`, `file_actions` and `transaction_ids`.
 //! - `checkpoint`: writing one of those.
 //! - `vacuum`: which data files have expired, by their `tombstones`. `log_expiry`: cutting the log.
+//! - `placeholders`: what keeps the versions that were cut from being taken again.
 
 mod alteration;
 mod checkpoint;
@@ -29,6 +30,7 @@ mod live_files;
 mod log_expiry;
 mod log_writer;
 mod mapping;
+mod placeholders;
 mod planned;
 mod properties;
 mod protocol;

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use batchctl_job::engine::is_locator;
-
 use super::layouts::{self, Access};
 use super::manifest::{committed_files, committed_subset};
 use crate::files::listing::Listing;
@@ -72,8 +70,7 @@ fn has_wildcard(path: &Path) -> bool {
 
 /// The table that a partition folder belongs to, or else `folder` itself.
 pub(crate) fn table_around(folder: &Path) -> &Path {
-    let is_partition =
-        |it: &Path| !is_locator(it) && it.file_name().and_then(hive::parse).is_some();
+    let is_partition = |it: &Path| it.file_name().and_then(hive::parse).is_some();
     folder.ancestors().find(|it| !is_partition(it)).unwrap_or(folder)
 }
 

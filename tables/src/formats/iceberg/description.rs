@@ -10,6 +10,7 @@ use iceberg::spec::{Operation, SnapshotLog, TableMetadata, Transform};
 use super::metadata::Metadata;
 use super::read::fields_down_to;
 use super::types::spark_json;
+use super::write::origin;
 use crate::{CommitRecord, Format, Result, TableDescription};
 
 /// Starts the properties, and the keys of a snapshot's summary, that are for our own use.
@@ -64,7 +65,7 @@ fn partitioning(table: &TableMetadata) -> Result<Vec<PartitionField>> {
 /// Each time that a snapshot became current, so one that the table was rolled back to comes twice.
 pub(super) fn commits(table: &TableMetadata, limit: usize) -> Vec<CommitRecord> {
     let record = |entry: &SnapshotLog| {
-        let snapshot = table.snapshot_by_id(entry.snapshot_id)?;
+        let snapshot = origin(table, table.snapshot_by_id(entry.snapshot_id)?);
         let (operation, summary) =
             (&snapshot.summary().operation, &snapshot.summary().additional_properties);
         let shown = summary.clone().into_iter().filter(|(key, _)| !key.starts_with(OWN_KEYS));

@@ -56,12 +56,15 @@ pub(super) fn manifest_list(
     Ok(list.consume_entries().into_iter().collect())
 }
 
+pub(super) fn has_live_files(manifest: &ManifestFile) -> bool {
+    manifest.has_added_files() || manifest.has_existing_files()
+}
+
 /// What `keep` makes of each live file. Entries are large, so none is held meanwhile.
 pub(super) fn map_live_files<T: Send>(
     manifests: &[ManifestFile],
     keep: impl Fn(LiveFile) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let has_live_files = |it: &ManifestFile| it.has_added_files() || it.has_existing_files();
     let wanted: Vec<_> = manifests.iter().enumerate().filter(|it| has_live_files(it.1)).collect();
     let Some((_, first)) = wanted.first() else { return Ok(Vec::new()) };
     let kept =

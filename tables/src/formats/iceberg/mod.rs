@@ -7,11 +7,13 @@
 //! - `types`: Iceberg's types and values as Arrow's. `storage`: its locations as paths.
 //! - `read`: a snapshot as a job reads it. `write`: changing a table.
 //! - `description`: a table's definition and history, as users are shown them.
+//! - `metadata_tables`: `TABLE.snapshots` and its kin.
 
 mod description;
 mod entries;
 mod manifests;
 mod metadata;
+mod metadata_tables;
 pub(crate) mod pointer;
 mod read;
 mod storage;
@@ -20,6 +22,8 @@ mod write;
 
 use std::path::Path;
 use std::sync::Arc;
+
+use arrow::array::RecordBatch;
 
 use self::metadata::Metadata;
 use self::read::IcebergSnapshot;
@@ -49,6 +53,14 @@ impl TableFormat for Iceberg {
 
     fn commits(&self, table: &Path, limit: usize) -> Result<Vec<CommitRecord>> {
         Ok(description::commits(&existing(table)?.table, limit))
+    }
+
+    fn metadata_table(&self, table: &Path, name: &str) -> Result<Option<RecordBatch>> {
+        metadata_tables::rows(&existing(table)?.table, name)
+    }
+
+    fn purge_metadata(&self, table: &Path) -> Result<bool> {
+        write::purge(table)
     }
 
     fn latest_snapshot(&self, source: &Source) -> Result<Arc<dyn Snapshot>> {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use batchctl_bus::Progress;
-use batchctl_job::engine::{Cloud, ObjectUrl, is_locator};
+use batchctl_job::engine::{Cloud, ObjectUrl, Place};
 use bytes::{Buf, Bytes};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use object_store::path::Path as Key;
@@ -53,13 +53,13 @@ pub(super) struct Object {
 impl Object {
     /// Gives `None` for a local path. Nothing is found at or below a locator.
     pub(super) fn at(path: &Path) -> io::Result<Option<Self>> {
-        if is_locator(path) {
-            return Err(io::Error::new(
-                ErrorKind::NotFound,
-                "a table's name in a catalog is no folder",
-            ));
+        match Place::of(path) {
+            Place::Local => Ok(None),
+            Place::Object(url) => Self::new(url, Purpose::General).map(Some),
+            Place::Catalog(_) => {
+                Err(io::Error::new(ErrorKind::NotFound, "a table's name in a catalog is no folder"))
+            }
         }
-        ObjectUrl::of(path).map(|url| Self::new(url, Purpose::General)).transpose()
     }
 
     fn new(url: ObjectUrl, purpose: Purpose) -> io::Result<Self> {

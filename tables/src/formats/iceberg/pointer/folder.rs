@@ -3,9 +3,9 @@
 //!
 //! A catalog names its metadata files `<N>-<uuid>.metadata.json`. Such a folder is only read.
 
-use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use batchctl_bus::FailurePoint;
 use iceberg::TableUpdate;
@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::Result;
 use crate::formats::iceberg::metadata::{Metadata, is_metadata_file};
-use crate::storage::{self, Upload};
+use crate::storage;
 use crate::transaction::{CommitResult, Staging};
 
 pub(in crate::formats::iceberg) const METADATA: &str = "metadata";
@@ -104,28 +104,13 @@ pub(in crate::formats::iceberg) fn update_hint(table: &Path) {
             {
                 return Ok(());
             }
-            replace(&hint, &text)?;
+            let draft = hint.with_file_name(format!("{RESERVATION}{}", Uuid::now_v7()));
+            storage::replace(&hint, text.as_bytes(), &draft, SystemTime::now())?;
         }
     };
     if let Err(error) = update() {
         tracing::warn!(%error, "could not write an Iceberg table's version hint");
     }
-}
-
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let draft = match storage::is_remote(path) {
-        true => path.into(),
-        false => path.with_file_name(format!("{RESERVATION}{}", Uuid::now_v7())),
-    };
-    let mut upload = Upload::new(&draft)?;
-    upload.write_all(text.as_bytes())?;
-    upload.finish()?;
-    if draft == path {
-        return Ok(());
-    }
-    // Hadoop would find that its checksum of the old text no longer fits.
-    storage::remove(vec![path.with_file_name(format!(".{}.crc", name_of(path)))])?;
-    fs::rename(&draft, path)
 }
 
 fn encode(base: Option<&Metadata>, next: &TableMetadataBuildResult) -> Result<Vec<u8>> {

@@ -9,7 +9,6 @@ pub(super) mod folder;
 use std::path::Path;
 
 use batchctl_bus::FailurePoint;
-use batchctl_job::engine::is_locator;
 use iceberg::spec::{MAIN_BRANCH, TableMetadataBuildResult};
 use iceberg::{TableRequirement, TableUpdate};
 
@@ -19,9 +18,28 @@ use crate::rest_catalog::RestTable;
 use crate::transaction::{CommitResult, Staging};
 use crate::{Result, storage};
 
+/// What says which metadata of a table is current.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pointer {
+    Catalog,
+    /// The path is that of the metadata itself.
+    File,
+    Folder,
+}
+
+impl Pointer {
+    pub(super) fn of(path: &Path) -> Self {
+        match (storage::can_hold_files(path), is_metadata_file(path)) {
+            (false, _) => Self::Catalog,
+            (true, true) => Self::File,
+            (true, false) => Self::Folder,
+        }
+    }
+}
+
 /// Whether `path` is an Iceberg table, or one that is being created.
 pub(super) fn is_at(path: &Path) -> Result<bool> {
-    Ok(is_locator(path) || is_metadata_file(path) || folder::is_at(path)?)
+    Ok(Pointer::of(path) != Pointer::Folder || folder::is_at(path)?)
 }
 
 /// `None` if there is no table yet.
@@ -41,10 +59,10 @@ pub(super) fn current(path: &Path) -> Result<Option<Metadata>> {
 
 /// Fails unless a commit to `path` would be seen by everyone else who uses the table.
 pub(super) fn check_owned(path: &Path, current: &Metadata) -> Result<()> {
-    let shown = path.display();
-    let problem = if is_locator(path) {
+    let (shown, pointer) = (path.display(), Pointer::of(path));
+    let problem = if pointer == Pointer::Catalog {
         return Ok(());
-    } else if is_metadata_file(path) {
+    } else if pointer == Pointer::File {
         format!(
             "{shown} is one version of a table; to change the table, name its folder or its catalog"
         )
@@ -115,7 +133,7 @@ fn requirements(base: &Metadata, updates: &[TableUpdate]) -> Vec<TableRequiremen
             TableUpdate::AddSpec { .. } => all.push(LastAssignedPartitionIdMatch {
                 last_assigned_partition_id: table.last_partition_id(),
             }),
-            TableUpdate::RemoveSnapshots { .. } => {
+            TableUpdate::RemoveSnapshots { .. } | TableUpdate::RemovePartitionSpecs { .. } => {
                 let others = base.refs.iter().filter(|(name, _)| *name != MAIN_BRANCH);
                 all.extend(others.map(|(name, it)| RefSnapshotIdMatch {
                     r#ref: name.clone(),

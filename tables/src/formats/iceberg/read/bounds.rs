@@ -1,11 +1,15 @@
-//! What a file's partition and statistics say of its values. Deleting rows leaves all of it true.
+//! What a file's partition and statistics say of its values, and what the summary of a manifest's
+//! partitions says of all its files. Deleting rows leaves all of it true.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use chrono::{Months, NaiveDate};
 use datafusion::common::ScalarValue;
-use iceberg::spec::{NestedField, PrimitiveLiteral, PrimitiveType, Schema, Transform, Type};
+use iceberg::spec::{
+    Datum, FieldSummary, NestedField, PartitionSpec, PrimitiveLiteral, PrimitiveType, Schema,
+    Transform, Type,
+};
 use iceberg::transform::create_transform_function;
 
 use super::columns::query_value;
@@ -46,20 +50,61 @@ impl<'a> FileFilter<'a> {
         })
     }
 
+    /// False only if no file of a manifest can match. It has a summary for each field of `spec`.
+    pub(super) fn may_match_manifest(
+        &self,
+        spec: &PartitionSpec,
+        summaries: &[FieldSummary],
+    ) -> bool {
+        if summaries.len() != spec.fields().len() {
+            return true;
+        }
+        let statistics = |field: &Option<&NestedField>| {
+            let mut known = ColumnStatistics::UNKNOWN;
+            if let Some(field) = field {
+                summaries_by(spec, summaries, field).for_each(|(transform, summary)| {
+                    narrow_by_summary(&mut known, field, transform, summary)
+                });
+            }
+            known
+        };
+        let columns = Vec::from_iter(self.fields.iter().map(statistics));
+        self.pruner.may_match_hashed(&columns, &|column, values| {
+            let Some(field) = self.fields[column] else { return true };
+            summaries_by(spec, summaries, field).all(|(transform, summary)| {
+                summary_range(summary, transform, field).is_none_or(|(lower, upper)| {
+                    self.test_buckets(field, values, transform, |buckets| {
+                        buckets.iter().any(|it| lower <= *it && *it <= upper)
+                    })
+                })
+            })
+        })
+    }
+
+    /// Applies `test` to the buckets of `values`. It is true if `transform` makes no buckets of them.
+    fn test_buckets(
+        &self,
+        field: &NestedField,
+        values: &[ScalarValue],
+        transform: Transform,
+        test: impl FnOnce(&HashSet<PrimitiveLiteral>) -> bool,
+    ) -> bool {
+        let Transform::Bucket(count @ 1..) = transform else { return true };
+        let mut known = self.buckets.borrow_mut();
+        let buckets = known.entry((values.as_ptr(), count));
+        buckets.or_insert_with(|| buckets_of(values, field, transform)).as_ref().is_none_or(test)
+    }
+
     fn has_bucket_of_any(
         &self,
         file: &LoggedFile,
         field: &NestedField,
         values: &[ScalarValue],
     ) -> bool {
-        let mut known = self.buckets.borrow_mut();
         partition_by(file, field).all(|(transform, bucket)| {
-            let (Transform::Bucket(count @ 1..), Some(bucket)) = (transform, bucket) else {
-                return true;
-            };
-            let buckets = known.entry((values.as_ptr(), count));
-            let buckets = buckets.or_insert_with(|| buckets_of(values, field, transform));
-            buckets.as_ref().is_none_or(|buckets| buckets.contains(bucket))
+            bucket.is_none_or(|bucket| {
+                self.test_buckets(field, values, transform, |it| it.contains(bucket))
+            })
         })
     }
 }
@@ -90,6 +135,53 @@ fn partition_by<'a>(
         .filter(move |(part, _)| part.source_id == id)
         .filter(|(part, _)| !matches!(part.transform, Transform::Void | Transform::Unknown))
         .map(|(part, value)| (part.transform, value.as_ref()))
+}
+
+/// The summaries of the partition fields that are made from `field`.
+fn summaries_by<'a>(
+    spec: &'a PartitionSpec,
+    summaries: &'a [FieldSummary],
+    field: &NestedField,
+) -> impl Iterator<Item = (Transform, &'a FieldSummary)> {
+    let id = field.id;
+    let parts = spec.fields().iter().zip(summaries).filter(move |(part, _)| part.source_id == id);
+    parts
+        .map(|(part, summary)| (part.transform, summary))
+        .filter(|(transform, _)| !matches!(transform, Transform::Void | Transform::Unknown))
+}
+
+/// The least and the greatest partition value.
+fn summary_range(
+    summary: &FieldSummary,
+    transform: Transform,
+    field: &NestedField,
+) -> Option<(PrimitiveLiteral, PrimitiveLiteral)> {
+    let of = transform.result_type(&field.field_type).ok()?;
+    // Writers differ on the order of UUIDs.
+    let of = of.as_primitive_type().filter(|it| **it != PrimitiveType::Uuid)?;
+    let value =
+        |bytes: &[u8]| Some(Datum::try_from_bytes(bytes, of.clone()).ok()?.literal().clone());
+    value(summary.lower_bound.as_ref()?).zip(value(summary.upper_bound.as_ref()?))
+}
+
+fn narrow_by_summary(
+    known: &mut ColumnStatistics,
+    field: &NestedField,
+    transform: Transform,
+    summary: &FieldSummary,
+) {
+    let Some(of) = field.field_type.as_primitive_type() else { return };
+    let may_have_nan = matches!(of, PrimitiveType::Float | PrimitiveType::Double)
+        && summary.contains_nan != Some(false);
+    known.may_have_nulls &= summary.contains_null;
+    known.may_have_values &=
+        summary.lower_bound.is_some() || !summary.contains_null || may_have_nan;
+    if let Some((least, greatest)) = summary_range(summary, transform, field)
+        && let Some((lower, _)) = source_bounds(transform, &least, of)
+        && let Some((_, upper)) = source_bounds(transform, &greatest, of)
+    {
+        narrow(known, field, (lower, upper));
+    }
 }
 
 fn statistics(

@@ -5,6 +5,7 @@
 //! vector takes the place of all other positions for its file.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use iceberg::spec::PrimitiveLiteral;
 
@@ -16,14 +17,14 @@ type Partition = (i32, Vec<Option<PrimitiveLiteral>>);
 
 /// A delete file is given by its index in `files`.
 pub(super) struct DeleteIndex<'a> {
-    files: &'a [LoggedFile],
+    files: &'a [Arc<LoggedFile>],
     by_data_file: HashMap<&'a str, Vec<usize>>,
     by_partition: HashMap<Partition, Vec<usize>>,
     global: Vec<usize>,
 }
 
 impl<'a> DeleteIndex<'a> {
-    pub(super) fn new(files: &'a [LoggedFile]) -> Self {
+    pub(super) fn new(files: &'a [Arc<LoggedFile>]) -> Self {
         let (by_data_file, by_partition) = (HashMap::new(), HashMap::new());
         let mut index = Self { files, by_data_file, by_partition, global: Vec::new() };
         for (place, file) in files.iter().enumerate() {

@@ -1,13 +1,13 @@
 //! A snapshot's data files as a listing, each with its partition and its deletes.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use batchctl_job::engine::ObjectUrl;
 use iceberg::spec::{
-    Literal, NestedField, NestedFieldRef, PartitionSpec, PrimitiveLiteral, PrimitiveType, Schema,
-    TableMetadata, Transform, Type,
+    Literal, ManifestContentType, ManifestFile, NestedField, NestedFieldRef, PartitionSpec,
+    PrimitiveLiteral, PrimitiveType, Schema, TableMetadata, Transform, Type,
 };
 
 use super::columns::{constant, latest_field};
@@ -16,7 +16,7 @@ use super::files::{Content, LoggedFile};
 use crate::Result;
 use crate::files::delete_files::{DeleteFile, Deletes};
 use crate::files::listing::{Entry, Extras, Listing};
-use crate::formats::iceberg::manifests::{LiveFile, LiveFiles};
+use crate::formats::iceberg::manifests::{LiveFile, LiveFiles, has_live_files};
 use crate::formats::iceberg::types::{query_type, scalar};
 use crate::formats::iceberg::write::partition_of;
 use crate::hive::{self, Folders};
@@ -28,7 +28,8 @@ pub(in crate::formats::iceberg) fn listing(
     schema: &Schema,
     files: &LiveFiles,
 ) -> Result<Listing> {
-    list(&root, table, schema, &logged(table, &files.data)?, &logged(table, &files.deletes)?)
+    let (data, deletes) = (logged(table, &files.data)?, logged(table, &files.deletes)?);
+    list(&root, table, schema, &files.manifests, &data, &deletes)
 }
 
 /// For each of the data `files`, the indices of the delete files that may apply to it.
@@ -41,21 +42,23 @@ pub(in crate::formats::iceberg) fn deletes_by_file(
     files.data.iter().map(|it| Ok(index.applying_to(&LoggedFile::new(table, it)?))).collect()
 }
 
-fn logged(table: &TableMetadata, files: &[LiveFile]) -> Result<Vec<LoggedFile>> {
-    files.iter().map(|file| LoggedFile::new(table, file)).collect()
+pub(super) fn logged(table: &TableMetadata, files: &[LiveFile]) -> Result<Vec<Arc<LoggedFile>>> {
+    files.iter().map(|file| LoggedFile::new(table, file).map(Arc::new)).collect()
 }
 
+/// `manifests` are all those of the snapshot, whichever of their files are listed.
 pub(super) fn list(
     root: &Path,
     table: &TableMetadata,
     schema: &Schema,
-    data: &[LoggedFile],
-    deletes: &[LoggedFile],
+    manifests: &[ManifestFile],
+    data: &[Arc<LoggedFile>],
+    deletes: &[Arc<LoggedFile>],
 ) -> Result<Listing> {
     check_one_store(data)?;
-    let (keys, index) = (partition_columns(table, schema, data), DeleteIndex::new(deletes));
+    let (keys, index) = (partition_columns(table, schema, manifests), DeleteIndex::new(deletes));
     let for_tasks: Vec<_> = deletes.iter().map(|file| delete_file(file, &index)).collect();
-    let entry = |file: &LoggedFile| {
+    let entry = |file: &Arc<LoggedFile>| {
         let applying = index.applying_to(file);
         let mut vectors = applying.iter().filter_map(|it| match &deletes[*it].content {
             Content::Vector { vector, .. } => Some(vector.clone()),
@@ -83,7 +86,7 @@ pub(super) fn list(
 }
 
 /// A scan reads through one client.
-fn check_one_store(data: &[LoggedFile]) -> Result<()> {
+fn check_one_store(data: &[Arc<LoggedFile>]) -> Result<()> {
     fn store(file: &LoggedFile) -> Option<&str> {
         ObjectUrl::of(&file.file.path).map(|url| url.root)
     }
@@ -117,13 +120,16 @@ fn identity_place(spec: &PartitionSpec, id: i32) -> Option<usize> {
 fn partition_columns<'a>(
     table: &TableMetadata,
     schema: &'a Schema,
-    data: &[LoggedFile],
+    manifests: &[ManifestFile],
 ) -> Vec<&'a NestedFieldRef> {
-    let specs = BTreeMap::from_iter(data.iter().map(|file| (file.spec.spec_id(), &file.spec)));
+    let of_data = manifests.iter().filter(|it| it.content == ManifestContentType::Data);
+    let ids =
+        BTreeSet::from_iter(of_data.filter(|it| has_live_files(it)).map(|it| it.partition_spec_id));
+    let specs = Vec::from_iter(ids.into_iter().filter_map(|id| table.partition_spec_by_id(id)));
     let is_key = |column: &&NestedFieldRef| {
         *column.field_type != Type::Primitive(PrimitiveType::Uuid)
             && hive::can_partition_by(&query_type(&column.field_type))
-            && specs.values().all(|spec| identity_place(spec, column.id).is_some())
+            && specs.iter().all(|spec| identity_place(spec, column.id).is_some())
     };
     let fields = table.default_partition_spec().fields().iter();
     let identities = fields.filter(|field| field.transform == Transform::Identity);

@@ -1,27 +1,31 @@
 //! One snapshot of a table under one schema, as a job reads it.
+//!
+//! Opening it reads only its list of manifests. Each scan then has those listed that it needs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use async_trait::async_trait;
-use batchctl_job::engine::is_locator;
 use batchctl_runtime::{ErrorClass, Failure};
 use datafusion::physical_plan::PhysicalExpr;
-use iceberg::spec::{SchemaRef, SnapshotRef};
+use iceberg::spec::{ManifestContentType, ManifestFile, SchemaRef, SnapshotRef};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::bounds::FileFilter;
 use super::columns::Mapper;
 use super::files::{Content, LoggedFile};
 use super::listing::list;
+use super::stored_filter::StoredFilter;
 use crate::files::FileMetadata;
 use crate::files::listing::{Listing, PlannedFile};
 use crate::files::parquet::ParquetTable;
 use crate::formats::iceberg::existing;
-use crate::formats::iceberg::manifests::{manifest_list, map_live_files};
+use crate::formats::iceberg::manifests::{has_live_files, manifest_list, map_live_files};
 use crate::formats::iceberg::metadata::Metadata;
+use crate::formats::iceberg::pointer::Pointer;
 use crate::pruning::FilePruner;
 use crate::snapshot::{SchemaOptions, Snapshot, TableSchema};
 use crate::{Format, Result, Source, storage};
@@ -38,11 +42,22 @@ struct Pin {
     schema_id: i32,
 }
 
+/// The manifests of a snapshot that have live files.
+#[derive(Debug)]
+struct Manifests {
+    all: Vec<ManifestFile>,
+    /// The files of those that have been read, by index.
+    read: Mutex<BTreeMap<usize, Vec<Arc<LoggedFile>>>>,
+}
+
 #[derive(Debug)]
 pub(in crate::formats::iceberg) struct IcebergSnapshot {
     metadata: Metadata,
     snapshot_id: Option<i64>,
     schema: SchemaRef,
+    manifests: Arc<Manifests>,
+    /// Otherwise the listing has only the table's folder and its partition columns.
+    is_listed: bool,
     listing: Listing,
     /// For each file of the listing.
     files: Vec<Arc<LoggedFile>>,
@@ -91,10 +106,44 @@ impl IcebergSnapshot {
         schema: SchemaRef,
     ) -> Result<Self> {
         let table = metadata.table.as_ref();
-        let manifests = snapshot.map_or(Ok(Vec::new()), |it| manifest_list(table, it))?;
-        let mut files = map_live_files(&manifests, |live| LoggedFile::new(table, &live))?;
+        let mut all = snapshot.map_or(Ok(Vec::new()), |it| manifest_list(table, it))?;
+        all.retain(has_live_files);
+        // A write finds what its job has read of the table by comparing this with its own path.
+        let root = match Pointer::of(path) {
+            Pointer::Catalog => path.into(),
+            Pointer::File | Pointer::Folder => metadata.root(path)?,
+        };
+        Ok(Self {
+            metadata: metadata.clone(),
+            snapshot_id: snapshot.map(|it| it.snapshot_id()),
+            listing: list(&root, table, &schema, &all, &[], &[])?,
+            schema,
+            manifests: Arc::new(Manifests { all, read: Mutex::default() }),
+            is_listed: false,
+            files: Vec::new(),
+            key_ids: BTreeSet::new(),
+        })
+    }
+
+    /// The live files of the manifests at these indices. No manifest is read twice.
+    fn files_in(&self, wanted: &[usize]) -> Result<Vec<Arc<LoggedFile>>> {
+        let mut read = self.manifests.read.lock();
+        let unread = Vec::from_iter(wanted.iter().copied().filter(|it| !read.contains_key(it)));
+        let manifests = Vec::from_iter(unread.iter().map(|it| self.manifests.all[*it].clone()));
+        let files = map_live_files(&manifests, |live| {
+            Ok((unread[live.manifest], LoggedFile::new(&self.metadata.table, &live)?))
+        })?;
+        read.extend(unread.iter().map(|index| (*index, Vec::new())));
+        for (manifest, file) in files {
+            read.entry(manifest).or_default().push(Arc::new(file));
+        }
+        Ok(wanted.iter().filter_map(|it| read.get(it)).flatten().cloned().collect())
+    }
+
+    fn listed(&self, manifests: &[usize]) -> Result<Self> {
+        let mut files = self.files_in(manifests)?;
         files.sort_by(|one, other| one.file.path.cmp(&other.file.path));
-        if storage::is_remote(&metadata.file)
+        if storage::is_remote(&self.metadata.file)
             && let Some(local) = files.iter().find(|it| !storage::is_remote(&it.file.path))
         {
             return Err(format!("it is in an object store, and names {}", local.location).into());
@@ -105,14 +154,15 @@ impl IcebergSnapshot {
             Content::Keys { ids } => ids.as_slice(),
             _ => &[],
         });
-        // A write finds what its job has read of the table by comparing this with its own path.
-        let root = if is_locator(path) { path.into() } else { metadata.root(path)? };
+        let (root, table) = (&self.listing.root, &self.metadata.table);
         Ok(Self {
-            metadata: metadata.clone(),
-            snapshot_id: snapshot.map(|it| it.snapshot_id()),
-            listing: list(&root, table, &schema, &data, &deletes)?,
-            schema,
-            files: data.into_iter().map(Arc::new).collect(),
+            metadata: self.metadata.clone(),
+            snapshot_id: self.snapshot_id,
+            schema: self.schema.clone(),
+            manifests: self.manifests.clone(),
+            is_listed: true,
+            listing: list(root, table, &self.schema, &self.manifests.all, &data, &deletes)?,
+            files: data,
             key_ids: key_ids.copied().collect(),
         })
     }
@@ -159,11 +209,50 @@ impl Snapshot for IcebergSnapshot {
         &self.listing
     }
 
+    fn file_count(&self) -> usize {
+        let of_data =
+            self.manifests.all.iter().filter(|it| it.content == ManifestContentType::Data);
+        let counts = of_data.flat_map(|it| [it.added_files_count, it.existing_files_count]);
+        // An early writer of version 1 left the counts out.
+        self.files.len().max(counts.flatten().map(|it| it as usize).sum())
+    }
+
+    /// A manifest of deletes is skipped by the same rule, since they apply within their partitions.
+    fn parts_for(&self, filters: &[Arc<dyn PhysicalExpr>], schema: &Schema) -> Option<Vec<usize>> {
+        if self.is_listed {
+            return None;
+        }
+        let filter = FileFilter::new(FilePruner::new(filters, schema), &self.schema);
+        let may_match = |manifest: &ManifestFile| {
+            let spec = self.metadata.table.partition_spec_by_id(manifest.partition_spec_id);
+            let summarised = spec.zip(manifest.partitions.as_ref());
+            summarised.is_none_or(|(spec, summaries)| filter.may_match_manifest(spec, summaries))
+        };
+        let all = &self.manifests.all;
+        Some((0..all.len()).filter(|index| may_match(&all[*index])).collect())
+    }
+
+    fn with_parts(&self, manifests: &[usize]) -> Result<Arc<dyn Snapshot>> {
+        Ok(Arc::new(naming(&self.listing.root, self.listed(manifests))?))
+    }
+
+    fn stored_filter(
+        &self,
+        scans: &[&[Arc<dyn PhysicalExpr>]],
+        schema: &Schema,
+    ) -> Option<(String, Vec<bool>)> {
+        let scans = scans.iter().map(|filters| FilePruner::new(filters, schema)).collect();
+        let filter = StoredFilter { schema_id: self.schema.schema_id(), scans };
+        Some((serde_json::to_string(&filter).ok()?, filter.verdicts(&self.schema, &self.files)))
+    }
+
     fn with_files(&self, files: &[usize]) -> Arc<dyn Snapshot> {
         Arc::new(Self {
             metadata: self.metadata.clone(),
             snapshot_id: self.snapshot_id,
             schema: self.schema.clone(),
+            manifests: Arc::new(Manifests { all: Vec::new(), read: Mutex::default() }),
+            is_listed: true,
             listing: self.listing.with_files(files),
             files: files.iter().map(|file| self.files[*file].clone()).collect(),
             key_ids: self.key_ids.clone(),

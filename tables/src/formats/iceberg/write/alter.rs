@@ -1,6 +1,7 @@
 //! Changes to a table's definition that write no rows: `ALTER TABLE`, and the part of `RESTORE`
 //! that brings back earlier columns.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use batchctl_job::engine::{Alteration, ColumnPlace, NewColumn, PartitionField};
@@ -19,7 +20,7 @@ use crate::formats::iceberg::manifests::manifest_list;
 
 pub(super) fn alter(
     table: &TableMetadata,
-    builder: TableMetadataBuilder,
+    mut builder: TableMetadataBuilder,
     alteration: &Alteration,
 ) -> Result<TableMetadataBuilder> {
     let mut fields = table.current_schema().as_struct().fields().to_vec();
@@ -39,7 +40,9 @@ pub(super) fn alter(
                     })?;
                 }
             }
-            check_keeps_needed(table, &schema_of(fields.clone(), None)?)?;
+            let schema = schema_of(fields.clone(), None)?;
+            check_keeps_needed(table, &schema)?;
+            builder = builder.remove_partition_specs(&obsolete_specs(table, &schema)?)?;
         }
         Alteration::SetProperties(given) => return properties::set(builder, given),
         Alteration::UnsetProperties { keys, if_exists } => {
@@ -111,6 +114,27 @@ fn check_keeps_needed(table: &TableMetadata, schema: &Schema) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The earlier specs by a field that `schema` drops. Other readers look for the fields of every spec
+/// among the current columns, so those must go too. Fails if a snapshot still needs one.
+fn obsolete_specs(table: &TableMetadata, schema: &Schema) -> Result<Vec<i32>> {
+    let dropped = |spec: &PartitionSpecRef| {
+        let lacking = spec.fields().iter().filter(|it| schema.field_by_id(it.source_id).is_none());
+        let mut names =
+            lacking.filter_map(|it| table.current_schema().name_by_field_id(it.source_id));
+        Some((spec.spec_id(), names.next()?))
+    };
+    let obsolete = BTreeMap::from_iter(table.partition_specs_iter().filter_map(dropped));
+    for snapshot in table.snapshots().filter(|_| !obsolete.is_empty()) {
+        let manifests = manifest_list(table, snapshot)?;
+        if let Some(name) = manifests.iter().find_map(|it| obsolete.get(&it.partition_spec_id)) {
+            return Err(format!(
+                "the table must keep column {name}, by which the files of earlier snapshots are partitioned, until VACUUM has expired those"
+            ).into());
+        }
+    }
+    Ok(obsolete.into_keys().collect())
 }
 
 /// The specs of the snapshot's live files.

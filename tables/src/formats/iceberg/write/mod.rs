@@ -8,6 +8,7 @@
 //! - `metrics`: what a task learns of its file. `manifest_files`: writing manifests and their list.
 //! - `snapshot`: a new snapshot. `history`: what the table remembers of our jobs.
 //! - `retention`: which snapshots a vacuum keeps. `vacuum`: expiring the others, and their files.
+//! - `purge`: replacing a snapshot that still tells of deleted rows.
 
 mod alter;
 mod columns;
@@ -18,6 +19,7 @@ mod partitions;
 mod placing;
 mod plan;
 mod properties;
+mod purge;
 mod retention;
 mod snapshot;
 mod spark_types;
@@ -37,6 +39,8 @@ use iceberg::spec::{ManifestStatus, TableMetadata};
 use self::history::History;
 use self::metrics::FileMetrics;
 pub(super) use self::partitions::partition_of;
+pub(super) use self::purge::{origin, purge};
+pub(super) use self::retention::ancestors;
 use self::transaction::IcebergTransaction;
 use super::metadata::Metadata;
 use super::pointer::{self, folder};
@@ -118,10 +122,11 @@ impl WriteSupport for Iceberg {
     }
 }
 
-/// The files that the table's current snapshot has added.
+/// The files that the table's latest commit has added.
 fn added(table: &TableMetadata) -> Result<HashSet<PathBuf>> {
     let mut added = HashSet::new();
     let Some(snapshot) = table.current_snapshot() else { return Ok(added) };
+    let snapshot = origin(table, snapshot);
     for manifest in manifests::manifest_list(table, snapshot)? {
         if manifest.added_snapshot_id == snapshot.snapshot_id() && manifest.has_added_files() {
             for entry in manifests::entries(&manifest)? {

@@ -3,12 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use batchctl_job::engine::is_locator;
-
 use super::DATA;
 use crate::formats::iceberg::metadata::Metadata;
-use crate::formats::iceberg::pointer;
 use crate::formats::iceberg::pointer::folder::{METADATA, RESERVATION};
+use crate::formats::iceberg::pointer::{self, Pointer};
 use crate::formats::iceberg::storage::{location_of, path_of};
 use crate::transaction::{NewFile, PendingCommit, job_in_name};
 use crate::{Result, storage};
@@ -50,7 +48,7 @@ pub(super) fn check_has_no_other_log(path: &Path) -> Result<()> {
 
 /// That of a table which is to be created at `path`. A catalog chooses its own later.
 pub(super) fn new_location(path: &Path) -> String {
-    if is_locator(path) { "/".into() } else { location_of(path) }
+    if Pointer::of(path) == Pointer::Catalog { "/".into() } else { location_of(path) }
 }
 
 pub(super) fn name_in_table(commit: &PendingCommit, file: &NewFile) -> String {

@@ -35,7 +35,10 @@ pub(super) fn safe_age(
 }
 
 /// The snapshot with this id and those before it, as far as none has expired.
-pub(super) fn ancestors(table: &TableMetadata, id: i64) -> impl Iterator<Item = &SnapshotRef> {
+pub(in crate::formats::iceberg) fn ancestors(
+    table: &TableMetadata,
+    id: i64,
+) -> impl Iterator<Item = &SnapshotRef> {
     let parent = |child: &&SnapshotRef| table.snapshot_by_id(child.parent_snapshot_id()?);
     std::iter::successors(table.snapshot_by_id(id), parent).take(table.snapshots().len())
 }
@@ -44,8 +47,6 @@ pub(super) fn ancestors(table: &TableMetadata, id: i64) -> impl Iterator<Item = 
 pub(super) struct Retained {
     pub snapshots: HashSet<i64>,
     pub expired_refs: Vec<String>,
-    /// The current snapshot is kept for being that, and for no other reason.
-    pub is_current_replaceable: bool,
 }
 
 impl Retained {
@@ -84,8 +85,7 @@ impl Retained {
                 }
             }
         }
-        kept.is_current_replaceable =
-            table.current_snapshot_id().is_some_and(|id| kept.snapshots.insert(id));
+        kept.snapshots.extend(table.current_snapshot_id());
         Ok(kept)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 
 use arrow::datatypes::Field;
 use batchctl_bus::FailurePoint;
-use batchctl_job::engine::{AsOf, RowOperation, TableChange, is_locator};
+use batchctl_job::engine::{AsOf, RowOperation, TableChange};
 use iceberg::TableCreation;
 use iceberg::spec::{
     self, FormatVersion, Snapshot, SnapshotReference, SnapshotRetention, TableMetadata,
@@ -18,11 +18,11 @@ use iceberg::spec::{
 use super::history::History;
 use super::plan::{Plan, required_columns};
 use super::snapshot::{NewSnapshot, make_current};
-use super::{DATA, alter, columns, metrics, partitions, placing, properties, refusal};
+use super::{DATA, alter, columns, metrics, partitions, placing, properties, purge, refusal};
 use crate::files::listing::Entry;
 use crate::formats::iceberg::manifests::{LiveFile, LiveFiles};
 use crate::formats::iceberg::metadata::Metadata;
-use crate::formats::iceberg::pointer::{self, folder};
+use crate::formats::iceberg::pointer::{self, Pointer, folder};
 use crate::formats::iceberg::read;
 use crate::formats::iceberg::storage::{location_of, path_of};
 use crate::rest_catalog::RestTable;
@@ -30,7 +30,7 @@ use crate::transaction::{
     CommitHistory, CommitResult, FileRules, HiddenPartitioning, NewFile, Operation, Partitioning,
     PendingCommit, Placement, TableSchema, Transaction, View, WritePlan, WriteSpec,
 };
-use crate::{Listing, Result, storage};
+use crate::{Listing, Result, hive, storage};
 
 /// A tag that a restore sets and removes in one commit, so that a catalog refuses the commit if the
 /// snapshot has expired meanwhile.
@@ -119,7 +119,7 @@ impl IcebergTransaction {
     }
 
     fn placement(&self, plan: &Plan) -> Result<Placement> {
-        Ok(if is_locator(&self.path) {
+        Ok(if Pointer::of(&self.path) == Pointer::Catalog {
             Placement::Untracked { root: path_of(&plan.location)? }
         } else if storage::is_remote(&self.path) {
             Placement::InPlace { reserve: self.base.is_none().then(|| folder::METADATA.into()) }
@@ -145,6 +145,27 @@ impl IcebergTransaction {
         let deletes = self.live.deletes.iter().enumerate();
         removed.extend(deletes.filter(|(index, _)| !needed.contains(index)).map(|(_, file)| file));
         Ok(removed)
+    }
+
+    /// Whether a statement deletes the last rows of a partition that is named by their values.
+    fn empties_named_partition(
+        &self,
+        table: &TableMetadata,
+        write: &WriteSpec,
+        adds: &[NewFile],
+        removes: &[&Entry],
+    ) -> bool {
+        if !matches!(write.operation, Operation::ChangeRows { .. }) {
+            return false;
+        }
+        let paths: HashSet<_> = removes.iter().map(|entry| &entry.file.path).collect();
+        let kept = self.files.entries.iter().filter(|it| !paths.contains(&it.file.path));
+        let written = adds.iter().filter(|it| it.rows > 0).map(|it| it.detail.values.clone());
+        let left: HashSet<_> = kept.map(|it| hive::values(it.partition())).chain(written).collect();
+        removes.iter().any(|entry| {
+            entry.extras.as_ref().is_some_and(|it| purge::has_values(table, it.partitioning_id))
+                && !left.contains(&hive::values(entry.partition()))
+        })
     }
 
     /// `None` for a new table with no rows, which has no snapshot in other engines either.
@@ -238,6 +259,10 @@ impl Transaction for IcebergTransaction {
         &self.files
     }
 
+    fn files_matching(&self, filter: &str) -> Result<Vec<bool>> {
+        read::files_matching(&self.existing()?.table, &self.live, filter)
+    }
+
     fn table_exists(&self) -> bool {
         self.base.is_some()
     }
@@ -279,9 +304,11 @@ impl Transaction for IcebergTransaction {
         if write.ignores_rows() {
             self.defined(write)?.build().map_err(refusal)?;
             // No empty file is then written either, for which a catalog's table has no place.
-            rules.placement = match is_locator(&self.path) {
-                true => Placement::Untracked { root: path_of(self.existing()?.table.location())? },
-                false => Placement::Staged,
+            rules.placement = match Pointer::of(&self.path) {
+                Pointer::Catalog => {
+                    Placement::Untracked { root: path_of(self.existing()?.table.location())? }
+                }
+                Pointer::File | Pointer::Folder => Placement::Staged,
             };
             return Ok(());
         }
@@ -345,6 +372,10 @@ impl Transaction for IcebergTransaction {
             self.history.record(builder, commit, (adds, removes), snapshot.as_ref())?;
         if let Some(snapshot) = snapshot {
             builder = make_current(builder, self.base.as_ref(), snapshot)?;
+            if self.empties_named_partition(&table, &commit.spec, adds, removes) {
+                let statement = self.statement(&commit.spec);
+                builder = purge::supersede(builder, self.base.as_ref(), commit.job(), statement)?;
+            }
         }
         let (base, next) = (self.base.as_ref(), builder.build()?);
         if commit.staging.is_absent() {

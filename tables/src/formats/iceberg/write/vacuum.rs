@@ -7,9 +7,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use batchctl_bus::JobId;
-use batchctl_job::engine::is_locator;
 use chrono::{DateTime, Utc};
-use iceberg::spec::{ManifestEntry, ManifestFile, SnapshotRef, TableMetadata, Transform};
+use iceberg::spec::{SnapshotRef, TableMetadata};
 
 use super::DATA;
 use super::history::History;
@@ -17,15 +16,15 @@ use super::manifest_files::job_of;
 use super::retention::Retained;
 use super::snapshot::{NewSnapshot, make_current};
 use super::transaction::check_writable;
-use crate::formats::iceberg::manifests::{self, LiveFiles};
+use crate::formats::iceberg::manifests;
 use crate::formats::iceberg::metadata::{Metadata, is_metadata_file};
-use crate::formats::iceberg::pointer;
 use crate::formats::iceberg::pointer::folder::{self, METADATA, RESERVATION, name_of};
+use crate::formats::iceberg::pointer::{self, Pointer};
 use crate::formats::iceberg::storage::{location_of, path_of};
 use crate::transaction::{CommitResult, Staging};
 use crate::{PinnedFile, Result, storage};
 
-const MAX_LOST_RACES: usize = 20;
+pub(super) const MAX_LOST_RACES: usize = 20;
 
 /// Those of data, deletes, manifests and statistics.
 const EXTENSIONS: [&str; 5] = ["parquet", "avro", "orc", "puffin", "stats"];
@@ -54,13 +53,15 @@ pub(super) fn expire(
         let current = pointer::current(path)?.filter(|it| it.table.uuid() == first.table.uuid());
         let current = current.ok_or("the table was dropped during the vacuum")?;
         check_writable(path, &current)?;
-        let expiry = Expiry::plan(&current, cutoff.timestamp_millis())?;
+        let retained = Retained::of(&current, cutoff.timestamp_millis())?;
+        let expiry = Expiry { current: &current, retained };
         let needed = expiry.needed_names()?;
         let mut files = old.clone();
         files.retain(|file| !needed.contains(name_of(&file.path)));
         if dry_run || expiry.commit(path, &files)? == CommitResult::Committed {
             // A catalog has its own record of its metadata files, and removes them itself.
-            files.extend(old_versions.into_iter().filter(|_| !is_locator(path)));
+            files
+                .extend(old_versions.into_iter().filter(|_| Pointer::of(path) != Pointer::Catalog));
             return Ok(files);
         }
     }
@@ -77,7 +78,7 @@ fn check_is_alone(
     let is_of_log =
         |file: &Path| is_metadata_file(file) || storage::parent(file).ends_with("_delta_log");
     let mut other = data.iter().map(|file| &file.path).find(|file| is_of_log(file));
-    if is_locator(path) {
+    if Pointer::of(path) == Pointer::Catalog {
         // A table that is renamed or dropped leaves its files where a new one of its name puts its own.
         let versions: Vec<_> =
             metadata.iter().filter(|file| is_metadata_file(&file.path)).collect();
@@ -122,26 +123,11 @@ fn old_versions(files: &[PinnedFile], cutoff: DateTime<Utc>) -> Vec<PinnedFile> 
 struct Expiry<'a> {
     current: &'a Metadata,
     retained: Retained,
-    /// The current snapshot's manifests that tell of erased rows. If there are any, that snapshot
-    /// gives way to one that has the same files without them.
-    purged: HashSet<String>,
 }
 
-impl<'a> Expiry<'a> {
-    fn plan(current: &'a Metadata, cutoff: i64) -> Result<Self> {
-        let retained = Retained::of(current, cutoff)?;
-        let head = current.table.current_snapshot().filter(|_| retained.is_current_replaceable);
-        let purged = head.map(|it| revealing_manifests(&current.table, it)).transpose()?;
-        Ok(Self { current, retained, purged: purged.unwrap_or_default() })
-    }
-
-    fn is_purged(&self, snapshot: &SnapshotRef) -> bool {
-        !self.purged.is_empty()
-            && Some(snapshot.snapshot_id()) == self.current.table.current_snapshot_id()
-    }
-
+impl Expiry<'_> {
     fn keeps(&self, snapshot: &SnapshotRef) -> bool {
-        self.retained.snapshots.contains(&snapshot.snapshot_id()) && !self.is_purged(snapshot)
+        self.retained.snapshots.contains(&snapshot.snapshot_id())
     }
 
     /// Only names are compared, since the metadata may spell a folder in another way.
@@ -149,23 +135,17 @@ impl<'a> Expiry<'a> {
         let table = &self.current.table;
         let name = |location: &str| name_of(location.as_ref()).to_owned();
         let (mut names, mut with_files) = (HashSet::new(), HashMap::new());
-        for snapshot in table.snapshots().filter(|it| self.keeps(it) || self.is_purged(it)) {
-            let is_kept = self.keeps(snapshot);
+        for snapshot in table.snapshots().filter(|it| self.keeps(it)) {
             for manifest in manifests::manifest_list(table, snapshot)? {
-                let has_files = manifest.has_added_files() || manifest.has_existing_files();
-                if is_kept || has_files && !self.purged.contains(&manifest.manifest_path) {
-                    names.insert(name(&manifest.manifest_path));
-                }
+                names.insert(name(&manifest.manifest_path));
                 with_files.insert(manifest.manifest_path.clone(), manifest);
             }
-            if is_kept {
-                let id = snapshot.snapshot_id();
-                names.insert(name(snapshot.manifest_list()));
-                names.extend(table.statistics_for_snapshot(id).map(|it| name(&it.statistics_path)));
-                names.extend(
-                    table.partition_statistics_for_snapshot(id).map(|it| name(&it.statistics_path)),
-                );
-            }
+            let id = snapshot.snapshot_id();
+            names.insert(name(snapshot.manifest_list()));
+            names.extend(table.statistics_for_snapshot(id).map(|it| name(&it.statistics_path)));
+            names.extend(
+                table.partition_statistics_for_snapshot(id).map(|it| name(&it.statistics_path)),
+            );
         }
         // A share at a time, because many manifests may name one file.
         for some in Vec::from_iter(with_files.into_values()).chunks(64) {
@@ -193,11 +173,10 @@ impl<'a> Expiry<'a> {
             let mut builder =
                 TableMetadata::clone(table).into_builder(Some(location_of(&self.current.file)));
             // A catalog refuses a rival's commit only if the branch has moved.
-            if !self.purged.is_empty() || !fenced.is_empty() && is_locator(path) {
+            if !fenced.is_empty() && Pointer::of(path) == Pointer::Catalog {
                 let same =
                     NewSnapshot::unchanged(table, table.current_snapshot(), staging.job, "VACUUM");
-                let snapshot = NewSnapshot { purged: self.purged.clone(), ..same }.write()?;
-                builder = make_current(builder, Some(self.current), snapshot)?;
+                builder = make_current(builder, Some(self.current), same.write()?)?;
             }
             for name in &self.retained.expired_refs {
                 // The crate has not read those of version 1, and removes only what it knows.
@@ -214,32 +193,4 @@ impl<'a> Expiry<'a> {
         staging.remove()?;
         result
     }
-}
-
-/// The manifests whose entries of removed files hold values that the table may have erased: bounds,
-/// as other writers leave them, or the value of a partition that has no file any more.
-fn revealing_manifests(table: &TableMetadata, snapshot: &SnapshotRef) -> Result<HashSet<String>> {
-    let mut revealing = HashSet::new();
-    if !manifests::manifest_list(table, snapshot)?.iter().any(ManifestFile::has_deleted_files) {
-        return Ok(revealing);
-    }
-    let live = LiveFiles::of(table, Some(snapshot))?;
-    let partitions: HashSet<_> =
-        live.data.iter().map(|it| (it.spec_id, it.entry.data_file.partition())).collect();
-    for manifest in live.manifests.iter().filter(|it| it.has_deleted_files()) {
-        let spec = table.partition_spec_by_id(manifest.partition_spec_id);
-        let mut fields = spec.into_iter().flat_map(|spec| spec.fields());
-        let has_values =
-            fields.any(|it| matches!(it.transform, Transform::Identity | Transform::Truncate(_)));
-        let reveals = |ManifestEntry { data_file: file, .. }: &ManifestEntry| {
-            !file.lower_bounds().is_empty()
-                || !file.upper_bounds().is_empty()
-                || has_values
-                    && !partitions.contains(&(manifest.partition_spec_id, file.partition()))
-        };
-        if manifests::entries(manifest)?.iter().filter(|it| !it.is_alive()).any(reveals) {
-            revealing.insert(manifest.manifest_path.clone());
-        }
-    }
-    Ok(revealing)
 }
