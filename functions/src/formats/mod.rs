@@ -2,16 +2,19 @@
 //!
 //! - `json`, `csv` and `xml`: the functions of each format.
 //!   Those whose names start with `#` are for DataFrames' files, and no query calls them.
-//! - `records`: what `from_json` and its kin share. `cells`: parsed values, and their arrays.
+//! - `records`: what `from_json` and its kin share. `cells`: parsed values.
+//! - `columns`: building arrays of them. `search`: finding bytes quickly.
 //! - `printing`: what `to_json` and its kin share.
 //! - `times`: dates and timestamps by the options' patterns. `options`: a call's map of options.
 
 mod cells;
+mod columns;
 mod csv;
 mod json;
 mod options;
 mod printing;
 mod records;
+mod search;
 #[cfg(test)]
 mod tests;
 mod times;

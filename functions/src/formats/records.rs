@@ -121,6 +121,17 @@ impl Policy {
         Ok(Self { fails_fast, drops: false, corrupt_field: found.map(|it| it.0) })
     }
 
+    /// Fails the job, unless the mode lets it go on after the malformed record `text`.
+    pub(super) fn check_tolerated(&self, text: &str) -> Result<()> {
+        if self.fails_fast {
+            return raise!(
+                MalformedRecord,
+                "the record '{text:.100}' is malformed; the mode PERMISSIVE gives NULLs for it"
+            );
+        }
+        Ok(())
+    }
+
     /// Fails the job, or notes `text` in the `record` that has what could be read of it.
     pub(super) fn on_malformed<'a>(
         &self,
@@ -128,12 +139,8 @@ impl Policy {
         record: Cell<'a>,
         cells: &mut Cells<'a>,
     ) -> Result<()> {
-        if self.fails_fast {
-            return raise!(
-                MalformedRecord,
-                "the record '{text:.100}' is malformed; the mode PERMISSIVE gives NULLs for it"
-            );
-        } else if let (Some(position), Cell::Parts(start, _)) = (self.corrupt_field, record) {
+        self.check_tolerated(text)?;
+        if let (Some(position), Cell::Parts(start, _)) = (self.corrupt_field, record) {
             cells.parts[start + position] = Cell::Text(text);
         }
         Ok(())

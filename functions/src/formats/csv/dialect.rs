@@ -51,6 +51,7 @@ impl Dialect {
     }
 
     /// The text of a field that is not NULL.
+    #[inline]
     pub(super) fn value<'a>(&self, field: Option<Cow<'a, str>>) -> Option<Cow<'a, str>> {
         let text = match (field?, &self.empty_value) {
             (text, Some(other)) if text.is_empty() => other.clone().into(),

@@ -7,9 +7,11 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
 
 use super::dialect::{self, Dialect, is_blank};
+use super::splitting::Field;
 use crate::binding::{Call, Input, Registry, Value};
 use crate::cast::parse_float;
 use crate::formats::cells::{Cell, Cells};
+use crate::formats::columns::{Column, ROWS_TO_SETTLE};
 use crate::formats::options::Options;
 use crate::formats::records::{self, Policy, decimal, refuse_foreign_digits};
 use crate::formats::string;
@@ -52,57 +54,88 @@ fn bind_for_files(call: &mut Call) -> Result<Value> {
 }
 
 fn from_csv(input: &Input) -> Result<ArrayRef> {
-    let (cells, rows, _) = parse(input, input.result)?;
-    cells.to_array(&rows, input.result)
+    parse(input).map(|(records, _)| records)
 }
 
 fn read_csv(input: &Input) -> Result<ArrayRef> {
-    let schema = element_of(input.result).unwrap_or(input.result);
-    let (mut cells, mut rows, malformed) = parse(input, schema)?;
+    let (rows, malformed) = parse(input)?;
     records::count_malformed(malformed);
-    for row in &mut rows {
-        let start = cells.parts.len();
-        cells.parts.extend(Some(*row).filter(|it| !matches!(it, Cell::Null)));
-        *row = Cell::Parts(start, cells.parts.len());
-    }
-    cells.to_array(&rows, input.result)
+    Ok(rows)
 }
 
-/// A record for each line, and how many are malformed. One that is dropped is NULL.
-fn parse<'a>(input: &'a Input, schema: &DataType) -> Result<(Cells<'a>, Vec<Cell<'a>>, u64)> {
-    let options = Options::of_kernel(input)?;
-    let (dialect, policy) = (Dialect::new(&options, false)?, Policy::for_files(&options, schema)?);
-    let (times, lines) = (TimeReader::new(&options, input.zone)?, input.column::<&str>(0)?);
-    let all = fields_of(schema).cloned().unwrap_or_default();
-    let columns = all.iter().map(|it| it.data_type()).enumerate();
-    let columns = Vec::from_iter(columns.filter(|it| Some(it.0) != policy.corrupt_field));
-    let (mut cells, mut fields, mut rows) = (Cells::default(), Vec::new(), Vec::new());
-    let mut malformed = 0;
+/// For each line a record, or an array of one if the kernel gives arrays. Also how many are malformed.
+fn parse(input: &Input) -> Result<(ArrayRef, u64)> {
+    let (options, in_arrays) = (Options::of_kernel(input)?, element_of(input.result));
+    let mut reader = Reader {
+        dialect: Dialect::new(&options, false)?,
+        policy: Policy::for_files(&options, in_arrays.unwrap_or(input.result))?,
+        times: TimeReader::new(&options, input.zone)?,
+        fields: Vec::new(),
+        cells: Cells::default(),
+        malformed: 0,
+    };
+    let (lines, mut result) = (input.column::<&str>(0)?, Column::new(input.result));
     for row in 0..input.rows {
-        let Some(line) = lines.get(row) else {
-            rows.push(Cell::Null);
-            continue;
-        };
-        dialect.split(line, &mut fields)?;
-        let (start, mut is_malformed) = (cells.reserve(all.len()), fields.len() != columns.len());
-        for (field, (position, to)) in fields.drain(..).zip(&columns) {
-            let Some(text) = dialect.value(field) else { continue };
-            match convert(text, to, &dialect, &times, &mut cells)? {
-                Some(cell) => cells.parts[start + position] = cell,
+        match (lines.get(row), in_arrays) {
+            (Some(line), None) => reader.add(line, &mut result)?,
+            (Some(line), Some(_)) => reader.add(line, &mut result.children[0])?,
+            (None, _) => {}
+        }
+        if in_arrays.is_some() {
+            result.close();
+        }
+        result.pad(row + 1);
+        if (row + 1) % ROWS_TO_SETTLE == 0 {
+            result.settle(&reader.cells);
+        }
+    }
+    Ok((result.finish(&reader.cells)?, reader.malformed))
+}
+
+struct Reader<'a> {
+    dialect: Dialect,
+    policy: Policy,
+    times: TimeReader,
+    fields: Vec<Field<'a>>,
+    cells: Cells<'a>,
+    malformed: u64,
+}
+
+impl<'a> Reader<'a> {
+    /// Adds the record in `line` to `records`, unless it is dropped.
+    fn add(&mut self, line: &'a str, records: &mut Column<'a>) -> Result<()> {
+        let Self { dialect, policy, times, fields, cells, .. } = self;
+        dialect.split(line, fields)?;
+        let width = records.children.len() - usize::from(policy.corrupt_field.is_some());
+        let (row, mut is_malformed) = (records.len(), fields.len() != width);
+        for (place, field) in fields.iter_mut().take(width).enumerate() {
+            let Some(text) = dialect.value(field.take()) else { continue };
+            let is_after_corrupt = policy.corrupt_field.is_some_and(|it| it <= place);
+            let column = &mut records.children[place + usize::from(is_after_corrupt)];
+            column.pad(row);
+            match convert(text, &column.data_type, dialect, times, cells)? {
+                Some(cell) => column.push_plain(cell),
                 None => is_malformed = true,
             }
         }
-        let record = Cell::Parts(start, start + all.len());
         if is_malformed {
-            policy.on_malformed(line, record, &mut cells)?;
-            malformed += 1;
+            policy.check_tolerated(line)?;
+            self.malformed += 1;
+            if policy.drops {
+                records.truncate(row);
+                return Ok(());
+            } else if let Some(position) = policy.corrupt_field {
+                records.children[position].pad(row);
+                records.children[position].push_plain(Cell::Text(line));
+            }
         }
-        rows.push(if is_malformed && policy.drops { Cell::Null } else { record });
+        records.close();
+        Ok(())
     }
-    Ok((cells, rows, malformed))
 }
 
 /// `None` if the text is no value of the type.
+#[inline(always)]
 fn convert<'a>(
     field: Cow<'a, str>,
     to: &DataType,
@@ -148,6 +181,12 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
 
 /// Reads what a cast does, but its words only as they are spelled here.
 pub(super) fn float<F: std::str::FromStr>(text: &str, narrow: fn(f64) -> F) -> Option<F> {
+    // A text that starts and ends with a digit has no space, suffix or word to look at.
+    if let [b'0'..=b'9', .., b'0'..=b'9'] = text.as_bytes()
+        && let Ok(value) = text.parse()
+    {
+        return Some(value);
+    }
     let unsigned = text.trim_matches(is_blank).trim_start_matches(['+', '-']);
     let is_known = !unsigned.starts_with(char::is_alphabetic)
         || matches!(unsigned, "NaN" | "Infinity")

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use datafusion::common::{Result, exec_err};
 
 use super::dialect::{Dialect, is_blank};
+use crate::formats::search::{equal_to, find};
 
 /// `None` is an empty field that has no quotes.
 pub(super) type Field<'a> = Option<Cow<'a, str>>;
@@ -14,7 +15,17 @@ impl Dialect {
     pub(super) fn split<'a>(&self, line: &'a str, fields: &mut Vec<Field<'a>>) -> Result<()> {
         fields.clear();
         let mut next = Some(line).filter(|it| !it.is_empty());
+        let is_trimmed = self.trims_start || self.trims_end;
         while let Some(untrimmed) = next {
+            // Most fields are just the text up to the next separator.
+            if let ([separator], false) = (self.separator.as_bytes(), is_trimmed)
+                && untrimmed.as_bytes().first() != Some(&(self.quote as u8))
+            {
+                let end = find(untrimmed.as_bytes(), 0, |word| equal_to(word, *separator));
+                fields.push((end > 0).then(|| untrimmed[..end].into()));
+                next = untrimmed.get(end + 1..);
+                continue;
+            }
             let mut rest = if self.trims_start { self.skip_blanks(untrimmed) } else { untrimmed };
             let field = match rest.strip_prefix(self.quote) {
                 Some(inner) => {
@@ -70,7 +81,8 @@ impl Dialect {
         if rest.is_empty() {
             return Some(quote.to_string().into());
         }
-        let (text, after) = rest.split_at(rest.find([quote, escape]).unwrap_or(rest.len()));
+        let is_special = |word| equal_to(word, quote as u8) | equal_to(word, escape as u8);
+        let (text, after) = rest.split_at(find(rest.as_bytes(), 0, is_special));
         if let Some(after) = after.strip_prefix(quote).filter(|it| self.is_at_end(it)) {
             *rest = after;
             return Some(text.into());

@@ -11,7 +11,10 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_err};
 
 use super::inference::{Shape, infer};
+use super::keys::Keys;
 use super::reading::{SYNTAX_OPTIONS, leniency};
+use super::strict::Cursor;
+use super::strings::Quoted;
 use super::tokens::{Leniency, Malformed, Parsed, Token, Tokens};
 use crate::binding::{Call, Input, Registry, Value};
 use crate::formats::options::Options;
@@ -39,9 +42,15 @@ fn summarise(input: &Input) -> Result<ArrayRef> {
     let (options, texts) = (Options::of_kernel(input)?, input.column::<&str>(0)?);
     let (mut tokens, mut row) = (Tokens::new(leniency(&options)?), Shape::Struct(Vec::new()));
     let (has_only_strings, mut malformed) = (options.flag("primitivesAsString", false)?, None);
+    let mut keys = Keys::default();
     for text in (0..input.rows).filter_map(|row| texts.get(row)) {
-        if add_rows(&mut row, text, &mut tokens, has_only_strings).is_err() {
-            malformed = malformed.or(Some(text));
+        if text.starts_with('{') && holds(&row, &mut Cursor::new(text), &mut keys).is_some() {
+            continue;
+        }
+        match add_rows(&mut row, text, &mut tokens, has_only_strings) {
+            // A new field moves those after it.
+            Ok(()) => keys = Keys::default(),
+            Err(Malformed) => malformed = malformed.or(Some(text)),
         }
     }
     let mut summary = String::new();
@@ -63,8 +72,31 @@ fn summarise(input: &Input) -> Result<ArrayRef> {
     input.build(|row| (row == 0).then_some(summary.as_str()))
 }
 
+/// Moves past a value, if it is plain to see that it would not widen `shape`.
+pub(super) fn holds<'a>(shape: &Shape, cursor: &mut Cursor<'a>, keys: &mut Keys<'a>) -> Option<()> {
+    match (cursor.peek_visible(), shape) {
+        (_, Shape::Text) => cursor.skip(),
+        (b'"', _) => cursor.string()?.raw.is_empty().then_some(()),
+        (b'[', Shape::Array(element)) => cursor.items(b']', |cursor| holds(element, cursor, keys)),
+        (b'{', Shape::Struct(fields)) => {
+            let find = |name: Quoted| {
+                let name = name.decoded();
+                fields.binary_search_by(|it| it.0.as_str().cmp(&name)).ok()
+            };
+            keys.members(cursor, find, |cursor, field, keys| holds(&fields[field?].1, cursor, keys))
+        }
+        _ => match (cursor.bare_value()?, shape) {
+            (Token::Null, _)
+            | (Token::Boolean(_), Shape::Boolean)
+            | (Token::Integer(_) | Token::Float(_), Shape::Double) => Some(()),
+            (Token::Integer(text), Shape::Integer) => text.parse::<i64>().ok().map(drop),
+            _ => None,
+        },
+    }
+}
+
 /// Widens `row` to hold the rows of `text`. A malformed text leaves it as it was.
-fn add_rows<'a>(
+pub(super) fn add_rows<'a>(
     row: &mut Shape,
     text: &'a str,
     tokens: &mut Tokens<'a>,
@@ -134,7 +166,7 @@ fn widen(shape: &mut Shape, tokens: &mut Tokens, has_only_strings: bool) -> Pars
     Ok(())
 }
 
-fn write_example(out: &mut String, shape: &Shape) {
+pub(super) fn write_example(out: &mut String, shape: &Shape) {
     match shape {
         Shape::Unknown => out.push_str("null"),
         Shape::Boolean => out.push_str("true"),

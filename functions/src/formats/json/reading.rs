@@ -11,12 +11,14 @@ use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use datafusion::common::{Result, plan_err};
 
 use super::copying::{copy, significant_digits};
+use super::keys::Keys;
 use super::strings::Quoted;
 use super::tokens::{Leniency, Malformed, Parsed, Token, Tokens, expect};
 use crate::Zone;
 use crate::binding::{Call, Input, Registry, Value};
 use crate::calendar::SECOND;
 use crate::formats::cells::{Cell, Cells};
+use crate::formats::columns::{Column, ROWS_TO_SETTLE};
 use crate::formats::options::Options;
 use crate::formats::records::{self, Policy, decimal, refuse_foreign_digits};
 use crate::formats::string;
@@ -69,13 +71,13 @@ fn bind(call: &mut Call) -> Result<Value> {
 }
 
 fn from_json(input: &Input) -> Result<ArrayRef> {
-    let mut reader = Reader::new(&Options::of_kernel(input)?, input.result, input.zone)?;
-    let (texts, mut rows) = (input.column::<&str>(0)?, Vec::with_capacity(input.rows));
-    for row in 0..input.rows {
-        rows.push(texts.get(row).map_or(Ok(Cell::Null), |it| reader.record(it, input.result))?);
-    }
-    reader.refusal?;
-    reader.cells.to_array(&rows, input.result)
+    let reader = Reader::new(&Options::of_kernel(input)?, input.result, input.zone)?;
+    reader.read_all(input, |reader, text, records, keys| {
+        if !reader.read_directly(text, records, keys) {
+            records.push(reader.record(text, input.result)?, &reader.cells);
+        }
+        Ok(())
+    })
 }
 
 /// The second argument has the type of a row.
@@ -89,23 +91,24 @@ fn bind_for_files(call: &mut Call) -> Result<Value> {
 
 fn read_json(input: &Input) -> Result<ArrayRef> {
     let schema = element_of(input.result).unwrap_or(input.result);
-    let mut reader = Reader::new(&Options::of_kernel(input)?, schema, input.zone)?;
+    let reader = Reader::new(&Options::of_kernel(input)?, schema, input.zone)?;
     let fields = fields_of(schema).cloned().unwrap_or_default();
-    let (texts, mut rows) = (input.column::<&str>(0)?, Vec::with_capacity(input.rows));
-    for row in 0..input.rows {
-        rows.push(texts.get(row).map_or(Ok(Cell::Null), |it| reader.rows(it, &fields))?);
-    }
-    reader.refusal?;
-    reader.cells.to_array(&rows, input.result)
+    reader.read_all(input, |reader, text, lines, keys| {
+        match reader.read_directly(text, &mut lines.children[0], keys) {
+            true => lines.close(),
+            false => lines.push(reader.rows(text, &fields)?, &reader.cells),
+        }
+        Ok(())
+    })
 }
 
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     tokens: Tokens<'a>,
     times: TimeReader,
-    policy: Policy,
+    pub policy: Policy,
     /// A value that is read as a string is spelt as in its source, and not as Java prints it.
     keeps_source: bool,
-    cells: Cells<'a>,
+    pub cells: Cells<'a>,
     /// The items of the arrays and maps that are open.
     items: Vec<Cell<'a>>,
     /// Whether a field of this record could not be read.
@@ -115,7 +118,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(options: &Options, schema: &DataType, zone: &Zone) -> Result<Self> {
+    pub(super) fn new(options: &Options, schema: &DataType, zone: &Zone) -> Result<Self> {
         Ok(Self {
             tokens: Tokens::new(leniency(options)?),
             times: TimeReader::new(options, zone)?,
@@ -128,7 +131,28 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn record(&mut self, text: &'a str, schema: &DataType) -> Result<Cell<'a>> {
+    /// The result of a kernel. `add` adds the value for one text to it.
+    fn read_all(
+        mut self,
+        input: &'a Input,
+        add: impl Fn(&mut Self, &'a str, &mut Column<'a>, &mut Keys<'a>) -> Result<()>,
+    ) -> Result<ArrayRef> {
+        let (texts, mut keys) = (input.column::<&str>(0)?, Keys::default());
+        let mut result = Column::new(input.result);
+        for row in 0..input.rows {
+            match texts.get(row) {
+                Some(text) => add(&mut self, text, &mut result, &mut keys)?,
+                None => result.push_null(),
+            }
+            if (row + 1) % ROWS_TO_SETTLE == 0 {
+                result.settle(&self.cells);
+            }
+        }
+        self.refusal?;
+        result.finish(&self.cells)
+    }
+
+    pub(super) fn record(&mut self, text: &'a str, schema: &DataType) -> Result<Cell<'a>> {
         self.is_partial = false;
         let record = self.outermost(text, schema).unwrap_or_else(|Malformed| {
             self.is_partial = true;
@@ -237,7 +261,13 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn string(&mut self, text: Quoted<'a>) -> Cell<'a> {
+    /// What a column of strings has for the JSON value `source`.
+    pub(super) fn source_as_string(&mut self, source: &'a str) -> Option<Cell<'a>> {
+        self.tokens.start(source).and_then(|_| self.value(&STRING)).ok()
+    }
+
+    #[inline(always)]
+    pub(super) fn string(&mut self, text: Quoted<'a>) -> Cell<'a> {
         if !text.has_escapes {
             return Cell::Text(text.raw);
         }
@@ -307,7 +337,7 @@ impl<'a> Reader<'a> {
         outcome
     }
 
-    fn convert_text(&mut self, text: &str, to: &DataType) -> Result<Option<Cell<'a>>> {
+    pub(super) fn convert_text(&mut self, text: &str, to: &DataType) -> Result<Option<Cell<'a>>> {
         Ok(match *to {
             FLOAT | DOUBLE => match text {
                 "NaN" => Some(Cell::Float(f64::NAN)),
@@ -346,7 +376,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn convert_integer<'a>(text: &str, to: &DataType) -> Option<Cell<'a>> {
+#[inline]
+pub(super) fn convert_integer<'a>(text: &str, to: &DataType) -> Option<Cell<'a>> {
     let within = |least: i64, most: i64| {
         text.parse().ok().filter(|it| (least..=most).contains(it)).map(Cell::Integer)
     };
@@ -364,7 +395,7 @@ fn convert_integer<'a>(text: &str, to: &DataType) -> Option<Cell<'a>> {
     }
 }
 
-fn convert_fraction<'a>(text: &str, to: &DataType) -> Option<Cell<'a>> {
+pub(super) fn convert_fraction<'a>(text: &str, to: &DataType) -> Option<Cell<'a>> {
     match *to {
         FLOAT => text.parse().ok().map(|it: f32| Cell::Float(it.into())),
         DOUBLE => text.parse().ok().map(Cell::Float),

@@ -43,14 +43,23 @@ impl<'a> Quoted<'a> {
 
     /// Writes the string itself, with `?` for half of a surrogate pair. Tells whether it is whole.
     pub(super) fn decode(self, out: &mut String) -> bool {
-        let mut is_whole = true;
-        match self.has_escapes {
-            true => out.extend(self.characters().map(|it| {
+        let (mut rest, mut is_whole) = (self.raw, true);
+        while self.has_escapes
+            && let Some(start) = rest.find('\\')
+        {
+            // Escapes are decoded a run at a time, since a surrogate pair takes two.
+            let mut end = start;
+            while let [b'\\', kind, ..] = rest.as_bytes()[end..] {
+                end += if kind == b'u' { 6 } else { 2 };
+            }
+            out.push_str(&rest[..start]);
+            out.extend(Self { raw: &rest[start..end], has_escapes: true }.characters().map(|it| {
                 is_whole &= it.is_ok();
                 it.unwrap_or('?')
-            })),
-            false => out.push_str(self.raw),
+            }));
+            rest = &rest[end..];
         }
+        out.push_str(rest);
         is_whole
     }
 

@@ -1,0 +1,32 @@
+//! Finding the next of a few ASCII bytes, eight bytes at a time.
+//!
+//! Most values are so short that a call to `memchr` would cost more than the search.
+
+const ONES: u64 = u64::MAX / 0xff;
+
+/// Sets the high bit of the first byte of `word` that is below `limit`, and perhaps of later ones.
+#[inline(always)]
+pub(super) fn below(word: u64, limit: u8) -> u64 {
+    word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7)
+}
+
+/// As [`below`], for the first byte that equals `byte`.
+#[inline(always)]
+pub(super) fn equal_to(word: u64, byte: u8) -> u64 {
+    below(word ^ (ONES * u64::from(byte)), 1)
+}
+
+/// The index of the first byte from `start` on that `mark` marks, or else the length of `bytes`.
+#[inline(always)]
+pub(super) fn find(bytes: &[u8], mut start: usize, mark: impl Fn(u64) -> u64) -> usize {
+    while let Some(word) = bytes[start..].first_chunk() {
+        let marks = mark(u64::from_le_bytes(*word));
+        if marks != 0 {
+            return start + marks.trailing_zeros() as usize / 8;
+        }
+        start += 8;
+    }
+    // The padding is not ASCII, so it is never the first to be marked.
+    let word = bytes[start..].iter().rfold(u64::MAX, |word, byte| word << 8 | u64::from(*byte));
+    bytes.len().min(start + mark(word).trailing_zeros() as usize / 8)
+}
