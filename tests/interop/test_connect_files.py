@@ -1,6 +1,8 @@
 """`spark.read` and `df.write`, against real Spark on the same files."""
 
 import gzip
+import json
+import random
 import re
 
 import pyarrow as pa
@@ -39,6 +41,35 @@ def texts(root):
     return sorted(found)
 
 
+def varied_json(dice):
+    """A line whose keys vary in presence, order and spelling, and that now and then has a fault."""
+    text = dice.choice(["", "short", "a string of some length", 'é\n"/😀', None, 1.50, {"k": [1]}])
+    items = [{"x": dice.choice([1, -2, None]), "y": text} for _ in range(dice.randrange(3))]
+    members = [("n", dice.randrange(-9, 2**40)), ("text", text), ("items", items), ("é", True)]
+    members += [("tags", {"k": 0.5}), ("a key that is long", "2026-01-31"), ("other", [{}])]
+    members = [it for it in members if dice.random() < 0.8]
+    if dice.random() < 0.2:
+        dice.shuffle(members)
+    if dice.random() < 0.1:
+        members.append(dice.choice([("n", 7), ("n", "seven"), ("items", None), ("é", 1)]))
+    comma, colon = dice.choice([(",", ":"), (", ", ": "), (" ,\t", " : ")])
+    pairs = (colon.join(json.dumps(it, ensure_ascii=comma == ",") for it in p) for p in members)
+    line = "{" + comma.join(pairs) + "}"
+    return line[:-1] if dice.random() < 0.05 else line
+
+
+def varied_csv(dice):
+    fields = [["1", "-20", "", "x"], ["a", "", '"b,c"', "a string of some length"], ["1.5", "1e3"]]
+    return ",".join([*map(dice.choice, fields), "more"][: dice.choice([2, 3, 3, 3, 3, 4])])
+
+
+def seeded_file(line):
+    dice = random.Random(1)
+    return {"a": "".join(line(dice) + dice.choice(["\n", "\r\n"]) for _ in range(400))}
+
+
+VARIED = """n bigint, _corrupt_record string, text string, items array<struct<x: int, y: string>>,
+    `é` boolean, tags map<string, double>, `a key that is long` date"""
 MESSY_CSV = {
     "a.csv": "\ufeff# made by hand\r\n\r\nid,Name,,name,when,day,big\r\n"
     '1,"Smith, \\"J\\"",1.5,true,2026-01-31 09:05:00,2026-01-31,12345678901\r\n'
@@ -87,6 +118,12 @@ ARROW_TYPES = {
 }
 
 READS = {
+    "varied json": (seeded_file(varied_json), lambda read, at: read.json(at, VARIED)),
+    "varied json, inferred": (seeded_file(varied_json), lambda read, at: read.json(at)),
+    "varied csv": (
+        seeded_file(varied_csv),
+        lambda read, at: read.csv(at, "id int, _corrupt_record string, name string, x double"),
+    ),
     "csv as strings": (MESSY_CSV, lambda read, at: read.csv(at)),
     "csv inferred": (
         MESSY_CSV,

@@ -2,7 +2,8 @@
 
 import json
 import math
-from datetime import datetime
+import random
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
@@ -94,6 +95,39 @@ def test_json_as_python_writes_it_reads_as_in_spark(desk, spark):
     expected = spark.read.json(str(desk / "in.json")).select(*rows[0]).orderBy("id").toArrow()
     found = copied(desk, "in.json", "select * from t order by id")
     assert repr(found.to_pylist()) == repr(expected.to_pylist()) == repr(rows)
+
+
+def test_keys_are_found_in_any_order_and_with_any_spacing(desk):
+    dice, names = (
+        random.Random(1),
+        ["a", "ab", "é", "a long name, the first", "a long name, the next"],
+    )
+
+    def members():
+        chosen = names if dice.random() < 0.7 else dice.sample(names, dice.randrange(5))
+        return {name: dice.randrange(100) for name in chosen}
+
+    objects = [{"id": id, **members(), "inner": members()} for id in range(300)]
+    styles = [{}, {"separators": (",", ":"), "ensure_ascii": False}, {"separators": (" ,", " :")}]
+    lines = (json.dumps(it, **dice.choice(styles)) + "\n" for it in objects)
+    (desk / "in.json").write_text("".join(lines))
+    blank = dict.fromkeys(names)
+    expected = [blank | it | {"inner": blank | it["inner"]} for it in objects]
+    assert copied(desk, "in.json", "select * from t order by id").to_pylist() == expected
+
+
+def test_doubles_and_times_in_csv_are_those_that_python_reads(desk):
+    dice, lines, expected = random.Random(1), ["id,x,at"], []
+    for id in range(300):
+        x = f"{dice.uniform(-1, 1) * 10 ** dice.randrange(12):.{dice.randrange(8)}f}"
+        at = datetime(1900, 1, 1) + timedelta(seconds=dice.uniform(0, 6e9))
+        at = at.isoformat(dice.choice(" T"), dice.choice(["seconds", "milliseconds", "auto"]))
+        lines.append(f"{id},{x},{at}{dice.choice(['', 'Z'])}")
+        expected.append(
+            {"id": id, "x": float(x), "at": datetime.fromisoformat(at).replace(tzinfo=UTC)}
+        )
+    (desk / "in.csv").write_text("\n".join(lines))
+    assert copied(desk, "in.csv", "select * from t order by id").to_pylist() == expected
 
 
 def test_what_only_looks_like_json_is_a_bad_row(desk):

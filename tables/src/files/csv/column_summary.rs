@@ -12,7 +12,7 @@ use super::amounts::{Amount, Amounts};
 use super::mixture::{Mixture, is_word};
 use super::value_format::{ISO_DATE, PlainNumber, Time, ValueFormat, is_boolean, unsigned};
 use crate::TextOptions;
-use crate::files::text::{NumberDigits, TimeDigits};
+use crate::files::text::{NumberDigits, PlainTime, TimeDigits};
 
 /// `%B` also takes a month's short name.
 const DATE_PATTERNS: [&str; 12] = [
@@ -158,7 +158,12 @@ impl ColumnSummary {
     #[inline]
     pub(super) fn see(&mut self, text: &str, context: Context) {
         let has_own_pattern = context.formats.options.date_format.is_some();
-        if let Some(number) = PlainNumber::parse(text) {
+        if !has_own_pattern && let Some(time) = PlainTime::parse(text) {
+            self.mixture.see_plain_number();
+            self.see_amount(text, context);
+            self.time_digits.see_plain(time);
+            self.keep(pattern_bits(0, false), None, text, context);
+        } else if let Some(number) = PlainNumber::parse(text) {
             self.mixture.see_plain_number();
             self.amounts.see_plain_number(number);
             let dates = if has_own_pattern { self.fitting_patterns(text, context) } else { 0 };
@@ -168,7 +173,7 @@ impl ColumnSummary {
             self.mixture.see_figure(text);
             self.see_amount(text, context);
             self.time_digits.see(text);
-            self.keep(pattern_bits(0, &time), None, text, context);
+            self.keep(pattern_bits(0, time.is_date), None, text, context);
         } else {
             self.see_any(text, context);
         }
@@ -205,8 +210,10 @@ impl ColumnSummary {
         }
     }
 
+    #[inline]
     fn see_amount(&mut self, text: &str, context: Context) {
         match context.declared {
+            _ if self.amounts.has_stopped() => {}
             None => self.amounts.see(text, context.may_stop, false),
             Some(declared) if declared.is_numeric() => self.amounts.see(text, false, true),
             Some(_) => {}
@@ -267,7 +274,7 @@ impl ColumnSummary {
         for (index, pattern) in context.formats.date_patterns.iter().enumerate() {
             if let Some(time) = Time::parse(text, pattern) {
                 self.time_digits.see(&time.iso);
-                class |= pattern_bits(index, &time);
+                class |= pattern_bits(index, time.is_date);
             }
         }
         if class != 0 {
@@ -284,7 +291,7 @@ impl ColumnSummary {
             wanted == 0
                 || Time::parse(text, pattern).is_some_and(|time| {
                     self.time_digits.see(&time.iso);
-                    pattern_bits(index, &time) & wanted == wanted
+                    pattern_bits(index, time.is_date) & wanted == wanted
                 })
         })
     }
@@ -326,6 +333,6 @@ impl ColumnSummary {
 }
 
 /// The bits of a value that fits the date pattern with this index. Every date is a timestamp too.
-fn pattern_bits(index: usize, time: &Time) -> u64 {
-    (if time.is_date { 0b11 } else { 0b01 }) << (FIRST_PATTERN_BIT + 2 * index)
+fn pattern_bits(index: usize, is_date: bool) -> u64 {
+    (if is_date { 0b11 } else { 0b01 }) << (FIRST_PATTERN_BIT + 2 * index)
 }

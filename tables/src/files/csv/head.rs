@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use batchctl_job::engine::fold_case;
 
 use super::Quoting;
+use super::marks::Marks;
 use super::records::{
     Dialect, Field, OPEN_QUOTE_ADVICE, Record, STRAY_QUOTE, UNCLOSED_QUOTE, skip_line_breaks,
 };
@@ -182,7 +183,8 @@ fn peek_record(
         if input.buffered().is_empty() && input.has_read_all() {
             return Ok(None);
         }
-        match dialect.read_record(input.buffered(), 0, input.has_read_all(), fields) {
+        let mut marks = Marks::new(input.buffered(), dialect.delimiter);
+        match dialect.read_record(&mut marks, 0, input.has_read_all(), fields) {
             Some(record) if record.is_unclosed => return Err(error_in_head(input, UNCLOSED_QUOTE)),
             Some(record) => return Ok(Some(record)),
             None => input.extend(OPEN_QUOTE_ADVICE).map_err(|error| match error {
@@ -196,9 +198,12 @@ fn peek_record(
 /// The fields of the first records of `bytes`. `is_last` says that its last record is whole.
 pub(super) fn sample_records(bytes: &[u8], dialect: Dialect, is_last: bool) -> Vec<Vec<Field>> {
     let (mut records, mut start) = (Vec::new(), skip_line_breaks(bytes, 0));
+    let mut marks = Marks::new(bytes, dialect.delimiter);
     while records.len() < SAMPLE_RECORDS && start < bytes.len() {
         let mut fields = Vec::new();
-        let Some(record) = dialect.read_record(bytes, start, is_last, &mut fields) else { break };
+        let Some(record) = dialect.read_record(&mut marks, start, is_last, &mut fields) else {
+            break;
+        };
         records.push(fields);
         start = skip_line_breaks(bytes, record.end);
     }

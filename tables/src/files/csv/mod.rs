@@ -1,6 +1,7 @@
 //! CSV files.
 //!
-//! - `records`: cutting bytes into records and fields. `head`: a file's delimiter and header.
+//! - `records`: cutting bytes into records and fields. `marks`: finding where fields end.
+//! - `head`: a file's delimiter and header.
 //! - `split_start`: whether a byte in the middle of a file is inside quotes.
 //! - `reader`: the rows of a split. `scan`: their columns.
 //! - `summary`, `column_summary`: what tasks learn of the columns, in a form that merges.
@@ -12,6 +13,7 @@ mod amounts;
 mod column_summary;
 mod column_type;
 mod head;
+mod marks;
 mod mixture;
 mod quoting;
 mod reader;

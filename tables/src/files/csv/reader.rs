@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::head::Head;
+use super::marks::Marks;
 use super::records::{
     Field, OPEN_QUOTE_ADVICE, Record, STRAY_QUOTE, UNCLOSED_QUOTE, skip_line_breaks,
 };
@@ -144,10 +145,12 @@ impl Reader {
         let (bytes, is_last) = (self.input.buffered(), self.input.has_read_all());
         let (dialect, split_end) = (self.head.dialect, self.input.left_in_split());
         let limit = split_end.min(BATCH_BYTES).min(bytes.len());
-        let mut start = skip_line_breaks(bytes, 0);
+        let (mut start, mut marks) =
+            (skip_line_breaks(bytes, 0), Marks::new(bytes, dialect.delimiter));
         while start < limit && rows.len() + bad_rows.len() < BATCH_ROWS {
             let first_value = self.fields.len();
-            let Some(record) = dialect.read_record(bytes, start, is_last, &mut self.fields) else {
+            let Some(record) = dialect.read_record(&mut marks, start, is_last, &mut self.fields)
+            else {
                 break;
             };
             let (span, fields) = (start..record.end, &self.fields[first_value..]);

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use super::marks::Marks;
 use crate::files::text::search::{equal_to, find};
 
 pub(super) const STRAY_QUOTE: &str = r#"text follows a closing quote; if the file has \" for a quote, as Spark's do, set the source's options = { escape = '\' }"#;
@@ -43,7 +44,7 @@ impl Field {
         self.kind != FieldKind::Bare
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn value(self, text: &str, dialect: Dialect) -> Cow<'_, str> {
         let raw = &text[self.start as usize..self.end as usize];
         if self.kind == FieldKind::Escaped { dialect.unescape(raw).into() } else { raw.into() }
@@ -84,22 +85,22 @@ pub(super) fn skip_line_breaks(bytes: &[u8], mut start: usize) -> usize {
 
 impl Dialect {
     /// Appends the fields of the record at `start`. Gives `None`, and appends nothing, if it may go
-    /// on past the end of `bytes`. `is_last` says that the file ends there.
-    #[inline]
+    /// on past the end of the bytes. `is_last` says that the file ends there.
+    #[inline(always)]
     pub(super) fn read_record(
         self,
-        bytes: &[u8],
+        marks: &mut Marks,
         mut start: usize,
         is_last: bool,
         fields: &mut Vec<Field>,
     ) -> Option<Record> {
-        let first_field = fields.len();
+        let (bytes, first_field) = (marks.bytes, fields.len());
         let mut record = Record { end: start, has_stray_quote: false, is_unclosed: false };
         loop {
             let field = if bytes.get(start) == Some(&b'"') {
-                self.read_quoted(bytes, start + 1, &mut record)
+                self.read_quoted(marks, start + 1, &mut record)
             } else {
-                record.end = self.field_end(bytes, start);
+                record.end = marks.find(start);
                 Field { start: start as u32, end: record.end as u32, kind: FieldKind::Bare }
             };
             fields.push(field);
@@ -114,17 +115,10 @@ impl Dialect {
         }
     }
 
-    #[inline(always)]
-    fn field_end(self, bytes: &[u8], start: usize) -> usize {
-        find(bytes, start, |word| {
-            equal_to(word, self.delimiter) | equal_to(word, b'\n') | equal_to(word, b'\r')
-        })
-    }
-
     /// Reads the field whose opening quote is just before `start`, and moves `record.end` past it.
-    #[inline]
-    fn read_quoted(self, bytes: &[u8], start: usize, record: &mut Record) -> Field {
-        let escape = self.escape.unwrap_or(b'"');
+    #[inline(always)]
+    fn read_quoted(self, marks: &mut Marks, start: usize, record: &mut Record) -> Field {
+        let (bytes, escape) = (marks.bytes, self.escape.unwrap_or(b'"'));
         let (mut close, mut kind) = (start, FieldKind::Quoted);
         loop {
             close = find(bytes, close, |word| equal_to(word, b'"') | equal_to(word, escape));
@@ -137,7 +131,7 @@ impl Dialect {
                 }
             }
         }
-        record.end = self.field_end(bytes, close + 1);
+        record.end = marks.find(close + 1);
         if record.end > close + 1 {
             record.has_stray_quote |= bytes[close + 1..record.end].iter().any(|it| *it != b' ');
             kind = FieldKind::Escaped;

@@ -157,7 +157,7 @@ struct Cleaner<'a> {
 }
 
 impl Cleaner<'_> {
-    #[inline]
+    #[inline(always)]
     fn value<'t>(&self, text: &'t str, field: Field) -> Option<Cow<'t, str>> {
         let value = field.value(text, self.dialect);
         if self.nulls.iter().any(|null| null == trim(&value)) {
@@ -173,7 +173,7 @@ impl Cleaner<'_> {
 }
 
 /// As `str::trim`, but quick where there is nothing to trim.
-#[inline]
+#[inline(always)]
 pub(super) fn trim(text: &str) -> &str {
     let is_graphic = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
     let bytes = text.as_bytes();

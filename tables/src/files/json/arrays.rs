@@ -36,8 +36,11 @@ impl ArrayBuilder<'_> {
             },
             DataType::Map(entries, is_sorted) => self.build_maps(values, entries, *is_sorted),
             _ => {
-                let is_valid = |value: u32| self.tokens.kind(value) != Kind::Null;
-                let texts = values.iter().map(|it| is_valid(*it).then(|| self.tokens.text(*it)));
+                let tokens = self.tokens;
+                let texts = values.iter().map(move |value| match tokens.kind(*value) {
+                    Kind::Null => None,
+                    _ => Some(tokens.text(*value)),
+                });
                 parse_values(texts, wanted)
             }
         }
@@ -53,8 +56,7 @@ impl ArrayBuilder<'_> {
         let mut by_row = vec![MISSING; objects.len() * width];
         for (row, object) in objects.iter().enumerate() {
             for (key, value) in self.tokens.members(*object) {
-                let key = self.tokens.text(key);
-                if let Some(field) = matches.get(&key, || names.find(&key)) {
+                if let Some(field) = matches.get(self.tokens, key, |key| names.find(key)) {
                     field.assign(&mut by_row[row * width..], value);
                 }
             }

@@ -5,29 +5,43 @@ use std::collections::HashMap;
 use batchctl_job::engine::fold_case;
 use indexmap::IndexMap;
 
-use super::tape::MISSING;
+use super::gaps::KeyId;
+use super::tape::{MISSING, Tokens};
 
 /// Objects that serve as maps may never repeat a key.
 const MAX_CACHED_KEYS: usize = 10_000;
 
-/// The index of `key`. It is hashed only if it is not at `expected`, which then moves on to the next.
-#[inline]
+/// The index of the key with this token. Its text is not even read if it is at `expected`, and was
+/// last seen with the same id. `expected` then moves on to the next.
+#[inline(always)]
 pub(super) fn find_key<T>(
-    keys: &IndexMap<String, T>,
-    key: &str,
+    keys: &mut IndexMap<String, T>,
+    (tokens, key): (Tokens, u32),
     expected: &mut usize,
+    latest_id: impl Fn(&mut T) -> &mut KeyId,
 ) -> Option<usize> {
-    let index = match keys.get_index(*expected) {
-        Some((known, _)) if known == key => *expected,
-        _ => keys.get_index_of(key)?,
-    };
+    let id = tokens.key_id(key);
+    let mut index = *expected;
+    if !keys.get_index_mut(index).is_some_and(|(_, it)| latest_id(it).matches(id)) {
+        index = find_text(keys, &tokens.text(key), index)?;
+        *latest_id(&mut keys[index]) = id;
+    }
     *expected = if index + 1 < keys.len() { index + 1 } else { 0 };
     Some(index)
 }
 
-/// Remembers what was worked out for each key.
+/// The key is hashed only if it is not at `expected`.
+#[inline(never)]
+fn find_text<T>(keys: &IndexMap<String, T>, key: &str, expected: usize) -> Option<usize> {
+    match keys.get_index(expected) {
+        Some((known, _)) if known == key => Some(expected),
+        _ => keys.get_index_of(key),
+    }
+}
+
+/// Remembers what was worked out for each key of one tape.
 pub(super) struct KeyCache<T> {
-    keys: IndexMap<String, T>,
+    keys: IndexMap<String, (KeyId, T)>,
     expected: usize,
 }
 
@@ -36,15 +50,17 @@ impl<T> KeyCache<T> {
         Self { keys: IndexMap::new(), expected: 0 }
     }
 
-    #[inline]
-    pub(super) fn get(&mut self, key: &str, work_out: impl FnOnce() -> T) -> &T {
-        let index = find_key(&self.keys, key, &mut self.expected).unwrap_or_else(|| {
+    #[inline(always)]
+    pub(super) fn get(&mut self, tokens: Tokens, key: u32, work_out: impl FnOnce(&str) -> T) -> &T {
+        let found = find_key(&mut self.keys, (tokens, key), &mut self.expected, |it| &mut it.0);
+        let index = found.unwrap_or_else(|| {
             if self.keys.len() >= MAX_CACHED_KEYS {
                 self.keys.clear();
             }
-            self.keys.insert_full(key.into(), work_out()).0
+            let key = tokens.text(key);
+            self.keys.insert_full(key.to_string(), (KeyId::default(), work_out(&key))).0
         });
-        &self.keys[index]
+        &self.keys[index].1
     }
 }
 

@@ -1,6 +1,7 @@
 //! JSON Lines files: one object on each line.
 //!
-//! - `tape`: parsing lines into tokens. `reader`: the lines of a split. `keys`: looking keys up.
+//! - `tape`: parsing lines into tokens. `gaps`: recognising keys that it has met.
+//! - `reader`: the lines of a split. `keys`: looking keys up.
 //! - `shape`: whether a value is a scalar, an array or an object, as its column's are.
 //! - `types`: what tasks learn of the columns, in a form that merges.
 //! - `scan`: the columns of a split. `arrays`: building them from tokens.
@@ -9,6 +10,7 @@
 //! reads 1.5 as the integer 1.
 
 mod arrays;
+mod gaps;
 mod keys;
 mod reader;
 mod scan;

@@ -76,17 +76,17 @@ impl Scanner {
             let (first_value, mut lost_key) = (values.len(), None);
             values.resize(first_value + columns.len(), MISSING);
             for (key_token, value) in tokens.members(object).take_while(|_| has_work) {
-                let key = tokens.text(key_token);
-                let rule = keys.get(&key, || KeyRule {
-                    shape: rules.shapes.of_column(&key),
-                    column: names.find(&key),
+                let rule = keys.get(tokens, key_token, |key| KeyRule {
+                    shape: rules.shapes.of_column(key),
+                    column: names.find(key),
                     is_lost: rules
                         .known_keys
                         .as_ref()
-                        .is_some_and(|it| !it.contains(&fold_case(&key))),
+                        .is_some_and(|it| !it.contains(&fold_case(key))),
                 });
                 let checked = rule.shape.check(tokens, value);
-                checked.map_err(|error| format!("column {key:.100}{error}"))?;
+                checked
+                    .map_err(|error| format!("column {:.100}{error}", tokens.text(key_token)))?;
                 if let Some(column) = rule.column {
                     column.assign(&mut values[first_value..], value);
                 } else if rule.is_lost {

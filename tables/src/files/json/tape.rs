@@ -5,9 +5,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::files::text::search::{below, equal_to, find};
-
+use super::gaps::{Gaps, KeyId};
 use crate::files::text::NOT_UTF8;
+use crate::files::text::search::{below, equal_to, find};
 
 pub(super) const ONE_OBJECT: &str = "JSON Lines has one whole object on each line";
 
@@ -40,35 +40,39 @@ pub(super) enum Kind {
 #[derive(Clone, Copy)]
 struct Token {
     kind: Kind,
+    key_id: KeyId,
     start: u32,
     end: u32,
 }
 
 /// The tokens of a batch of lines. A batch is never so long that an offset needs over 32 bits.
 #[derive(Default)]
-pub(super) struct Tape(Vec<Token>);
+pub(super) struct Tape {
+    tokens: Vec<Token>,
+    gaps: Box<Gaps>,
+}
 
 impl Tape {
     pub(super) fn clear(&mut self) {
-        self.0.clear();
-        self.0.push(Token { kind: Kind::Null, start: 0, end: 0 });
+        self.tokens.clear();
+        self.tokens.push(Token { kind: Kind::Null, key_id: KeyId::default(), start: 0, end: 0 });
     }
 
     /// Appends the object in `text[line]`, and gives the index of its token.
     pub(super) fn parse_line(&mut self, text: &str, line: Range<usize>) -> Result<u32, String> {
-        let (first, bytes) = (self.0.len(), &text.as_bytes()[..line.end]);
+        let (first, bytes) = (self.tokens.len(), &text.as_bytes()[..line.end]);
         if bytes[line.start..].iter().take(2).any(|byte| *byte == 0) {
             return Err(NOT_UTF8.into());
         } else if bytes.get(line.start) != Some(&b'{') {
             return Err(format!("this is not an object; {ONE_OBJECT}"));
         }
-        let mut parser = Parser { bytes, tokens: &mut self.0 };
+        let mut parser = Parser { bytes, tokens: &mut self.tokens, gaps: &mut self.gaps };
         let (problem, index) = match parser.object(line.start, 0) {
             Ok(end) if end == line.end => return Ok(first as u32),
             Ok(end) => (Problem::Expected("the end of the line"), end),
             Err(error) => error,
         };
-        self.0.truncate(first);
+        self.tokens.truncate(first);
         let column = index - line.start + 1;
         Err(match problem {
             Problem::Expected(_) if index >= line.end => {
@@ -90,7 +94,7 @@ impl Tape {
 
     /// The tokens, with the text that they were parsed from.
     pub(super) fn over<'a>(&'a self, text: &'a str) -> Tokens<'a> {
-        Tokens { tokens: &self.0, text }
+        Tokens { tokens: &self.tokens, text }
     }
 }
 
@@ -106,15 +110,20 @@ impl<'a> Tokens<'a> {
         self.tokens[index as usize].kind
     }
 
-    /// A scalar as it is written. A string has its escapes, but not its quotes.
     #[inline]
+    pub(super) fn key_id(self, key: u32) -> KeyId {
+        self.tokens[key as usize].key_id
+    }
+
+    /// A scalar as it is written. A string has its escapes, but not its quotes.
+    #[inline(always)]
     pub(super) fn raw(self, index: u32) -> &'a str {
         let Token { start, end, .. } = self.tokens[index as usize];
         &self.text[start as usize..end as usize]
     }
 
     /// A scalar as text.
-    #[inline]
+    #[inline(always)]
     pub(super) fn text(self, index: u32) -> Cow<'a, str> {
         let raw = self.raw(index);
         if self.kind(index) == Kind::Escaped { unescape(raw).into() } else { raw.into() }
@@ -164,6 +173,7 @@ struct Parser<'a> {
     /// They end where the line does.
     bytes: &'a [u8],
     tokens: &'a mut Vec<Token>,
+    gaps: &'a mut Gaps,
 }
 
 impl Parser<'_> {
@@ -183,7 +193,12 @@ impl Parser<'_> {
 
     #[inline(always)]
     fn push(&mut self, kind: Kind, start: usize, end: usize) {
-        self.tokens.push(Token { kind, start: start as u32, end: end as u32 });
+        self.tokens.push(Token {
+            kind,
+            key_id: KeyId::default(),
+            start: start as u32,
+            end: end as u32,
+        });
     }
 
     #[inline(always)]
@@ -211,19 +226,13 @@ impl Parser<'_> {
         self.push(Kind::Object, start, 0);
         let mut index = self.skip_spaces(start + 1);
         if self.byte(index) != b'}' {
+            index = start;
             loop {
-                if self.byte(index) != b'"' {
-                    return Err((Problem::Expected("a key in double quotes"), index));
-                }
-                index = self.string(index)?;
-                index = self.skip_spaces(index);
-                if self.byte(index) != b':' {
-                    return Err((Problem::Expected("`:`"), index));
-                }
-                index = self.value(self.skip_spaces(index + 1), depth)?;
+                index = self.key(index)?;
+                index = self.value(self.skip_spaces(index), depth)?;
                 index = self.skip_spaces(index);
                 match self.byte(index) {
-                    b',' => index = self.skip_spaces(index + 1),
+                    b',' => {}
                     b'}' => break,
                     _ => return Err((Problem::Expected("`,` or `}`"), index)),
                 }
@@ -231,6 +240,36 @@ impl Parser<'_> {
         }
         self.tokens[own].end = self.tokens.len() as u32;
         Ok(index + 1)
+    }
+
+    /// Reads from the brace or the comma before a key, past the colon after it.
+    #[inline(always)]
+    fn key(&mut self, start: usize) -> Step {
+        let Some((key_id, gap)) = self.gaps.recognise(&self.bytes[start..]) else {
+            return self.new_key(start);
+        };
+        let (key_start, end) = ((start + gap.key.start) as u32, (start + gap.key.end) as u32);
+        self.tokens.push(Token { kind: Kind::String, key_id, start: key_start, end });
+        Ok(start + gap.text.len())
+    }
+
+    #[inline(never)]
+    fn new_key(&mut self, start: usize) -> Step {
+        let quote = self.skip_spaces(start + 1);
+        if self.byte(quote) != b'"' {
+            return Err((Problem::Expected("a key in double quotes"), quote));
+        }
+        let after_key = self.string(quote)?;
+        let colon = self.skip_spaces(after_key);
+        if self.byte(colon) != b':' {
+            return Err((Problem::Expected("`:`"), colon));
+        }
+        let end = self.skip_spaces(colon + 1);
+        if let Some(key) = self.tokens.last_mut().filter(|it| it.kind == Kind::String) {
+            let span = quote + 1 - start..after_key - 1 - start;
+            key.key_id = self.gaps.learn(&self.bytes[start..end], span);
+        }
+        Ok(end)
     }
 
     /// `depth` is that of its items.
@@ -388,6 +427,8 @@ mod tests {
             let line = String::from_iter(characters);
             let (line, mut tape) = (line.trim_end(), Tape::default());
             tape.clear();
+            // The tape has then met the keys of the line, and their order.
+            (0..2).for_each(|_| drop(tape.parse_line(LINE, 0..LINE.len())));
             let parsed = tape.parse_line(line, 0..line.len()).ok();
             let found = parsed.map(|object| value(tape.over(line), object));
             prop_assert_eq!(found, line.parse::<Value>().ok(), "{}", line);

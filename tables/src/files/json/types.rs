@@ -9,6 +9,7 @@ use batchctl_job::engine::fold_case;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::gaps::KeyId;
 use super::keys::{KeyCache, find_key};
 use super::reader::Reader;
 use super::shape::{Shape, Shapes};
@@ -35,6 +36,9 @@ struct Values {
     /// Then nothing is inferred.
     #[serde(skip)]
     is_declared: bool,
+    /// That of their key, on the tape that is being read.
+    #[serde(skip)]
+    key_id: KeyId,
     /// How many had each form, in the order in which the forms first came.
     forms: Vec<(Form, u64)>,
     has_boolean: bool,
@@ -70,10 +74,9 @@ impl Summary {
         let (mut keys, mut column_shapes) = (Keys::new(), KeyCache::new());
         let mut see_line = |tokens: Tokens, object| {
             for (key, value) in tokens.members(object).take_while(|_| !shapes.is_empty()) {
-                let key = tokens.text(key);
-                let checked =
-                    column_shapes.get(&key, || shapes.of_column(&key)).check(tokens, value);
-                checked.map_err(|error| format!("column {key:.100}{error}"))?;
+                let shape = column_shapes.get(tokens, key, |key| shapes.of_column(key));
+                let checked = shape.check(tokens, value);
+                checked.map_err(|error| format!("column {:.100}{error}", tokens.text(key)))?;
             }
             see_members(&mut keys, tokens, object, 0, |key| shapes.is_declared(key));
             Ok(0)
@@ -132,8 +135,9 @@ fn see_members(
 ) {
     let mut expected = 0;
     for (key, value) in tokens.members(object) {
-        let key = tokens.text(key);
-        let index = find_key(keys, &key, &mut expected).unwrap_or_else(|| {
+        let found = find_key(keys, (tokens, key), &mut expected, |it| &mut it.key_id);
+        let index = found.unwrap_or_else(|| {
+            let key = tokens.text(key);
             let values = Values { is_declared: is_declared(&key), ..Values::default() };
             keys.insert_full(key.to_string(), values).0
         });
@@ -161,7 +165,7 @@ struct Doubts {
 }
 
 impl Values {
-    #[inline]
+    #[inline(always)]
     fn see(&mut self, tokens: Tokens, value: u32, depth: usize) {
         let mut form = Form::Scalar;
         match tokens.kind(value) {
@@ -196,6 +200,7 @@ impl Values {
     }
 
     /// `depth` is that of what is inside the value.
+    #[inline(never)]
     fn see_nested(&mut self, tokens: Tokens, value: u32, depth: usize) -> Form {
         let form = if tokens.kind(value) == Kind::Array { Form::Array } else { Form::Object };
         self.is_too_complex |= depth > MAX_DEPTH;

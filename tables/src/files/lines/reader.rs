@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewBuilder};
-use batchctl_job::engine::{Framing, LineOptions};
+use arrow::array::{ArrayBuilder, ArrayRef, AsArray, RecordBatch, StringViewBuilder};
+use batchctl_job::engine::{Encoding, Framing, LineOptions};
 use batchctl_runtime::{ErrorClass, Failure};
+use memchr::memrchr2;
 
 use super::encoding::decode;
 use super::framing::{CsvSyntax, line_end};
@@ -13,6 +14,9 @@ use crate::PinnedFile;
 use crate::files::text::{BATCH_BYTES, BATCH_ROWS, Input, ReadError, is_compressed};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+/// How much is checked at once to be UTF-8. It stays in the CPU's cache until it is copied.
+const WINDOW_BYTES: usize = 32 << 10;
 
 /// The rows that start in `bytes` of `file`, as one column. The iterator blocks while it reads.
 pub(crate) fn read(
@@ -106,8 +110,16 @@ impl Reader {
 
     /// Gives no rows only once the split has no more.
     fn take_rows(&mut self, most: usize) -> Result<ArrayRef, ReadError> {
-        let (mut rows, mut count, mut bytes) = (StringViewBuilder::with_capacity(most), 0, 0);
-        while count < most && bytes < BATCH_BYTES && self.input.refill()? {
+        let (mut rows, mut bytes) = (StringViewBuilder::with_capacity(most), 0);
+        while rows.len() < most
+            && (bytes < BATCH_BYTES || rows.is_empty())
+            && self.input.refill()?
+        {
+            let plain_bytes = self.take_plain_lines(&mut rows, most);
+            if plain_bytes > 0 {
+                bytes += plain_bytes;
+                continue;
+            }
             let (start, end) = (self.row_start()?, self.row_end()?);
             let line = &self.input.buffered()[start.min(end.start)..end.start];
             // A byte order mark alone is no line.
@@ -119,11 +131,45 @@ impl Reader {
                     }
                     _ => rows.append_value(text),
                 }
-                (count, bytes) = (count + 1, bytes + line.len());
+                bytes += line.len();
             }
             self.input.consume(end.end);
         }
         Ok(Arc::new(rows.finish()))
+    }
+
+    /// Adds the next lines, for as long as they are buffered, end in the usual way and are valid
+    /// UTF-8, until `rows` has `most`. Gives the number of bytes that it has consumed.
+    fn take_plain_lines(&mut self, rows: &mut StringViewBuilder, most: usize) -> usize {
+        let LineOptions {
+            framing: Framing::Line, separator: None, encoding: Encoding::Utf8, ..
+        } = self.options
+        else {
+            return 0;
+        };
+        // The first line may have a byte order mark.
+        if self.input.position() == 0 {
+            return 0;
+        }
+        let (bytes, in_split) = (self.input.buffered(), self.input.buffered_in_split());
+        let window = &in_split[..in_split.len().min(WINDOW_BYTES)];
+        let window = &window[..memrchr2(b'\n', b'\r', window).unwrap_or(0)];
+        let text = str::from_utf8(window)
+            .or_else(|error| str::from_utf8(&window[..error.valid_up_to()]))
+            .unwrap_or_default();
+        let mut start = 0;
+        while start < text.len()
+            && rows.len() < most
+            && let Some(end) = line_end(&bytes[start..], None, false)
+            && let Some(line) = text.get(start..start + end.start)
+        {
+            if !self.is_skipped(line.as_bytes()) {
+                rows.append_value(line);
+            }
+            start += end.end;
+        }
+        self.input.consume(start);
+        start
     }
 
     /// The length of the byte order mark at the position, if that is the file's start.

@@ -1,7 +1,10 @@
 //! Choosing a type that has room for every digit of a column's numbers or times.
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, TimeUnit};
+use chrono::Datelike;
 use serde::{Deserialize, Serialize};
+
+use super::PlainTime;
 
 /// A double holds every whole number that has fewer digits than this.
 const DIGITS_OF_A_LARGE_NUMBER: usize = 16;
@@ -129,6 +132,13 @@ impl TimeDigits {
             let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
             self.scale = self.scale.max(rest[..digits].trim_end_matches('0').len());
         }
+    }
+
+    /// The same as [`see`](Self::see) of its text.
+    #[inline]
+    pub(crate) fn see_plain(&mut self, time: PlainTime) {
+        self.has_distant_year |= !(1678..2262).contains(&time.date.year());
+        self.scale = self.scale.max(time.scale);
     }
 
     pub(crate) fn merge(&mut self, other: Self) {

@@ -9,6 +9,7 @@
 //! - `scan`: reading a split. `quarantine`: finding the rows that a scan leaves out.
 //! - `input`: buffered bytes. `batch`: the records in them. `search`: finding bytes quickly.
 //! - `column`: a column and its type. `values`: parsing values. `digits`: types that round nothing.
+//! - `plain`: the commonest forms of numbers and times.
 
 mod batch;
 mod column;
@@ -16,6 +17,7 @@ mod digits;
 mod error;
 mod inference;
 mod input;
+mod plain;
 mod quarantine;
 mod report;
 mod scan;
@@ -31,6 +33,7 @@ pub(super) use self::column::{Column, Declarations};
 pub(super) use self::digits::{NumberDigits, TimeDigits};
 pub(super) use self::error::{NOT_UTF8, ReadError};
 pub(super) use self::input::{Input, MAX_RECORD_BYTES, is_compressed};
+pub(super) use self::plain::PlainTime;
 pub(super) use self::report::{Report, Reporter};
 pub(crate) use self::scan::TextScan;
 pub(crate) use self::table::{TextRequest, TextTable};

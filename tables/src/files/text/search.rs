@@ -29,7 +29,6 @@ pub(crate) fn find(bytes: &[u8], mut start: usize, mark: impl Fn(u64) -> u64) ->
         start += 8;
     }
     // The padding is not ASCII, so it is never the first to be marked.
-    let mut word = [0xff; 8];
-    word[..bytes.len() - start].copy_from_slice(&bytes[start..]);
-    bytes.len().min(start + mark(u64::from_le_bytes(word)).trailing_zeros() as usize / 8)
+    let word = bytes[start..].iter().rfold(u64::MAX, |word, byte| word << 8 | u64::from(*byte));
+    bytes.len().min(start + mark(word).trailing_zeros() as usize / 8)
 }

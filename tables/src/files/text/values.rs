@@ -9,8 +9,13 @@ use arrow::array::{
 };
 use arrow::compute::kernels::cast_utils::Parser;
 use arrow::compute::{cast, nullif};
-use arrow::datatypes::{DataType, Date32Type, Float64Type, Int32Type, Int64Type};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Float64Type, Int32Type, Int64Type, TimeUnit,
+    TimestampMicrosecondType,
+};
 use arrow::error::ArrowError;
+
+use super::plain::{PlainTime, plain_double};
 
 /// What programs and people write where there is no value.
 const PLACEHOLDERS: [&str; 9] = ["na", "n/a", "nan", "null", "none", "nil", "-", "?", "\\n"];
@@ -38,12 +43,21 @@ pub(crate) fn parse_values<'a>(
     wanted: &DataType,
 ) -> Result<Parsed, ArrowError> {
     let parsed = match wanted {
-        DataType::Int64 => parse_primitives::<Int64Type>(values.clone(), |_| true),
-        DataType::Int32 => parse_primitives::<Int32Type>(values.clone(), |_| true),
-        DataType::Date32 => parse_primitives::<Date32Type>(values.clone(), |_| true),
+        DataType::Int64 => parse_primitives::<Int64Type>(values.clone(), wanted, Int64Type::parse),
+        DataType::Int32 => parse_primitives::<Int32Type>(values.clone(), wanted, Int32Type::parse),
+        DataType::Date32 => {
+            parse_primitives::<Date32Type>(values.clone(), wanted, Date32Type::parse)
+        }
         // Only the cast tells `Infinity` from a number that is too large.
-        DataType::Float64 => {
-            parse_primitives::<Float64Type>(values.clone(), |value| !value.is_infinite())
+        DataType::Float64 => parse_primitives::<Float64Type>(values.clone(), wanted, |text| {
+            plain_double(text).or_else(|| Float64Type::parse(text).filter(|it| !it.is_infinite()))
+        }),
+        DataType::Timestamp(TimeUnit::Microsecond, zone)
+            if matches!(zone.as_deref(), None | Some("UTC")) =>
+        {
+            parse_primitives::<TimestampMicrosecondType>(values.clone(), wanted, |text| {
+                PlainTime::parse(text).map(PlainTime::microseconds)
+            })
         }
         DataType::Boolean => parse_booleans(values.clone()),
         _ => None,
@@ -52,18 +66,25 @@ pub(crate) fn parse_values<'a>(
         return Ok(Ok(parsed));
     }
     let mut texts = StringViewBuilder::with_capacity(values.len());
-    values.for_each(|value| texts.append_option(value));
+    for value in values {
+        match value {
+            Some(text) => texts.append_value(&*text),
+            None => texts.append_null(),
+        }
+    }
     cast_values(&texts.finish(), wanted)
 }
 
-fn parse_primitives<'a, T: Parser>(
+fn parse_primitives<'a, T: ArrowPrimitiveType>(
     values: impl ExactSizeIterator<Item = Option<Cow<'a, str>>>,
-    is_certain: impl Fn(&T::Native) -> bool,
+    wanted: &DataType,
+    parse: impl Fn(&str) -> Option<T::Native>,
 ) -> Option<ArrayRef> {
-    let mut builder = PrimitiveBuilder::<T>::with_capacity(values.len());
+    let mut builder =
+        PrimitiveBuilder::<T>::with_capacity(values.len()).with_data_type(wanted.clone());
     for value in values {
         match value {
-            Some(text) => builder.append_value(T::parse(&text).filter(&is_certain)?),
+            Some(text) => builder.append_value(parse(&text)?),
             None => builder.append_null(),
         }
     }
