@@ -43,7 +43,7 @@ mod time_text;
 pub mod types;
 mod zone;
 
-pub use aggregates::{Ends, Running, WIDE_SUM, running_fold};
+pub use aggregates::{Ends, Running, WIDE_SUM, distinct_count, distinct_count_takes, running_fold};
 pub use binding::{
     Context, Frame, FrameBound, Generator, KernelSettings, Kind, Mode, Modifiers, SortKey, Value,
     Window, are_equivalent, describe_kernel,

@@ -10,27 +10,31 @@ pub enum Rule {
     Distinct,
     Empty,
     Filter,
+    JoinOrder,
     Limit,
     NullKeys,
     PartialAggregation,
     Reuse,
+    Rollup,
     Skew,
     SortMerge,
     TopPerKey,
 }
 
 impl Rule {
-    pub(crate) const NAMED: [(Self, &str); 13] = [
+    pub(crate) const NAMED: [(Self, &str); 15] = [
         (Self::Broadcast, "broadcast"),
         (Self::Coalesce, "coalesce"),
         (Self::DirectWrite, "direct_write"),
         (Self::Distinct, "distinct"),
         (Self::Empty, "empty"),
         (Self::Filter, "filter"),
+        (Self::JoinOrder, "join_order"),
         (Self::Limit, "limit"),
         (Self::NullKeys, "null_keys"),
         (Self::PartialAggregation, "partial_aggregation"),
         (Self::Reuse, "reuse"),
+        (Self::Rollup, "rollup"),
         (Self::Skew, "skew"),
         (Self::SortMerge, "sort_merge"),
         (Self::TopPerKey, "top_per_key"),

@@ -60,7 +60,7 @@ pub use upkeep::{
 };
 pub use write::{Layout, StagedWriter, Target, WriteContext, csv_header, csv_lines, json_lines};
 
-pub use self::files::parquet::{BATCH_BYTES, remove_unsafe_float_filters};
+pub use self::files::parquet::{BATCH_BYTES, ColumnSummary, remove_unsafe_float_filters};
 
 /// Its error is a message for users, which is given a class where it leaves the crate.
 type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;

@@ -16,7 +16,8 @@ use parking_lot::Mutex;
 
 use super::compiled::CompiledPlanner;
 use super::early::EarlyNodes;
-use crate::optimiser::{self, distinct};
+use super::sharing::share_aggregates;
+use crate::optimiser::{self, guards};
 use crate::physical::Plan;
 use crate::program::NodeTable;
 use crate::tables::{PinnedTable, StoredTable};
@@ -40,7 +41,7 @@ impl QueryPlanner {
             optimiser::session_builder().with_physical_optimizer_rules(vec![capture.clone()]);
         if !settings.allows(Rule::Distinct) {
             let mut rules = optimiser::rules();
-            rules.retain(|rule| rule.name() != distinct::DATAFUSIONS_RULE);
+            rules.retain(|rule| rule.name() != guards::SINGLE_DISTINCT);
             builder = builder.with_optimizer_rules(rules);
         }
         let mut state = builder.build();
@@ -51,11 +52,12 @@ impl QueryPlanner {
     }
 
     pub(crate) fn optimise(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        let mut plan = optimiser::null_safe::extract_keys(self.state.optimize(plan)?)?;
-        if self.settings.allows(Rule::Distinct) {
-            plan = distinct::in_two_phases(plan)?;
-        }
-        make_encodable(plan)
+        let shared = match self.settings.allows(Rule::Reuse) {
+            true => share_aggregates(plan, &self.state)?,
+            false => None,
+        };
+        let plan = self.state.optimize(shared.as_ref().unwrap_or(plan))?;
+        make_encodable(optimiser::null_safe::extract_keys(plan)?)
     }
 
     /// A plan for one thread. Each worker optimises its own part of it.

@@ -7,6 +7,7 @@
 //! - `logical`: what DataFusion does to one plan. `compiled`: how it is given our nodes' plans.
 //! - `operator`: an operator's plan. `invariants`: what a loop computes once.
 //! - `python`: the operators that compute calls of Python functions.
+//! - `sharing`: an aggregate that a plan has several times becomes a cache.
 //! - `early`: the nodes that were compiled before the program was whole.
 
 mod compiled;
@@ -16,6 +17,7 @@ mod logical;
 mod operator;
 mod partition;
 mod python;
+mod sharing;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;

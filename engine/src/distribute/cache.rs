@@ -53,7 +53,8 @@ impl Distributor<'_> {
     ) -> BoxFuture<'a, Result<Arc<ShuffleOutput>>> {
         async move {
             let round = self.round.clone().filter(|_| cache.is_per_round);
-            let own = Distributor { round, subqueries: None, ..self.clone() };
+            let own =
+                Distributor { round, subqueries: None, has_ordered_joins: false, ..self.clone() };
             let cell = own.scope().caches.0.lock().entry(cache.id).or_default().clone();
             let compute = async || {
                 let plan = match &cache.source {

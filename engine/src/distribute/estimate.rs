@@ -2,22 +2,20 @@
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::JoinType;
-use datafusion::logical_expr::Operator;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::expressions::{BinaryExpr, InListExpr, IsNotNullExpr, LikeExpr};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::union::UnionExec;
 
 use super::join::Join;
+use super::statistics::{distinct_values, selectivity};
 use crate::physical::key_filter::KeyFilterExec;
-use crate::physical::{CacheSource, Input, Leaf};
-use crate::physical::{Expression, Plan};
+use crate::physical::{CacheSource, CachedRows, Input, Leaf, Plan};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Estimate {
     pub rows: f64,
     /// The rows before any filter. A join on a foreign key keeps the same share of its other side.
-    unfiltered: f64,
+    pub unfiltered: f64,
     /// The share by which its keys have already filtered the side that it is about to join.
     applied: f64,
 }
@@ -36,6 +34,11 @@ impl Estimate {
 
     pub(super) fn measured(self, rows: u64) -> Self {
         Self { rows: rows as f64, unfiltered: self.unfiltered.max(rows as f64), ..self }
+    }
+
+    /// Makes it what every plan that reads `cache` expects, unless one has been estimated already.
+    pub(super) fn pin_on(self, cache: &CachedRows) {
+        cache.estimate.get_or_init(|| [self.rows, self.unfiltered, self.applied]);
     }
 
     /// For a plan of which no part has run.
@@ -75,9 +78,11 @@ impl Estimate {
         if let Some(filter) = operator.downcast_ref::<KeyFilterExec>() {
             self.scaled(filter.selectivity)
         } else if let Some(filter) = operator.downcast_ref::<FilterExec>() {
-            self.scaled(selectivity(filter.predicate()))
+            self.scaled(selectivity(filter.predicate(), filter.input()))
         } else if let Some(partial) = aggregate.filter(|it| *it.mode() == AggregateMode::Partial) {
             Self::of(if partial.group_expr().is_empty() { 1 } else { (self.rows / 4.0) as u64 })
+        } else if let Some(groups) = aggregate.and_then(most_groups) {
+            Self::of(self.rows.min(groups) as u64)
         } else {
             Self { rows: operator.fetch().map_or(self.rows, |n| self.rows.min(n as f64)), ..self }
         }
@@ -107,24 +112,11 @@ impl Estimate {
     }
 }
 
-fn selectivity(predicate: &Expression) -> f64 {
-    if let Some(binary) = predicate.downcast_ref::<BinaryExpr>() {
-        match binary.op() {
-            Operator::And => selectivity(binary.left()) * selectivity(binary.right()),
-            Operator::Or => (selectivity(binary.left()) + selectivity(binary.right())).min(1.0),
-            Operator::Eq => 0.1,
-            Operator::NotEq => 0.9,
-            _ => 0.45,
-        }
-    } else if let Some(like) = predicate.downcast_ref::<LikeExpr>() {
-        if like.negated() { 0.9 } else { 0.1 }
-    } else if let Some(list) = predicate.downcast_ref::<InListExpr>() {
-        if list.negated() { 0.9 } else { 0.3 }
-    } else if predicate.is::<IsNotNullExpr>() {
-        1.0
-    } else {
-        0.5
-    }
+fn most_groups(upper: &AggregateExec) -> Option<f64> {
+    let partial = upper.input().downcast_ref::<AggregateExec>()?;
+    let groups = partial.group_expr();
+    let finest = distinct_values(&groups.input_exprs(), partial.input())?;
+    Some(finest * groups.groups().len().max(1) as f64)
 }
 
 pub(super) fn row_bytes(schema: &Schema) -> f64 {

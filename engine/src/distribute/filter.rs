@@ -61,10 +61,6 @@ impl Descent {
         Self { above, rows, keys }
     }
 
-    fn may_pass_an_exchange(&self) -> bool {
-        self.above.iter().any(|(plan, _)| plan.is::<AggregateExec>() || plan.children().len() > 1)
-    }
-
     /// Filtering a small table pays too, if that makes its join with a large one selective.
     fn largest_input_bytes(&self) -> f64 {
         let passed = self.above.iter().flat_map(|(plan, _)| plan.children());
@@ -132,7 +128,7 @@ impl Distributor<'_> {
             (is_large, Estimate::of_plan(&plans[side]).rows)
         };
         let small = usize::from(cost(LEFT) > cost(RIGHT));
-        let (large, mut large_plan) = (1 - small, plans[1 - small].clone());
+        let mut large_plan = plans[1 - small].clone();
         let Some(descent) = self.place_for_filter(join, &plans, small) else {
             let sides = try_join(
                 self.distribute(plans[LEFT].clone()),
@@ -149,13 +145,8 @@ impl Distributor<'_> {
         if let Some(nothing) = self.nothing_if_empty(join, small, &rows) {
             return Ok(ControlFlow::Break(nothing));
         }
-        // A broadcast join filters the scan in its own task.
-        let is_useful = |measured: &Arc<ShuffleOutput>| {
-            let is_broadcast =
-                join.follows(large) && measured.bytes() <= self.sizing.join_broadcast_bytes();
-            self.is_selective(measured.estimate, 1.0)
-                && (descent.may_pass_an_exchange() || !is_broadcast)
-        };
+        // Even right below a broadcast join, a filter drops a row for less than the join would.
+        let is_useful = |measured: &Arc<ShuffleOutput>| self.is_selective(measured.estimate, 1.0);
         if let Some(measured) = rows.origin.clone().filter(is_useful) {
             let filter = KeyFilterExec {
                 stage: self.summarise(&measured, &join.keys[small]).await?,

@@ -5,12 +5,13 @@
 //! fragment. If not, the fragment is launched as a stage, and planning goes on past its barrier
 //! with measured sizes. An operator that is not known to be safe gets all its rows in one task.
 //!
-//! - `fragment`, `estimate`: what is passed up.
+//! - `fragment`, `estimate`: what is passed up. `statistics`: what tables say of their columns.
 //! - `sizing`: how many partitions and tasks. `sequences`: their numbers below a union.
 //! - `exchange`, `launch`, `summary`: running a fragment as a stage.
 //! - `aggregate`, `join`, `order`, `subquery`, `operator`, `repartition`: the operators that need
 //!   rows to meet. `strategy`: how a join's rows do. `buckets`: rows that have met on storage.
-//! - `empty`, `filter`, `limit`, `null_keys`, `reuse`, `skew`: one adaptive rule each.
+//! - `distinct`, `empty`, `filter`, `join_order`, `limit`, `null_keys`, `reuse`, `rollup`, `skew`:
+//!   one adaptive rule each. `two_phases`: the plan that `distinct` has for many values.
 //! - `top_per_key`, `first_wave`: the rules for the best rows of each key, and for direct writes.
 //! - `cache`: rows with several readers. `loops`: rounds. `write`: sinks.
 //! - `stored`: rows that are in no table.
@@ -18,6 +19,7 @@
 mod aggregate;
 mod buckets;
 mod cache;
+mod distinct;
 mod empty;
 mod estimate;
 mod exchange;
@@ -25,6 +27,7 @@ mod filter;
 mod first_wave;
 mod fragment;
 mod join;
+mod join_order;
 mod launch;
 mod limit;
 mod loops;
@@ -33,14 +36,17 @@ mod operator;
 mod order;
 mod repartition;
 mod reuse;
+mod rollup;
 mod sequences;
 mod sizing;
 mod skew;
+mod statistics;
 mod stored;
 mod strategy;
 mod subquery;
 mod summary;
 mod top_per_key;
+mod two_phases;
 mod write;
 
 use std::collections::BTreeMap;
@@ -123,6 +129,8 @@ pub(crate) struct Distributor<'a> {
     round: Option<Arc<Round>>,
     /// Gives the values of the scalar subqueries in scope. Each stage's plan becomes its input.
     subqueries: Option<Plan>,
+    /// The plans that it is given are parts of one whose joins are in their final order.
+    has_ordered_joins: bool,
 }
 
 impl<'a> Distributor<'a> {
@@ -136,7 +144,7 @@ impl<'a> Distributor<'a> {
     ) -> Self {
         let task_memory = if task_memory == 0 { u64::MAX } else { task_memory };
         let sizing = Sizing { settings, slots: slots.max(1).into(), task_memory };
-        Self { launcher, sizing, job, round: None, subqueries: None }
+        Self { launcher, sizing, job, round: None, subqueries: None, has_ordered_joins: false }
     }
 
     fn scope(&self) -> &Scope {
@@ -189,7 +197,9 @@ impl<'a> Distributor<'a> {
     }
 
     fn distribute(&self, plan: Plan) -> BoxFuture<'_, Result<Fragment>> {
-        if let Some(aggregate) = plan.downcast_ref::<AggregateExec>()
+        if !self.has_ordered_joins {
+            self.with_ordered_joins(plan).boxed()
+        } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>()
             && let Some(partial) = aggregate::partial_below(aggregate)
         {
             self.aggregate(plan, partial).boxed()

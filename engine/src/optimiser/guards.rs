@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use batchctl_functions::distinct_count_takes;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::{Rule, null_safe};
@@ -12,6 +13,9 @@ use crate::operators::PythonPlaceholder;
 
 /// A condition that has grown past this many parts on its way down goes no further.
 const LARGEST_GROWN_CONDITION: usize = 100;
+
+/// The rule that groups by the one argument of a query's DISTINCT aggregates first.
+pub(crate) const SINGLE_DISTINCT: &str = "single_distinct_aggregation_to_group_by";
 
 type Rewrite =
     fn(&dyn OptimizerRule, LogicalPlan, &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>>;
@@ -32,10 +36,29 @@ pub(super) fn guard(rule: Rule) -> Rule {
                 false => rule.rewrite(plan, config),
             }
         }
+        SINGLE_DISTINCT => |rule, node, config| match counts_flat_values(&node) {
+            true => Ok(Transformed::no(node)),
+            false => rule.rewrite(node, config),
+        },
         "extract_equijoin_predicate" => null_safe::extract_plain_keys,
         _ => return rule,
     };
     Arc::new(Guarded { rule, rewrite })
+}
+
+/// Whether its DISTINCT aggregates are all counts that the distributor has ways of its own for.
+fn counts_flat_values(node: &LogicalPlan) -> bool {
+    let LogicalPlan::Aggregate(aggregate) = node else { return false };
+    let is_flat = |value: &Expr| {
+        value.get_type(aggregate.input.schema()).is_ok_and(|it| distinct_count_takes(&it))
+    };
+    let is_other = |part: &Expr| match part {
+        Expr::AggregateFunction(call) if call.params.distinct => {
+            Ok(call.func.name() != "count" || !call.params.args.iter().all(is_flat))
+        }
+        _ => Ok(false),
+    };
+    !aggregate.aggr_expr.iter().any(|call| call.exists(is_other).unwrap_or(true))
 }
 
 /// Above a limit, such a select list would run in one task, and give other values. Over a sort it
@@ -96,7 +119,7 @@ fn may_push_down(node: &LogicalPlan) -> Result<bool> {
 }
 
 /// Row ids and seeded numbers depend on the rows before, so no row may be ruled out sooner.
-fn counts_rows(expression: &Expr) -> bool {
+pub(crate) fn counts_rows(expression: &Expr) -> bool {
     let varies = |part: &Expr| match PythonPlaceholder::of_scalar(part) {
         Some((function, _)) => Ok(!function.is_deterministic),
         None => Ok(part.is_volatile_node()),

@@ -4,13 +4,11 @@
 //! - `decorrelate`: subqueries as joins. `null_safe`: the keys of a join by `<=>`.
 //! - `dependencies`: what DataFusion wrongly takes to be unique.
 //! - `guards`: plans that one of DataFusion's rules would get wrong.
-//! - `distinct`: DISTINCT aggregates that bear a hot key.
 
 mod bags;
 mod decorrelate;
 mod dependencies;
-pub(crate) mod distinct;
-mod guards;
+pub(crate) mod guards;
 pub(crate) mod null_safe;
 
 use std::sync::{Arc, LazyLock};

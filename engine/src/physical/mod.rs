@@ -4,9 +4,11 @@
 //! - `stored`: rows that are in no table. `sorted`: sorting each task's rows.
 //! - `repartition`: a step's own choice of tasks. `key_filter`: a filter by another stage's keys.
 //! - `top_per_key`: the best rows of each key.
+//! - `expand`: several copies of each row.
 //! - `sort_merge`: the join that the planner or a task turns to for lack of memory.
 
 mod cache;
+pub(crate) mod expand;
 pub(crate) mod key_filter;
 mod leaf;
 mod repartition;

@@ -127,6 +127,8 @@ impl Executor {
         let options = &mut config.options_mut().execution;
         options.sort_spill_reservation_bytes =
             options.sort_spill_reservation_bytes.min(memory / 32);
+        // A join by integers within this range indexes an array, at 4 bytes a key.
+        options.perfect_hash_join_small_build_threshold = (memory / 256).min(1 << 20);
         if let Some((rows, _)) = low_memory {
             options.batch_size = ConfigNonZeroUsize::try_new(rows)?;
         }

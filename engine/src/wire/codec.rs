@@ -29,6 +29,7 @@ use serde::{Deserialize, Serialize};
 use super::{Splits, conditions};
 use crate::operators::{Call, OperatorContext, OperatorExec};
 use crate::payload::Payload;
+use crate::physical::expand::{Cell as ExpandCell, ExpandExec};
 use crate::physical::key_filter::KeyFilterExec;
 use crate::physical::{
     Expression, Input, Leaf, Plan, ScanMode, ShuffleRead, SortedWithinExec, StoredScan, Top,
@@ -51,6 +52,7 @@ enum Node {
     KeyFilter(StageId),
     SortedWithin(Vec<SortKey>),
     TopPerKey(Top),
+    Expand(Vec<Vec<ExpandCell>>),
 }
 
 /// What a task puts in the place of a plan's leaves.
@@ -214,6 +216,8 @@ impl PhysicalExtensionCodec for Codec {
             Node::SortedWithin(sorted.keys.clone())
         } else if let Some(thinned) = plan.downcast_ref::<TopPerKeyExec>() {
             Node::TopPerKey(thinned.top.clone())
+        } else if let Some(expand) = plan.downcast_ref::<ExpandExec>() {
+            Node::Expand(expand.copies.to_vec())
         } else if let Some(query) = plan.downcast_ref::<RecursiveQueryExec>() {
             Node::Recursive { name: query.name().to_owned(), distinct: query.is_distinct() }
         } else if let Some(table) = plan.downcast_ref::<WorkTableExec>() {
@@ -264,6 +268,9 @@ impl PhysicalExtensionCodec for Codec {
             }
             (Node::TopPerKey(top), _, [input]) => {
                 Ok(Arc::new(TopPerKeyExec { input: input.clone(), top }))
+            }
+            (Node::Expand(copies), _, [input]) => {
+                Ok(ExpandExec::plan(input.clone(), copies, &schema))
             }
             (Node::WorkTable(name), _, []) => Ok(Arc::new(WorkTableExec::new(name, schema, None)?)),
             (Node::Recursive { name, distinct }, _, [first, next]) => {

@@ -6,7 +6,7 @@
 //! - `lists`: aggregates that keep all their values. `top`: those with the best keys.
 //! - `statistics`: variances, correlations and regressions.
 //! - `percentiles`: exact ones. `quantile_summary`: approximate ones.
-//! - `cardinality`: the approximate number of distinct values.
+//! - `distinct_count`: the number of distinct values. `cardinality`: their approximate number.
 //! - `sketches`: summaries that can be stored, and combined later.
 //! - `histogram`: approximate bins. `bitmaps`: sets of bits. `vectors`: arrays of floats.
 //! - `variant_schema`: the type that describes a group's variants.
@@ -25,6 +25,7 @@ mod cardinality;
 mod choices;
 mod clauses;
 mod counters;
+mod distinct_count;
 mod fold;
 mod histogram;
 mod inherited;
@@ -46,6 +47,7 @@ mod windows;
 
 use datafusion::execution::SessionStateBuilder;
 
+pub use self::distinct_count::{distinct_count, distinct_count_takes};
 pub use self::fold::running_fold;
 pub use self::running::{Ends, Running};
 pub use self::wide_sum::WIDE_SUM;
@@ -74,6 +76,7 @@ pub(crate) fn register(registry: &mut Registry) {
 pub(crate) fn add_to_session(session: &mut SessionStateBuilder) {
     session.aggregate_functions().get_or_insert_default().extend([
         wide_sum::function(),
+        distinct_count(),
         fold::function::<sums::DoubleSum>(),
         fold::function::<choices::First>(),
         fold::function::<choices::Last>(),

@@ -11,7 +11,7 @@ use crate::Buckets;
 use crate::files::FileMetadata;
 use crate::files::listing::Entry;
 use crate::files::outline::{Outline, Piece};
-use crate::files::parquet::ExtraColumns;
+use crate::files::parquet::{ColumnSummary, ExtraColumns};
 use crate::files::scan::{Origin, Reader, Scan, Split};
 
 /// Opening a file counts as reading this much, so that no task gets thousands.
@@ -85,6 +85,12 @@ impl Selection {
 
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|outline| outline.rows).fold(0, u64::saturating_add)
+    }
+
+    /// What the table's footers suggest of the column at this place in `scan`.
+    pub fn summary(&self, scan: &Scan, column: usize) -> Option<ColumnSummary> {
+        let FileMetadata::Parquet(parquet) = &self.table.files else { return None };
+        parquet.summary(&scan.columns.get(column).filter(|it| it.origin == Origin::File)?.name)
     }
 
     /// Each piece with the work of reading it, in bytes.

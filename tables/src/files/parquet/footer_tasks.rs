@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::FileColumns;
 use super::footers::{self, RowGroup};
+use super::summary::{Tallies, tally};
 use crate::files::metadata::{MetadataRunner, MetadataTask, Work, decode};
 use crate::{PinnedFile, storage};
 
@@ -28,6 +29,8 @@ pub(super) struct Footer {
     pub columns: Arc<FileColumns>,
     /// In the order of the file.
     pub row_groups: Vec<RowGroup>,
+    /// Empty unless the planner has read the footer itself.
+    pub tallies: Tallies,
 }
 
 /// Reads the footers of these files.
@@ -48,7 +51,7 @@ pub(super) async fn read_footers(
     runner: &dyn MetadataRunner,
 ) -> Result<Vec<Result<Footer, String>>, Failure> {
     if files.len() <= MAX_FOOTERS_IN_PLACE {
-        return Ok(FooterTask(files).run()?.into_footers().collect());
+        return FooterTask(files).read(true);
     }
     let task = |share: &[PinnedFile]| MetadataTask(Work::Footers(FooterTask(share.to_vec())));
     let tasks = shares(&files, runner).map(task).collect();
@@ -93,11 +96,10 @@ pub(super) fn is_transient(error: &(dyn Error + 'static)) -> bool {
 }
 
 impl FooterTask {
-    pub(crate) fn run(&self) -> Result<FooterAnswer, Failure> {
-        let mut answer = FooterAnswer { schemas: Vec::new(), files: Vec::new() };
+    fn read(&self, has_tallies: bool) -> Result<Vec<Result<Footer, String>>, Failure> {
         let latest = Mutex::new(None);
         let read = |file: &PinnedFile| {
-            match read_footer(file, &latest) {
+            match read_footer(file, &latest, has_tallies) {
                 Ok(footer) => Ok(Ok(footer)),
                 // The table's columns must not depend on a passing fault of storage.
                 Err(error) if is_transient(&*error) => {
@@ -109,9 +111,14 @@ impl FooterTask {
                 ))),
             }
         };
+        for_each_file(&self.0, read)
+    }
+
+    pub(crate) fn run(&self) -> Result<FooterAnswer, Failure> {
+        let mut answer = FooterAnswer { schemas: Vec::new(), files: Vec::new() };
         let mut indices = HashMap::new();
-        for footer in for_each_file(&self.0, read)? {
-            answer.files.push(footer.map(|Footer { columns, row_groups }| {
+        for footer in self.read(false)? {
+            answer.files.push(footer.map(|Footer { columns, row_groups, .. }| {
                 let index = *indices.entry(columns).or_insert_with_key(|columns| {
                     answer.schemas.push(columns.clone());
                     answer.schemas.len() - 1
@@ -129,8 +136,9 @@ type DecodedFooter = (FileMetaData, Arc<FileColumns>);
 fn read_footer(
     file: &PinnedFile,
     latest: &Mutex<Option<Arc<DecodedFooter>>>,
+    has_tallies: bool,
 ) -> crate::Result<Footer> {
-    let footer = footers::read(file)?;
+    let footer = footers::read_with(file, has_tallies)?;
     let (own, known) = (footer.file_metadata(), latest.lock().clone());
     let columns = match known.filter(|known| footers::have_same_columns(&known.0, own)) {
         Some(known) => known.1.clone(),
@@ -140,14 +148,19 @@ fn read_footer(
             columns
         }
     };
-    Ok(Footer { columns, row_groups: footers::row_groups(&footer, file.size) })
+    let tallies = if has_tallies { tally(&footer) } else { Tallies::new() };
+    Ok(Footer { columns, row_groups: footers::row_groups(&footer, file.size), tallies })
 }
 
 impl FooterAnswer {
     fn into_footers(self) -> impl Iterator<Item = Result<Footer, String>> {
         let Self { schemas, files } = self;
         files.into_iter().map(move |file| {
-            file.map(|(index, row_groups)| Footer { columns: schemas[index].clone(), row_groups })
+            file.map(|(index, row_groups)| Footer {
+                columns: schemas[index].clone(),
+                row_groups,
+                tallies: Tallies::new(),
+            })
         })
     }
 }

@@ -31,6 +31,11 @@ pub(crate) fn tail_bytes(path: &Path) -> usize {
 
 /// Reads a file's footer, without its statistics.
 pub(crate) fn read(file: &PinnedFile) -> Result<ParquetMetaData> {
+    read_with(file, false)
+}
+
+/// Statistics that are malformed are left out.
+pub(super) fn read_with(file: &PinnedFile, has_statistics: bool) -> Result<ParquetMetaData> {
     let end = |bytes: u64| storage::read(&file.path, file.size.saturating_sub(bytes)..file.size);
     if file.size < 12 {
         return Err("it is too short".into());
@@ -46,11 +51,16 @@ pub(crate) fn read(file: &PinnedFile) -> Result<ParquetMetaData> {
     }
     let start = tail.len().checked_sub(length).ok_or("its footer is longer than it is")?;
     let options = ParquetMetaDataOptions::new()
-        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
     let footer = &tail[start..tail.len() - 8];
-    Ok(ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options))?)
+    let decode = |options: &ParquetMetaDataOptions| {
+        ParquetMetaDataReader::decode_metadata_with_options(footer, Some(options))
+    };
+    if has_statistics && let Ok(whole) = decode(&options) {
+        return Ok(whole);
+    }
+    Ok(decode(&options.with_column_stats_policy(ParquetStatisticsPolicy::SkipAll))?)
 }
 
 /// The value of one of the footer's keys. It is empty if the key has none.

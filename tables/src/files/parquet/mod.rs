@@ -5,6 +5,7 @@
 //! - `footers`: reading one footer. `footer_tasks`: reading many.
 //! - `columns`: the types of one file's columns. `spark`: what Spark's footer keys add to them.
 //! - `merge`: the columns of a folder whose files differ. `schema_check`: whether a file fits those.
+//! - `summary`: how many values a column has, and their range, for estimates.
 //! - `rewrite`: what a compaction must keep of the files, or else refuse.
 //! - `deletion_tasks`: counting the rows that delete files remove.
 //!
@@ -35,6 +36,7 @@ mod scan;
 mod schema_check;
 mod spark;
 mod statistics;
+mod summary;
 mod table;
 mod widths;
 
@@ -50,5 +52,6 @@ pub(crate) use self::rewrite::{RewriteTask, footer_keys};
 pub(crate) use self::sample::sample;
 pub(crate) use self::scan::ParquetScan;
 pub(crate) use self::schema_check::{ExtraColumns, SchemaCheck};
+pub use self::summary::ColumnSummary;
 pub(crate) use self::table::ParquetTable;
 pub use self::widths::BATCH_BYTES;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{Field, Fields};
 use batchctl_runtime::{ErrorClass, Failure};
@@ -16,6 +16,7 @@ use super::merge::{merge, merge_or_replace};
 use super::sample::sample;
 use super::scan::ParquetScan;
 use super::schema_check::{ExtraColumns, SchemaCheck, check_readable};
+use super::summary::{ColumnSummary, summarise};
 use super::{FieldMapping, KeyColumn};
 use crate::files::listing::{Listing, PlannedFile};
 use crate::files::metadata::MetadataRunner;
@@ -45,6 +46,8 @@ pub(crate) struct ParquetTable {
     mapping: Option<FieldMapping>,
     /// The fields by which delete files name rows.
     keys: Vec<KeyColumn>,
+    /// By the files' name for a column, from the footers that were known to the first scan.
+    summaries: OnceLock<BTreeMap<String, ColumnSummary>>,
 }
 
 /// How the columns were found from the files' footers.
@@ -133,6 +136,10 @@ impl ParquetTable {
         self.merged.as_ref().map(|_| merge(schemas)).transpose()
     }
 
+    pub(crate) fn summary(&self, stored_name: &str) -> Option<ColumnSummary> {
+        self.summaries.get()?.get(stored_name).copied()
+    }
+
     /// Says that the columns came from only some files, if they did, and how to get them all.
     pub(crate) fn sample_note(&self) -> Option<String> {
         let (read, all) = self.merged.as_ref()?.sample?;
@@ -165,6 +172,9 @@ impl ParquetTable {
         let wanted: Vec<_> = wanted.into_iter().map(|file| file.index).collect();
         let read = read_footers(listing.files(wanted.iter().copied()), runner).await?;
         footers.extend(wanted.into_iter().zip(read));
+        self.summaries.get_or_init(|| {
+            summarise(footers.values().flatten().map(|it| &it.tallies), listing.entries.len())
+        });
         let row_bytes = mean_row_bytes(listing, &footers);
         let outline = |file: &PlannedFile| {
             let (rows, pieces, columns) = match footers.get(&file.index) {
