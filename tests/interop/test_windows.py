@@ -31,7 +31,13 @@ CALLS = [
         for window in [SO_FAR, WHOLE]
     ),
     f"sum(x) over ({SO_FAR})",
-    f"sum(n) over ({BY_ID} rows between 2 preceding and 1 following)",
+    *(
+        f"{call} over ({BY_ID} rows between {frame})"
+        for call in ["avg(x)", "max(s)", "count_if(n > 0)", "first(s)", "collect_list(n)"]
+        for frame in ["2 preceding and 1 following", "3 preceding and 2 preceding"]
+    ),
+    f"sum(n) over ({BY_ID} rows between 4100 following and 4101 following)",
+    f"sum(n) over ({BY_ID} rows between 70 preceding and current row)",
     "size(collect_set(n) over (partition by k))",
     "sum(n) over (order by t % 2)",
     "max(id) over ()",

@@ -24,8 +24,11 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use batchctl_shuffle_service::SortKey;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion::physical_expr::window::StandardWindowExpr;
+use datafusion::physical_expr::window::{
+    PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
+};
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{
     Boundedness, ChildrenPropertiesMode, EmissionType, ReplaceChildrenOptions,
@@ -156,4 +159,10 @@ pub(crate) fn window_calls(plan: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
 pub(crate) fn window_function(call: &Arc<dyn WindowExpr>) -> Option<&WindowUDFExpr> {
     let standard = call.as_any().downcast_ref::<StandardWindowExpr>()?;
     standard.get_standard_func_expr().as_any().downcast_ref()
+}
+
+pub(crate) fn window_aggregate(call: &Arc<dyn WindowExpr>) -> Option<&AggregateFunctionExpr> {
+    let plain = call.as_any().downcast_ref::<PlainAggregateWindowExpr>();
+    let sliding = call.as_any().downcast_ref::<SlidingAggregateWindowExpr>();
+    plain.map(|it| it.get_aggregate_expr()).or(sliding.map(|it| it.get_aggregate_expr()))
 }

@@ -12,11 +12,10 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, Window, WindowFunctionDefinition,
 };
 use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::create_window_expr;
 
-use crate::physical::{Expression, window_function};
+use crate::physical::{Expression, window_aggregate, window_function};
 
 const NAME: &str = "batchctl_window_clause";
 
@@ -88,13 +87,8 @@ pub(crate) struct WindowCall {
 
 impl WindowCall {
     pub(crate) fn unpack(call: &Arc<dyn WindowExpr>, input: SchemaRef) -> Result<Self> {
-        let any = call.as_any();
-        let plain =
-            any.downcast_ref::<PlainAggregateWindowExpr>().map(|it| it.get_aggregate_expr());
-        let sliding =
-            any.downcast_ref::<SlidingAggregateWindowExpr>().map(|it| it.get_aggregate_expr());
         let (function, mut arguments, ignores_nulls, distinct) =
-            match (plain.or(sliding), window_function(call)) {
+            match (window_aggregate(call), window_function(call)) {
                 (Some(it), _) => (
                     Arc::new(it.fun().clone()).into(),
                     it.expressions(),

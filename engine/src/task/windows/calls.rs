@@ -3,43 +3,50 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
 use batchctl_functions::{Running, running_fold};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::window::PlainAggregateWindowExpr;
 use datafusion::physical_plan::expressions::Literal;
 
+use super::neighbours::{self, MAX_FRAME_ROWS, MAX_OFFSET, Offsets};
 use super::picks::{Choice, Pick};
 use super::ranks::Rank;
-use super::shifts::{MAX_OFFSET, Shift};
 use super::steps::{FrameEnd, Steps};
 use super::totals::{Accumulated, Count, DecimalSum};
-use crate::physical::{Expression, window_function};
+use crate::physical::{Expression, window_aggregate, window_function};
 use crate::wire::windows::WindowCall;
 
 #[derive(Debug)]
 pub(super) enum Function {
     Rank(Rank),
-    Lag(Shift),
-    Lead(Shift),
-    Pick { choice: Choice, value: Expression, ignores_nulls: bool, end: FrameEnd },
-    Aggregate { call: Arc<AggregateFunctionExpr>, filter: Option<Expression>, end: FrameEnd },
+    Shift { value: Expression, offset: i64, default: ArrayRef },
+    Pick { choice: Choice, value: Expression, ignores_nulls: bool, frame: Frame },
+    Aggregate { call: Arc<AggregateFunctionExpr>, filter: Option<Expression>, frame: Frame },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Frame {
+    /// It starts with its partition.
+    Growing(FrameEnd),
+    Moving(Offsets),
 }
 
 impl Function {
     /// `None` leaves the call to DataFusion.
     pub(super) fn of(call: &WindowCall, input: &Schema) -> Option<Self> {
-        let end = frame_end(call.whole.get_window_frame());
-        if let Some(plain) = call.whole.as_any().downcast_ref::<PlainAggregateWindowExpr>() {
-            let (aggregate, filter) = (plain.get_aggregate_expr(), call.filter.clone());
-            return Some(Self::Aggregate { call: aggregate.clone().into(), filter, end: end? });
+        let frame = || Frame::of(call.whole.get_window_frame());
+        if let Some(aggregate) = window_aggregate(&call.whole) {
+            let (filter, frame) = (call.filter.clone(), frame()?);
+            return Some(Self::Aggregate { call: aggregate.clone().into(), filter, frame });
         }
         let function = window_function(&call.whole)?;
         let (arguments, ignores_nulls) = (function.args(), call.ignores_nulls);
         let pick = |choice| {
-            Some(Self::Pick { choice, value: arguments.first()?.clone(), ignores_nulls, end: end? })
+            let value = arguments.first()?.clone();
+            Some(Self::Pick { choice, value, ignores_nulls, frame: frame()? })
         };
         match function.fun().name() {
             "row_number" => Some(Self::Rank(Rank::RowNumber)),
@@ -48,8 +55,8 @@ impl Function {
             "percent_rank" => Some(Self::Rank(Rank::Percent)),
             "cume_dist" => Some(Self::Rank(Rank::CumeDist)),
             "ntile" => Some(Self::Rank(Rank::Ntile(positive(arguments.first()?)?))),
-            "lag" if !ignores_nulls => shift(arguments, input).map(Self::Lag),
-            "lead" if !ignores_nulls => shift(arguments, input).map(Self::Lead),
+            "lag" if !ignores_nulls => shift(arguments, -1, input),
+            "lead" if !ignores_nulls => shift(arguments, 1, input),
             "first_value" => pick(Choice::Nth(1)),
             "nth_value" => pick(Choice::Nth(positive(arguments.get(1)?)?)),
             "last_value" => pick(Choice::Last),
@@ -60,38 +67,62 @@ impl Function {
     pub(super) fn needs_peers(&self) -> bool {
         match self {
             Self::Rank(rank) => !matches!(rank, Rank::RowNumber | Rank::Ntile(_)),
-            Self::Lag(_) | Self::Lead(_) => false,
-            Self::Pick { end, .. } | Self::Aggregate { end, .. } => *end == FrameEnd::Peers,
+            Self::Shift { .. } => false,
+            Self::Pick { frame, .. } | Self::Aggregate { frame, .. } => {
+                *frame == Frame::Growing(FrameEnd::Peers)
+            }
         }
     }
 
     /// Gives the column of its result.
     pub(super) fn add_to(&self, steps: &mut Steps) -> Result<usize> {
-        Ok(match self {
-            Self::Rank(rank) => rank.add_to(steps),
-            Self::Lag(shift) => shift.clone().add_lag(steps),
-            Self::Lead(shift) => shift.clone().add_lead(steps),
-            Self::Pick { choice, value, ignores_nulls, end } => {
-                let pick = Box::new(Pick::new(*choice, *ignores_nulls));
-                steps.aggregate(pick, vec![value.clone()], None, *end)
+        let (running, arguments, filter, frame) = match self {
+            Self::Rank(rank) => return Ok(rank.add_to(steps)),
+            Self::Shift { value, offset, default } => {
+                return Ok(neighbours::shift(steps, value.clone(), *offset, default.clone()));
             }
-            Self::Aggregate { call, filter, end } => {
-                steps.aggregate(running(call)?, call.expressions(), filter.clone(), *end)
+            Self::Pick { choice, value, ignores_nulls, frame } => {
+                let pick: Box<dyn Running> = Box::new(Pick::new(*choice, *ignores_nulls));
+                (pick, vec![value.clone()], None, frame)
+            }
+            Self::Aggregate { call, filter, frame } => {
+                (running(call)?, call.expressions(), filter.clone(), frame)
+            }
+        };
+        Ok(match frame.clone() {
+            Frame::Growing(end) => steps.aggregate(running, arguments, filter, end),
+            Frame::Moving(offsets) => {
+                neighbours::moving(steps, running, arguments, filter, offsets)
             }
         })
     }
 }
 
-fn frame_end(frame: &WindowFrame) -> Option<FrameEnd> {
-    match (&frame.end_bound, frame.units) {
-        _ if !frame.start_bound.is_unbounded() => None,
-        (WindowFrameBound::CurrentRow, WindowFrameUnits::Rows) => Some(FrameEnd::Row),
-        (WindowFrameBound::CurrentRow, _) => Some(FrameEnd::Peers),
-        (end @ WindowFrameBound::Following(_), _) if end.is_unbounded() => {
-            Some(FrameEnd::Partition)
+impl Frame {
+    fn of(frame: &WindowFrame) -> Option<Self> {
+        let WindowFrame { units, start_bound: start, end_bound: end, .. } = frame;
+        let is_by_rows = *units == WindowFrameUnits::Rows;
+        if !start.is_unbounded() {
+            let (from, to) = (offset(start)?, offset(end)?);
+            return (is_by_rows && to - from < MAX_FRAME_ROWS).then_some(Self::Moving(from..=to));
         }
-        _ => None,
+        Some(Self::Growing(match end {
+            WindowFrameBound::CurrentRow if is_by_rows => FrameEnd::Row,
+            WindowFrameBound::CurrentRow => FrameEnd::Peers,
+            WindowFrameBound::Following(_) if end.is_unbounded() => FrameEnd::Partition,
+            _ => return None,
+        }))
     }
+}
+
+fn offset(bound: &WindowFrameBound) -> Option<i64> {
+    let (rows, sign) = match bound {
+        WindowFrameBound::CurrentRow => (0, 0),
+        WindowFrameBound::Preceding(ScalarValue::UInt64(rows)) => ((*rows)?, -1),
+        WindowFrameBound::Following(ScalarValue::UInt64(rows)) => ((*rows)?, 1),
+        _ => return None,
+    };
+    (rows <= MAX_OFFSET as u64).then(|| sign * rows as i64)
 }
 
 fn constant(argument: &Expression) -> Option<&ScalarValue> {
@@ -105,12 +136,12 @@ fn positive(argument: &Expression) -> Option<u64> {
     }
 }
 
-fn shift(arguments: &[Expression], input: &Schema) -> Option<Shift> {
-    let (value, offset) = (arguments.first()?.clone(), positive(arguments.get(1)?)? as usize);
+fn shift(arguments: &[Expression], sign: i64, input: &Schema) -> Option<Function> {
+    let (value, offset) = (arguments.first()?.clone(), positive(arguments.get(1)?)? as i64);
     let data_type = value.data_type(input).ok().filter(|it| !it.is_null())?;
     let default = arguments.get(2).map_or(Some(&ScalarValue::Null), constant)?;
     let default = default.cast_to(&data_type).ok()?.to_array().ok()?;
-    (offset <= MAX_OFFSET).then_some(Shift { value, offset, default })
+    (offset <= MAX_OFFSET).then_some(Function::Shift { value, offset: sign * offset, default })
 }
 
 fn running(call: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn Running>> {

@@ -1,21 +1,21 @@
 //! Windows. DataFusion's operator works on one partition at a time and holds all of it, which is
 //! slow for millions of small ones and fails on a large one. Ours works on whole batches of the
-//! sorted rows, and spills what must wait for the end of its partition. Only frames whose start
-//! moves, and a few rare functions, are left to DataFusion.
+//! sorted rows, and spills what must wait for the end of its partition. Only long frames whose
+//! start moves, and a few rare functions, are left to DataFusion.
 //!
 //! - `calls`: which functions are ours, and the steps that compute each.
 //! - `exec`: the operator. `boundaries`: where partitions and peers end.
 //! - `steps`: how a column is added to the rows.
-//! - `ranks`, `shifts`, `totals`, `picks`: the functions.
+//! - `ranks`, `neighbours`, `totals`, `picks`: the functions.
 //! - `guard`: the memory of DataFusion's operator.
 
 mod boundaries;
 mod calls;
 mod exec;
 mod guard;
+mod neighbours;
 mod picks;
 mod ranks;
-mod shifts;
 mod steps;
 mod totals;
 
