@@ -86,7 +86,7 @@ def test_a_job_that_loses_a_conflict_removes_its_files_without_listing_the_table
     s3.meddle = lambda it: listed.extend(parse_qs(it["QUERY_STRING"]).get("prefix", []))
     desk.release("commit-0")
     held.finish().fails("would be lost")
-    assert listed and all(prefix.startswith(("t/_", "t/metadata/")) for prefix in listed)
+    assert listed and all(prefix.startswith("t/_") for prefix in listed)
     assert (leftovers(s3), in_delta_rs(s3)) == ([], [1, 2])
 
 

@@ -95,8 +95,13 @@ pub(crate) fn unfinished_commit(table: &Path) -> Result<Option<JobId>> {
     formats::ALL.iter().find_map(|format| format.unfinished_commit(table).transpose()).transpose()
 }
 
-/// Applies the rest of that commit. Every format is asked, because until then the path may not
+/// Applies the rest of that commit. It may be in any format, because until then the path may not
 /// show which kind of table it holds.
 pub(crate) fn finish_commit(table: &Path) -> Result<()> {
-    formats::ALL.iter().try_for_each(|format| format.finish_commit(table))
+    for format in formats::ALL {
+        if format.unfinished_commit(table)?.is_some() {
+            format.finish_commit(table)?;
+        }
+    }
+    Ok(())
 }

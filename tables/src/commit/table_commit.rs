@@ -135,7 +135,8 @@ impl TableCommit {
         let try_once = || {
             let Some(transaction) = self.begin()? else {
                 // Whoever made the commit may not have applied all of it.
-                return finish_commit(self.table()).map(|()| CommitResult::Committed);
+                formats::named(self.spec().format).finish_commit(self.table())?;
+                return Ok(CommitResult::Committed);
             };
             step(transaction.as_ref(), &self.removes(transaction.as_ref())?)
         };

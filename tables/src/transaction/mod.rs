@@ -81,7 +81,7 @@ pub(crate) trait WriteSupport: Sync {
         Ok(None)
     }
 
-    /// Applies the rest of that commit.
+    /// Applies the rest of the latest commit: of that one, or whatever a whole one can do without.
     fn finish_commit(&self, _table: &Path) -> Result<()> {
         Ok(())
     }

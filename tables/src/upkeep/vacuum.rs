@@ -101,6 +101,7 @@ fn remove_older_than(table: &Path, age: Duration, dry_run: bool) -> Result<Vacuu
     let unfinished = unfinished_commit(table)?;
     if !dry_run {
         finish_commit(table)?;
+        formats::at(table)?.finish_commit(table)?;
     }
     let mut report = Vacuumed {
         older_than_seconds: age.as_secs(),
