@@ -18,6 +18,7 @@ use futures::TryStreamExt;
 use crate::error::{Error, Exception, Result};
 use crate::request::Request;
 use crate::results::cast_batch;
+use crate::session::script::StatementKey;
 use crate::stored;
 
 /// How long a cancelled request waits for its query to end.
@@ -76,11 +77,9 @@ impl Request {
     ) -> Result<JobStatus> {
         let mut turn = self.turn_for(table)?;
         let statement = self.session.script.as_ref().and_then(|it| it.key.lock().take());
-        let lasting_key = turn.as_ref().map(|it| it.key.clone());
-        let lasting_key = lasting_key.or_else(|| Some(statement.as_ref()?.in_cluster()));
-        let writes = self.session.writes.as_ref();
-        let has_dropped = writes.is_some_and(|it| it.has_dropped.load(Ordering::Relaxed));
-        let key = lasting_key.clone().filter(|_| !has_dropped).unwrap_or_else(|| {
+        // A script asks the cluster how far it has come. A program asks only the table, which may
+        // have been dropped since, so its key in the cluster just finds a job that is sent twice.
+        let key = statement.as_ref().map(StatementKey::in_cluster).unwrap_or_else(|| {
             let count = self.writes_begun.fetch_add(1, Ordering::Relaxed) + 1;
             format!("operation/{}/{count}", self.operation_id)
         });
@@ -89,12 +88,9 @@ impl Request {
             let mut spec = spec(relation)?;
             if let Some(statement) = &statement {
                 statement.apply(&mut spec);
-            } else if let Some(lasting) = lasting_key.as_ref().filter(|_| has_dropped) {
-                // Only the table can say whether it still has this write.
-                spec.set_key(lasting)?;
-                spec.key_record = spec.key.take().map_or(KeyRecord::Nothing, KeyRecord::Other);
-            } else if lasting_key.is_none() {
-                spec.key_record = KeyRecord::Nothing;
+            } else {
+                let own = turn.as_ref().map(|it| spec.key_for(&it.key)).transpose()?;
+                spec.key_record = own.map_or(KeyRecord::Nothing, KeyRecord::Other);
             }
             let ended = self.run_to_end(&spec, Some(key.clone()));
             is_outcome_unknown = matches!(ended, Err(JobError::UnknownOutcome { .. }));
@@ -161,6 +157,14 @@ impl Request {
     /// Counts a write that is left out, so that the later ones have the same keys in every run.
     pub(crate) fn skip_write(&self, sink: &Sink) -> Result<()> {
         self.turn_for(&sink.path).map(drop)
+    }
+
+    /// Whether `table` has a later write of the program than the next. An earlier run has then
+    /// dropped the table that the next one made, and has made this one in its place.
+    pub(crate) fn has_later_write(&self, table: &Path) -> Result<bool> {
+        let Some(writes) = &self.session.writes else { return Ok(false) };
+        let keys = writes.later_keys(&destination(table)?.display().to_string());
+        Ok(batchctl_tables::checksums_of_keys(table, &keys)?.iter().any(Option::is_some))
     }
 
     fn turn_for(&self, table: &Path) -> Result<Option<crate::session::writes::Turn<'_>>> {

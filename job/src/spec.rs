@@ -170,10 +170,15 @@ impl JobSpec {
         Ok(crc32fast::hash(&definition.map_err(invalid)?))
     }
 
+    /// What tables record of this job, if `key` is its `--id`.
+    pub fn key_for(&self, key: &str) -> Result<JobKey, Failure> {
+        Ok(JobKey { key: key.into(), job_checksum: self.checksum()? })
+    }
+
     /// Makes the job's commits record the `--id` that it was submitted with.
     pub fn set_key(&mut self, key: &str) -> Result<(), Failure> {
         self.key = match &self.key_record {
-            KeyRecord::Whole => Some(JobKey { key: key.into(), job_checksum: self.checksum()? }),
+            KeyRecord::Whole => Some(self.key_for(key)?),
             KeyRecord::Nothing => None,
             KeyRecord::Other(other) => Some(other.clone()),
         };

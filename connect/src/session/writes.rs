@@ -4,7 +4,6 @@
 //! writes elsewhere, or on the order of its threads.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
 
 use batchctl_bus::ArtifactStore;
 use parking_lot::Mutex;
@@ -14,12 +13,13 @@ use crate::error::{Error, Result};
 /// What a job's key leaves for a program's, after the table and the count.
 pub(crate) const MAX_KEY_BYTES: usize = 224;
 
+/// How far past its next write a table is asked for a later one.
+const LATER_WRITES: u32 = 1000;
+
 /// All the sessions of a program share one.
 pub(crate) struct Writes {
     key: String,
     by_destination: Mutex<HashMap<String, Count>>,
-    /// Set by the first `DROP`. The cluster's history may then tell of writes whose table is gone.
-    pub has_dropped: AtomicBool,
 }
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ pub(crate) struct Turn<'a> {
 
 impl Writes {
     pub(crate) fn new(key: String) -> Self {
-        Self { key, by_destination: Mutex::default(), has_dropped: false.into() }
+        Self { key, by_destination: Mutex::default() }
     }
 
     pub(crate) fn next(&self, destination: &str) -> Result<Turn<'_>> {
@@ -51,9 +51,18 @@ impl Writes {
                 "with --id, writing {destination} twice at once"
             )));
         }
-        let table = ArtifactStore::hash(destination.as_bytes());
-        let key = format!("{}/{table:.16}/{}", self.key, count.done + 1);
+        let key = self.key_of(destination, count.done + 1);
         Ok(Turn { key, has_failed: false, writes: self, destination: destination.to_owned() })
+    }
+
+    /// Those of the writes after the next.
+    pub(crate) fn later_keys(&self, destination: &str) -> Vec<String> {
+        let next = self.by_destination.lock().get(destination).map_or(0, |it| it.done) + 1;
+        (1..=LATER_WRITES).map(|it| self.key_of(destination, next + it)).collect()
+    }
+
+    fn key_of(&self, destination: &str, number: u32) -> String {
+        format!("{}/{:.16}/{number}", self.key, ArtifactStore::hash(destination.as_bytes()))
     }
 }
 

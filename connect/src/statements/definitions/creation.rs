@@ -102,7 +102,10 @@ fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()
             let warehouse =
                 name.as_ref().and_then(|it| Some((it.catalog().warehouse()?, &it.table)));
             let recorded = warehouse.map(|(it, name)| it.creator(name)).transpose()?.flatten();
-            if statement.if_exists == IfExists::Keep || creator.is_some() && recorded == creator {
+            if statement.if_exists == IfExists::Keep
+                || creator.is_some() && recorded == creator
+                || request.has_later_write(&old.path)?
+            {
                 return request.skip_write(&TableRecord::new(old.format).sink(&old.path));
             } else if creator.is_none() || old.is_external || !has_log(old.format) {
                 return Err(already_exists(&shown));

@@ -20,8 +20,6 @@ mod statement_text;
 pub(super) mod views;
 pub(super) mod writers;
 
-use std::sync::atomic::Ordering;
-
 use batchctl_sql::syntax::CatalogCommand;
 
 use super::answers::Answer;
@@ -35,11 +33,6 @@ use crate::session::views::Uses;
 pub(super) fn run(binder: &Binder, command: CatalogCommand, uses: &Uses) -> Result<Answer> {
     use CatalogCommand::*;
     let request = binder.request;
-    if let Some(writes) = &request.session.writes
-        && matches!(command, Drop { is_view: false, .. } | DropDatabase { .. })
-    {
-        writes.has_dropped.store(true, Ordering::Relaxed);
-    }
     match command {
         CreateTable(table) => creation::create(request, *table)?,
         CreateView(view) => views::create(binder, *view, uses)?,
