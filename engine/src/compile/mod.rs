@@ -172,7 +172,11 @@ impl<'a> Compiler<'a> {
         let every_column = Vec::from_iter(0..schema.fields().len());
         Ok(CompiledNode::Plan(match &definition.kind {
             NodeKind::Cache { is_broadcast, .. } => {
-                let policy = StoragePolicy { is_broadcast: *is_broadcast, keeps_order: true };
+                let policy = StoragePolicy {
+                    is_broadcast: *is_broadcast,
+                    is_broadcast_if_small: false,
+                    keeps_order: true,
+                };
                 let cache = cache(inputs.remove(0), definition.label.clone(), policy)?;
                 return Ok(CompiledNode::Cache(cache, demand.columns.into_iter().collect()));
             }

@@ -43,7 +43,10 @@ impl Distributor<'_> {
             None if tasks > 1 => stored.by_maps(tasks),
             _ => self.merge_small_partitions(stored.by_partition()),
         };
-        Ok(Fragment { wants_broadcast: cache.policy.is_broadcast, ..rows })
+        let is_small = stored.bytes() <= self.sizing.join_broadcast_bytes();
+        let wants_broadcast =
+            cache.policy.is_broadcast || cache.policy.is_broadcast_if_small && is_small;
+        Ok(Fragment { wants_broadcast, ..rows })
     }
 
     /// Runs the cache's stages, unless they have run.

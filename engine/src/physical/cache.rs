@@ -26,6 +26,8 @@ pub(crate) struct CachedRows {
 pub(crate) struct StoragePolicy {
     /// A join copies it to every task, whatever its size.
     pub is_broadcast: bool,
+    /// Likewise, but only if it is within the limit for a broadcast.
+    pub is_broadcast_if_small: bool,
     /// Its readers get the rows in their order, unless those are hashed.
     pub keeps_order: bool,
 }

@@ -75,7 +75,7 @@ pub struct Write {
 /// What a write that changes some of a table's rows does besides adding rows.
 pub struct RowWrite {
     pub files: Arc<ChangedFiles>,
-    /// The rows of those files that stay as they are, with the output's columns.
+    /// The rows of those files that keep their partitions and their order, with the output's columns.
     pub copied: Option<LogicalPlan>,
     /// What the job's status is to show.
     pub counters: BTreeMap<String, u64>,

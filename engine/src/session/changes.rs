@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use batchctl_job::engine::RowOperation;
 use batchctl_job::{Format, Sink};
 use batchctl_runtime::Failure;
-use batchctl_tables::{ChangedFiles, Table, WriteContext, table_exists};
+use batchctl_tables::{ChangedFiles, Table, Target, WriteContext, table_exists};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
@@ -39,16 +39,21 @@ impl Session {
         Ok(table)
     }
 
-    /// Fails if the sink's table would refuse the change, or new rows with just these columns.
+    /// Fails if the sink's table would refuse the change, or new rows with just these columns. Gives
+    /// the names of the columns that decide which file a row is in.
     pub async fn check_change(
         &self,
         sink: &Sink,
         statement: RowOperation,
         columns: &SchemaRef,
         removes_files: bool,
-    ) -> Result<(), Failure> {
+    ) -> Result<Vec<String>, Failure> {
         let change = Some(Arc::new(ChangedFiles::expected(statement, removes_files)));
-        sink::target(sink, columns, WriteContext { change, ..Default::default() }).await.map(drop)
+        let Target { schema, layout, .. } =
+            sink::target(sink, columns, WriteContext { change, ..Default::default() }).await?;
+        let hidden = layout.partition_keys().iter().map(|it| &it.column);
+        let placing = layout.partition_by.iter().chain(&layout.bucket_by).chain(hidden);
+        Ok(placing.map(|it| schema.field(*it).name().clone()).collect())
     }
 
     /// The files in which every row meets `condition`, each with its count of rows, if no other

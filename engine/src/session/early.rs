@@ -26,8 +26,28 @@ impl Session {
         label: &str,
         rows: &LogicalPlan,
     ) -> Result<Arc<ComputedTable>, Failure> {
+        self.compute(label, rows, false).await
+    }
+
+    /// Likewise, but a join broadcasts them if they turn out small enough, however small it expects
+    /// its other side to be.
+    pub async fn compute_for_joins(
+        &self,
+        label: &str,
+        rows: &LogicalPlan,
+    ) -> Result<Arc<ComputedTable>, Failure> {
+        self.compute(label, rows, true).await
+    }
+
+    async fn compute(
+        &self,
+        label: &str,
+        rows: &LogicalPlan,
+        is_broadcast_if_small: bool,
+    ) -> Result<Arc<ComputedTable>, Failure> {
         let (schema, plan) = (nullable(rows.schema().as_arrow()), self.compile_early(rows).await?);
-        let policy = StoragePolicy { is_broadcast: false, keeps_order: true };
+        let policy =
+            StoragePolicy { is_broadcast: false, is_broadcast_if_small, keeps_order: true };
         let rows = CachedRows::new(CacheSource::Plan(plan), Some(label.into()), policy);
         Ok(Arc::new(ComputedTable { schema, rows }))
     }

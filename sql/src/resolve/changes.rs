@@ -16,17 +16,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::Resolver;
 use crate::plan::{Merge, NamedQuery, Relation, RelationKind, RowChange, RowChangeKind};
-use crate::query::{Casting, Change, Key, Rows, Tally};
-
-/// What has been computed of a change before its rows are written.
-#[derive(Default)]
-struct Findings {
-    marks: Option<LogicalPlan>,
-    /// The source's rows that update a row or are inserted.
-    source_rows: Option<LogicalPlan>,
-    /// `None` if the job is only explained.
-    tally: Option<Tally>,
-}
+use crate::query::{Casting, Change, Findings, Key, Rows, Tally};
 
 /// The name of the job's counter of the rows that a sink has `updated`, `deleted` or `inserted`.
 pub fn row_counter(sink: &str, fate: &str) -> String {
@@ -56,11 +46,13 @@ impl Resolver<'_> {
         let change = self.queries(None)?.change(change, &table.schema(), casting);
         let change = change.map_err(planning_failure)?;
         let (statement, given) = (change.statement, change.given_columns(&sink.partition_by));
-        self.session.check_change(&sink, statement, &given, !change.only_inserts()).await?;
+        let placing =
+            self.session.check_change(&sink, statement, &given, !change.only_inserts()).await?;
 
-        let Findings { marks, source_rows, tally } = self.find(&change, &table).await?;
+        let (found, tally) = self.find(&change, &table).await?;
         let is_explained = tally.is_none();
-        let Tally { changed, with_updates, counts, is_ambiguous } = tally.unwrap_or_default();
+        let Tally { changed, with_updates, counts, is_ambiguous, repeats_source_rows } =
+            tally.unwrap_or_default();
         if is_ambiguous {
             return Err(ErrorClass::User.because(
                 "several source rows match one row of the table, so it is not clear what becomes of it; keep one source row for each key",
@@ -74,10 +66,14 @@ impl Resolver<'_> {
                 false => Some(Arc::new(ChosenFiles(table.clone(), numbers))),
             }
         };
-        let copied = chosen(files.partly_changed.clone()).zip(marks.clone());
-        let copied = copied.map(|(files, marks)| change.copied_rows(files, marks));
+        let mut updated = chosen(Vec::from_iter(with_updates));
+        let copied = match change.updates_in_place(&placing) {
+            true => updated.take().map(|files| change.updated_in_place(files)),
+            false => (chosen(files.partly_changed.clone()).zip(found.marks.clone()))
+                .map(|(files, marks)| change.copied_rows(files, marks)),
+        };
         let copied = copied.transpose().map_err(planning_failure)?;
-        let rows = change.new_rows(chosen(Vec::from_iter(with_updates)), marks, source_rows);
+        let rows = change.new_rows(updated, found, repeats_source_rows);
         let counters = counters(name, counts);
         let own = Some(RowWrite { files, copied, counters });
         let write = Write { sink, mark: self.spec.mark.clone(), compaction: None, change: own };
@@ -105,53 +101,89 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// A scan of `rows`, which are computed once.
-    async fn once(
-        &self,
-        change: &Change,
-        label: &str,
-        rows: datafusion::common::Result<LogicalPlan>,
-    ) -> Result<LogicalPlan, Failure> {
-        let computed = self.session.compute_once(label, &rows.map_err(planning_failure)?).await?;
-        change.read(computed).map_err(planning_failure)
+    /// A scan of marks or of sets, which are computed once.
+    async fn once(&self, label: &str, rows: &LogicalPlan) -> Result<LogicalPlan, Failure> {
+        Change::read_marks(self.session.compute_once(label, rows).await?).map_err(planning_failure)
     }
 
-    async fn find(&self, change: &Change, table: &Arc<Table>) -> Result<Findings, Failure> {
-        let (whole, mut found) = (Arc::new(PinnedTable(table.clone())), Findings::default());
-        if let Some(source) = change.source_rows().transpose() {
-            let source = self.once(change, "the source", source).await?;
-            let bounds = self.key_bounds(change, table, &source).await?;
-            let relevant = change.relevant_rows(&bounds, &table.partition_schema());
-            let source_rows = if change.only_inserts() {
-                Some(change.unmatched_source_rows(whole, relevant, source))
-            } else {
-                let marks = change.marks(whole, relevant, Some(source.clone()));
-                let marks =
-                    found.marks.insert(self.once(change, "the list of matches", marks).await?);
-                change.marked_source_rows(source, marks.clone()).transpose()
-            };
-            if let Some(rows) = source_rows {
-                found.source_rows = Some(self.once(change, "the list of new rows", rows).await?);
+    /// There is no tally if the job is only explained.
+    async fn find(
+        &self,
+        change: &Change,
+        table: &Arc<Table>,
+    ) -> Result<(Findings, Option<Tally>), Failure> {
+        if change.may_read_source_again() {
+            let found = self.match_source(change, table, false).await?;
+            let tally = self.tally(change, &found).await?;
+            // It takes a stored source to tell which of its rows are written several times.
+            let repeats =
+                tally.as_ref().is_some_and(|it| it.repeats_source_rows && !it.is_ambiguous);
+            if !repeats || found.source.is_some() {
+                return Ok((found, tally));
             }
-        } else if let Some(condition) = change.repeatable_condition() {
-            found.marks = Some(change.marks(whole, None, None).map_err(planning_failure)?);
-            if change.only_deletes()
+        }
+        let found = if change.has_source() {
+            self.match_source(change, table, true).await?
+        } else {
+            let marks = change.marks(Arc::new(PinnedTable(table.clone())), None, None);
+            let (mut marks, condition) =
+                (marks.map_err(planning_failure)?, change.repeatable_condition());
+            if condition.is_none() {
+                marks = self.once("the list of matches", &marks).await?;
+            }
+            let found = Findings { marks: Some(marks), ..Findings::default() };
+            if let Some(condition) = condition.filter(|_| change.only_deletes())
                 && let Some(changed) = self.session.whole_partitions(table, condition)
             {
                 let counts = RowCounts { deleted: changed.values().sum(), ..RowCounts::default() };
-                return Ok(Findings {
-                    tally: Some(Tally { changed, counts, ..Tally::default() }),
-                    ..found
-                });
+                return Ok((found, Some(Tally { changed, counts, ..Tally::default() })));
             }
-        } else {
-            found.marks = Some(
-                self.once(change, "the list of matches", change.marks(whole, None, None)).await?,
-            );
+            found
+        };
+        let tally = self.tally(change, &found).await?;
+        Ok((found, tally))
+    }
+
+    async fn match_source(
+        &self,
+        change: &Change,
+        table: &Arc<Table>,
+        stores_source: bool,
+    ) -> Result<Findings, Failure> {
+        let (whole, mut found) = (Arc::new(PinnedTable(table.clone())), Findings::default());
+        let read = |rows| change.read_source(rows).map_err(planning_failure);
+        let mut source = change.source_rows().map_err(planning_failure)?;
+        let keys = change.source_keys(source.clone()).map_err(planning_failure)?;
+        let has_only_keys = keys.schema().fields().len() == source.schema().fields().len();
+        if stores_source && !has_only_keys {
+            source = read(self.session.compute_once("the source", &source).await?)?;
         }
-        let rows = change.tally_rows(found.marks.clone(), found.source_rows.clone());
+        let keys = change.source_keys(source.clone()).map_err(planning_failure)?;
+        let keys = read(self.session.compute_for_joins("the list of keys", &keys).await?)?;
+        found.source =
+            if has_only_keys { Some(keys.clone()) } else { stores_source.then_some(source) };
+
+        let bounds = self.key_bounds(change, table, &keys).await?;
+        let relevant = change.relevant_rows(&bounds, &table.partition_schema());
+        let unmatched = if change.only_inserts() {
+            change.unmatched_in_table(whole, relevant, keys).map(Some)
+        } else {
+            let marks = change.marks(whole, relevant, Some(keys.clone()));
+            let marks = self.once("the list of matches", &marks.map_err(planning_failure)?).await?;
+            change.unmatched_in_marks(keys, found.marks.insert(marks).clone())
+        };
+        let sets = unmatched.and_then(|it| change.source_sets(found.marks.clone(), it));
+        if let Some(sets) = sets.map_err(planning_failure)? {
+            found.source_sets = Some(self.once("the list of new rows", &sets).await?);
+        }
+        Ok(found)
+    }
+
+    async fn tally(&self, change: &Change, found: &Findings) -> Result<Option<Tally>, Failure> {
+        let (marks, sets) = (found.marks.clone(), found.source_sets.clone());
+        let rows = change.tally_rows(&self.queries(None)?.context, marks, sets);
         let rows = self.session.answer("count changes", &rows.map_err(planning_failure)?).await?;
-        Ok(Findings { tally: rows.map(|it| change.tally(&it)), ..found })
+        Ok(rows.map(|it| change.tally(&it)))
     }
 
     /// What the table's rows must meet to match one of `source`, by the values of its keys.
@@ -174,6 +206,7 @@ impl Resolver<'_> {
             bounds.push(key.within_range(&ranges, place).map_err(planning_failure)?);
             let values = key.values(&table.partition_schema(), source.clone());
             if let Some(values) = values.map_err(planning_failure)?
+                && !Key::is_constant(&ranges, place)
                 && let Some(values) = self.session.answer("list partitions", &values).await?
             {
                 bounds.extend(key.among(&values).map_err(planning_failure)?);

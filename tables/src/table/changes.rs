@@ -42,7 +42,7 @@ pub struct ChangedFiles {
     pub partly_changed: Vec<usize>,
     /// By name, each with its count of rows that were deleted before.
     files: BTreeMap<String, u64>,
-    /// The hidden partitionings that the partly changed ones were written in.
+    /// The hidden partitionings of those whose rows may be written as they are read.
     pub(crate) partitioning_ids: BTreeSet<i32>,
     /// How the table's columns are found in them.
     pub(crate) fields: Vec<MappedField>,
@@ -183,6 +183,9 @@ impl Table {
             if left > 0 {
                 found.counts.copied += left;
                 found.partly_changed.push(*number);
+            }
+            // Updated rows may be written with the copied ones.
+            if left > 0 || matches!(statement, RowOperation::Update) {
                 found.partitioning_ids.extend(entry.extras.iter().map(|it| it.partitioning_id));
             }
             found.files.insert(name, entry.deleted_rows());

@@ -172,6 +172,11 @@ impl Table {
         &self.options.source
     }
 
+    /// Whether its rows are in Parquet files, of which a scan reads only the columns that it wants.
+    pub fn is_parquet(&self) -> bool {
+        matches!(self.files, FileMetadata::Parquet(_))
+    }
+
     pub(crate) fn snapshot(&self) -> &dyn Snapshot {
         self.options.snapshot.as_ref()
     }

@@ -5,13 +5,18 @@
 //!
 //! - `assignments`: the values of a new row. `casts`: giving one the type of its column.
 //! - `pruning`: which of the table's rows can matter.
-//! - `marks`: the plans that decide what becomes of each row. `rewriting`: those of the rows to write.
+//! - `source`: what is read of a merge's source, and how often.
+//! - `marks`: the plans that decide what becomes of each row. `row_sets`: such rows as bitmaps.
+//! - `tally`: counting them. `rewriting`: the plans of the rows to write.
 
 mod assignments;
 mod casts;
 mod marks;
 mod pruning;
 mod rewriting;
+mod row_sets;
+mod source;
+mod tally;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,14 +27,15 @@ use batchctl_functions::{Value, types};
 use batchctl_job::engine::{RowOperation, fold_case};
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, Result, TableReference, plan_err};
+use datafusion::common::{Column, Result, TableReference, internal_datafusion_err, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
 use self::assignments::{Assigned, TargetRow};
 pub(crate) use self::casts::Casting;
-pub(crate) use self::marks::Tally;
 pub(crate) use self::pruning::Key;
+pub(crate) use self::rewriting::Findings;
+pub(crate) use self::tally::Tally;
 use super::QueryResolver;
 use super::nodes::{columns, filter, has_part, named, project};
 use super::rows::{Attribute, Rows};
@@ -108,6 +114,10 @@ impl Change {
     /// The indices of the clauses for which `test` holds.
     fn clauses_where(&self, test: impl Fn(&Clause) -> bool) -> Vec<usize> {
         (0..self.clauses.len()).filter(|it| test(&self.clauses[*it])).collect()
+    }
+
+    fn own_source(&self) -> Result<&Source> {
+        self.source.as_ref().ok_or_else(|| internal_datafusion_err!("only a merge has a source"))
     }
 
     fn has(&self, when: When) -> bool {

@@ -79,6 +79,11 @@ impl Key {
         Ok(self.or_null(within, has_nulls))
     }
 
+    /// Whether that range has at most one value, so that a list of them would add nothing.
+    pub(crate) fn is_constant(ranges: &RecordBatch, place: usize) -> bool {
+        ranges.column(3 * place) == ranges.column(3 * place + 1)
+    }
+
     /// The source's distinct values, if the key is of the table's `partition_columns`.
     pub(crate) fn values(
         &self,
