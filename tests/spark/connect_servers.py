@@ -17,6 +17,10 @@ ENVIRONMENT = {
 }
 
 
+# As in PySpark's own tests. Spark splits a client's rows into as many slices.
+CORES = 4
+
+
 @dataclass
 class Server:
     url: str
@@ -49,8 +53,8 @@ def serving(command: list[str]) -> Iterator[Server]:
 
 
 @contextmanager
-def batchctl_server(binary: str) -> Iterator[Server]:
-    with serving([binary, "connect", "--local", "--listen", "127.0.0.1:0"]) as server:
+def batchctl_server(binary: str, *flags: str) -> Iterator[Server]:
+    with serving([binary, "connect", "--local", "--listen", "127.0.0.1:0", *flags]) as server:
         yield server
 
 
@@ -61,7 +65,7 @@ def spark_server() -> Iterator[Server]:
 
 
 def serve_spark() -> None:
-    """It has four cores, as in PySpark's own tests, and ends when its input does."""
+    """It ends when its input does."""
     from pyspark.sql import SparkSession
 
     settings = {
@@ -72,7 +76,7 @@ def serve_spark() -> None:
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": "false",
     }
-    session = SparkSession.builder.master("local[4]").config(map=settings).getOrCreate()
+    session = SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
     # Only Scala's own form of the object has the port.
     service = getattr(session._jvm, "org.apache.spark.sql.connect.service.SparkConnectService$")
     port = getattr(service, "MODULE$").localPort()

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from enum import Enum
 from functools import cache
 
-from connect_servers import Server, batchctl_server, spark_server
+from connect_servers import CORES, Server, batchctl_server, spark_server
 from doctest_runner import FLAGS, MODULES, Miss, Runner
 from real_spark import Spark
 
@@ -108,7 +108,9 @@ def compare_doctests(binary: str, spark: Spark, url: str | None, names: list[str
     with ExitStack() as stack:
         runner = stack.enter_context(Runner())
         wanted = chosen(runner.names, names)
-        ours = stack.enter_context(batchctl_server(binary))
+        ours = stack.enter_context(
+            batchctl_server(binary, f"--set=spark.default.parallelism={CORES}")
+        )
 
         @cache
         def theirs() -> Server:

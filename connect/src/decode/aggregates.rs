@@ -47,6 +47,7 @@ impl Decoder<'_> {
         };
         let items =
             given.into_iter().chain(self.expressions(&message.aggregate_expressions)?).collect();
+        let input = if count == 0 { self.sliced(input)? } else { input };
         Ok(select(input, |it| (it.items, it.grouping) = (items, Some(grouping))))
     }
 

@@ -4,6 +4,7 @@
 //! - `steps`: columns, filters, sorts, limits and partitions. `joins`, `sets`: two DataFrames.
 //! - `aggregates`: `groupBy` and `pivot`. `reshaping`: `unpivot`, `transpose` and `to`.
 //! - `missing`: `df.na`. `statistics`: `df.stat` and `summary`. `samples`: random rows.
+//! - `slices`: splitting a client's own rows as Spark does.
 //! - `metrics`: `observe`. `python`: users' functions. `nearest`: as-of joins and `nearestByJoin`.
 //! - `expressions`: each kind of column. `calls`: functions and windows. `literals`: constants.
 //! - `names`: the names of columns. `shorthand`: the parts of a plan, in few words.
@@ -23,6 +24,7 @@ mod reshaping;
 mod samples;
 mod sets;
 mod shorthand;
+mod slices;
 mod sql;
 mod statistics;
 mod steps;

@@ -50,7 +50,7 @@ impl Decoder<'_> {
                 start: it.start.unwrap_or(0),
                 end: it.end,
                 step: it.step,
-                tasks: it.num_partitions.map(tasks).transpose()?,
+                tasks: it.num_partitions.map(tasks).transpose()?.or(self.parallelism()),
             })
             .into()),
             RelType::UnresolvedTableValuedFunction(it) => Ok(RelationKind::Function {

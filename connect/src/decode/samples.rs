@@ -15,7 +15,7 @@ const COPY: &str = "#copy";
 
 impl Decoder<'_> {
     pub(super) fn sample(&self, message: &proto::Sample) -> Result<Relation> {
-        let mut input = self.input(&message.input)?;
+        let mut input = self.sliced(self.input(&message.input)?)?;
         let (lower, upper) = (message.lower_bound, message.upper_bound);
         let most = if message.with_replacement() { f64::MAX } else { 1.0 + ROUNDING };
         let fraction = checked(upper - lower, most)?;

@@ -49,7 +49,7 @@ impl Decoder<'_> {
         let names =
             ["summary".to_owned()].into_iter().chain(columns.into_iter().map(|it| it.1.name));
         let rows = ExpressionKind::Alias(call("stack", cells), names.collect());
-        Ok(totals(input, vec![expression(rows)]))
+        Ok(totals(self.sliced(input)?, vec![expression(rows)]))
     }
 
     pub(super) fn crosstab(
@@ -81,7 +81,10 @@ impl Decoder<'_> {
     pub(super) fn covariance(&self, message: &proto::StatCov) -> Result<Relation> {
         let input = self.input(&message.input)?;
         let value = call("covar_samp", self.nulls_as_zero(&input, [&message.col1, &message.col2])?);
-        Ok(totals(input, vec![aliased(call("coalesce", [value, literal(0.0)]), "cov")]))
+        Ok(totals(
+            self.sliced(input)?,
+            vec![aliased(call("coalesce", [value, literal(0.0)]), "cov")],
+        ))
     }
 
     pub(super) fn correlation(&self, message: &proto::StatCorr) -> Result<Relation> {
@@ -90,7 +93,10 @@ impl Decoder<'_> {
         }
         let input = self.input(&message.input)?;
         let value = call("corr", self.nulls_as_zero(&input, [&message.col1, &message.col2])?);
-        Ok(totals(input, vec![aliased(call("coalesce", [value, literal(f64::NAN)]), "corr")]))
+        Ok(totals(
+            self.sliced(input)?,
+            vec![aliased(call("coalesce", [value, literal(f64::NAN)]), "corr")],
+        ))
     }
 
     fn nulls_as_zero(&self, input: &Relation, pair: [&String; 2]) -> Result<Vec<Expression>> {

@@ -43,7 +43,7 @@ impl Decoder<'_> {
                 items.push(self.expression(item)?);
             }
         }
-        Ok(input.then(Step::Project(items)))
+        Ok(self.sliced_for(input, &items)?.then(Step::Project(items)))
     }
 
     pub(super) fn with_columns(&self, message: &proto::WithColumns) -> Result<Relation> {
