@@ -62,5 +62,6 @@ pub fn restore_kernel(
 pub fn register(session: &mut SessionStateBuilder) {
     aggregates::add_to_session(session);
     collections::add_to_session(session);
+    session.scalar_functions().get_or_insert_default().extend(crate::packs::functions());
     session.higher_order_functions().get_or_insert_default().push(crate::or_else::function());
 }

@@ -13,6 +13,7 @@
 //!   `numeric`, `conditionals` and `predicates`.
 //! - `cast`: explicit casts, and the type `VARIANT`, which is mostly casts.
 //! - `or_else`: a `coalesce` that computes no more than it needs.
+//! - `packs`: several columns that travel through a plan as one.
 //! - `binding`: what binders and kernels are written with.
 //! - `coercion`: the type that values take where they meet.
 //! - `time_text`: dates, timestamps and intervals as text. `json_text`: a string as JSON.
@@ -36,6 +37,7 @@ mod json_text;
 mod nullability;
 mod numeric;
 mod or_else;
+pub mod packs;
 mod predicates;
 mod rewrite;
 mod strings;
@@ -43,7 +45,10 @@ mod time_text;
 pub mod types;
 mod zone;
 
-pub use aggregates::{Ends, Running, WIDE_SUM, distinct_count, distinct_count_takes, running_fold};
+pub use aggregates::{
+    Ends, Running, WIDE_SUM, add_doubles_in_order, distinct_count, distinct_count_takes,
+    running_fold,
+};
 pub use binding::{
     Context, Frame, FrameBound, Generator, KernelSettings, Kind, Mode, Modifiers, SortKey, Value,
     Window, are_equivalent, describe_kernel,

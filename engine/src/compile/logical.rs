@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use batchctl_functions::add_doubles_in_order;
+use batchctl_functions::packs::without_unread_members;
 use batchctl_job::engine::{Rule, Settings};
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{Result, internal_datafusion_err};
@@ -9,6 +11,8 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -57,7 +61,20 @@ impl QueryPlanner {
             false => None,
         };
         let plan = self.state.optimize(shared.as_ref().unwrap_or(plan))?;
-        make_encodable(optimiser::null_safe::extract_keys(plan)?)
+        let plan = optimiser::null_safe::extract_keys(plan)?;
+        make_encodable(add_doubles_in_order(self.with_pruned_packs(plan)?)?)
+    }
+
+    /// A column that nothing reads must not be computed, since that may fail.
+    fn with_pruned_packs(&self, mut plan: LogicalPlan) -> Result<LogicalPlan> {
+        loop {
+            let pruned = without_unread_members(plan)?;
+            if !pruned.transformed {
+                return Ok(pruned.data);
+            }
+            let pruner = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
+            plan = pruner.optimize(pruned.data, &self.state, |_, _| {})?;
+        }
     }
 
     /// A plan for one thread. Each worker optimises its own part of it.

@@ -2,6 +2,7 @@
 //! kernels before and after it.
 //!
 //! - `sums`: counts, sums and averages. `wide_sum`: the exact sum of long decimals.
+//! - `in_order`: totals of doubles that round as Spark's do.
 //! - `choices`: aggregates that give one of their values. `logic`: those of booleans and bits.
 //! - `lists`: aggregates that keep all their values. `top`: those with the best keys.
 //! - `statistics`: variances, correlations and regressions.
@@ -28,6 +29,7 @@ mod counters;
 mod distinct_count;
 mod fold;
 mod histogram;
+mod in_order;
 mod inherited;
 mod lists;
 mod logic;
@@ -49,6 +51,7 @@ use datafusion::execution::SessionStateBuilder;
 
 pub use self::distinct_count::{distinct_count, distinct_count_takes};
 pub use self::fold::running_fold;
+pub use self::in_order::add_doubles_in_order;
 pub use self::running::{Ends, Running};
 pub use self::wide_sum::WIDE_SUM;
 use crate::binding::Registry;
@@ -77,6 +80,8 @@ pub(crate) fn add_to_session(session: &mut SessionStateBuilder) {
     session.aggregate_functions().get_or_insert_default().extend([
         wide_sum::function(),
         distinct_count(),
+        in_order::function(false),
+        in_order::function(true),
         fold::function::<sums::DoubleSum>(),
         fold::function::<choices::First>(),
         fold::function::<choices::Last>(),

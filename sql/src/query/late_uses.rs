@@ -57,6 +57,11 @@ impl LateUses {
         })
     }
 
+    /// Whether any filter or sort uses a column of this folded name.
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.names.contains_key(name)
+    }
+
     /// Whether a step after `place` may use `key`, which is one side's own after `USING`.
     pub(super) fn wants_key(&self, key: &Attribute, place: usize) -> bool {
         self.qualified.get(&key.folded_name).is_some_and(|last| *last > place)

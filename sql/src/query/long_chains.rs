@@ -7,10 +7,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, SubqueryAlias};
 
 use super::QueryResolver;
+use super::nodes::replace_columns;
 use super::rows::{Attribute, Order, Rows};
 
 const MOST_MERGED_PROJECTIONS: usize = 16;
@@ -24,18 +24,13 @@ impl QueryResolver<'_> {
         }
         let (old, input) = (rows.plan.schema().columns(), std::mem::take(&mut rows.plan));
         let alias = SubqueryAlias::try_new(Arc::new(input), self.qualifier(""))?;
-        let moves: HashMap<_, _> = old.into_iter().zip(alias.schema.columns()).collect();
+        let new = alias.schema.columns().into_iter().map(Expr::Column);
+        let moves: HashMap<_, _> = old.into_iter().zip(new).collect();
         rows.plan = LogicalPlan::SubqueryAlias(alias);
         let keys = if let Order::By(keys) = &mut rows.order { &mut keys[..] } else { &mut [] };
         let columns = rows.attributes.iter_mut().chain(others).map(|it| &mut it.value);
         for value in columns.chain(keys.iter_mut().map(|it| &mut it.value)) {
-            let moved = std::mem::take(&mut value.expr).transform_up(|part| {
-                Ok(match part.try_as_col().and_then(|it| moves.get(it)) {
-                    Some(new) => Transformed::yes(Expr::Column(new.clone())),
-                    None => Transformed::no(part),
-                })
-            });
-            value.expr = moved.data()?;
+            replace_columns(&mut value.expr, &moves)?;
         }
         Ok(true)
     }

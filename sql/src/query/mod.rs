@@ -8,7 +8,7 @@
 //! - `select`: the clauses of a `SELECT`, in the order in which they apply. `select_list`: its items.
 //! - `steps`: a chain of DataFrames. `frame_columns`: columns that are named through them.
 //! - `long_chains`: keeping such a chain from becoming one expression. `late_uses`: the columns that it
-//!   must keep.
+//!   must keep. `packed_columns`: keeping its plan narrow.
 //! - `partitions`: which rows share a task. `python`: users' functions.
 //! - `aggregation`, `generators`, `windows`, `time_windows` and `session_windows`: calls that become
 //!   nodes of their own. `input_files`: the calls that tell a row's file.
@@ -31,6 +31,7 @@ mod joins;
 mod late_uses;
 mod long_chains;
 mod nodes;
+mod packed_columns;
 mod partitions;
 mod pivots;
 mod python;
@@ -56,7 +57,7 @@ use batchctl_job::engine::{fold_case, unknown};
 use datafusion::common::{Result, TableReference};
 use datafusion::logical_expr::Expr;
 
-pub(crate) use self::changes::{Casting, Change, Key, Tally};
+pub(crate) use self::changes::{Casting, Change, Findings, Key, Tally};
 use self::frame_columns::FrameMentions;
 pub(crate) use self::rows::Rows;
 use self::scope::{Around, Scope};
@@ -111,7 +112,11 @@ impl QueryResolver<'_> {
 
     /// One that nothing else in the job has.
     fn qualifier(&self, kind: &str) -> TableReference {
-        let number = self.catalog.qualifiers.fetch_add(1, Ordering::Relaxed);
-        TableReference::bare(format!("{kind}#{number}"))
+        TableReference::bare(format!("{kind}#{}", self.next_number()))
+    }
+
+    /// Likewise.
+    fn next_number(&self) -> usize {
+        self.catalog.qualifiers.fetch_add(1, Ordering::Relaxed)
     }
 }

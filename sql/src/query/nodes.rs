@@ -1,10 +1,10 @@
 //! Building DataFusion's nodes as they are given. Its own builder would resolve names again.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use batchctl_job::engine::fold_case;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, Result, TableReference};
 use datafusion::logical_expr::{Distinct, Expr, Filter, LogicalPlan, Projection};
 
@@ -93,6 +93,18 @@ pub(super) fn filter(plan: LogicalPlan, condition: Option<Expr>) -> Result<Logic
 
 pub(super) fn distinct(plan: LogicalPlan) -> LogicalPlan {
     LogicalPlan::Distinct(Distinct::All(Arc::new(plan)))
+}
+
+/// Puts each expression of `moves` in the place of its column.
+pub(super) fn replace_columns(value: &mut Expr, moves: &HashMap<Column, Expr>) -> Result<()> {
+    let moved = std::mem::take(value).transform_up(|part| {
+        Ok(match part.try_as_col().and_then(|it| moves.get(it)) {
+            Some(new) => Transformed::yes(new.clone()),
+            None => Transformed::no(part),
+        })
+    });
+    *value = moved.data()?;
+    Ok(())
 }
 
 pub(super) fn has_part(expression: &Expr, test: impl Fn(&Expr) -> bool) -> bool {

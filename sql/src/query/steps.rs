@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use batchctl_functions::Condition;
+use batchctl_functions::packs::is_member;
 use batchctl_functions::{Kind, Modifiers, Value, Window};
 use batchctl_job::engine::fold_case;
 use batchctl_tables::FILE_NAME;
@@ -18,6 +19,7 @@ use super::QueryResolver;
 use super::aggregation::Keys;
 use super::late_uses::LateUses;
 use super::nodes::{NewColumns, beyond_one_row, filter, is_aggregate, named, project};
+use super::packed_columns::Packing;
 use super::rows::{Attribute, Order, Rows, Visibility};
 use super::scope::{Around, Scope};
 use super::select::{Clauses, expect_comparable};
@@ -42,6 +44,7 @@ struct Chain<'a> {
     /// Columns that `rows` has, and its plan does not yet.
     pending: Vec<(Expr, Column)>,
     names: Option<NewColumns>,
+    packing: Packing,
     late_uses: LateUses,
     /// That of the current step.
     place: usize,
@@ -62,20 +65,32 @@ impl Chain<'_> {
         keys.iter().map(|it| &it.value)
     }
 
+    /// Makes each of the columns one of the plan, which ends a run of new ones.
+    fn settle(&mut self, resolver: &QueryResolver) -> Result<()> {
+        self.packing = Packing::default();
+        let all = self.rows.attributes.iter_mut().chain(&mut self.left_out);
+        for packed in all.filter(|it| is_member(&it.value.expr)) {
+            let names =
+                self.names.get_or_insert_with(|| resolver.new_columns(Some(&self.rows.plan)));
+            let column = names.add(&packed.folded_name);
+            let value = std::mem::replace(&mut packed.value.expr, column.clone().into());
+            self.pending.push((value, column));
+        }
+        self.add_pending()
+    }
+
     /// Puts the pending columns in the plan, and takes those that nothing needs out of it.
-    fn settle(&mut self) -> Result<()> {
+    fn add_pending(&mut self) -> Result<()> {
         self.names = None;
         if self.pending.is_empty() {
             return Ok(());
         }
+        let pending = std::mem::take(&mut self.pending);
         let known = self.rows.attributes.iter().chain(&self.left_out).map(|it| &it.value);
-        let used: HashSet<_> = known
-            .chain(self.order_columns())
-            .flat_map(|it| it.expr.column_refs())
-            .cloned()
-            .collect();
+        let used: HashSet<_> =
+            known.chain(self.order_columns()).flat_map(|it| it.expr.column_refs()).collect();
         let old = self.rows.plan.schema().columns().into_iter().map(|it| (it.clone().into(), it));
-        let all = old.chain(self.pending.drain(..)).filter(|(_, column)| used.contains(column));
+        let all = old.chain(pending).filter(|(_, column)| used.contains(column));
         let list = all.map(|(value, column)| named(value, &column)).collect();
         self.rows.plan = project(std::mem::take(&mut self.rows.plan), list)?;
         Ok(())
@@ -116,6 +131,7 @@ impl QueryResolver<'_> {
             left_out: Vec::new(),
             pending: Vec::new(),
             names: None,
+            packing: Packing::default(),
             late_uses: LateUses::of(steps),
             place: 0,
             around,
@@ -129,7 +145,7 @@ impl QueryResolver<'_> {
                 Link::Step(step) => self.step(&mut chain, step)?,
             }
         }
-        chain.settle()?;
+        chain.settle(self)?;
         Ok(chain.rows)
     }
 
@@ -166,7 +182,7 @@ impl QueryResolver<'_> {
 
     fn step(&self, chain: &mut Chain, step: &Step) -> Result<()> {
         if !matches!(step, Step::WithColumns(_) | Step::Drop { .. } | Step::Rename(_)) {
-            chain.settle()?;
+            chain.settle(self)?;
         }
         if chain.pending.is_empty() {
             self.cut_long_chain(&mut chain.rows, &mut chain.left_out)?;
@@ -316,13 +332,15 @@ impl QueryResolver<'_> {
             beyond_one_row(&value.expr).is_none().then_some(value)
         };
         let Some(values) = columns.iter().map(plain).collect::<Option<Vec<_>>>() else {
-            chain.settle()?;
+            chain.settle(self)?;
             return self.project(chain, &select_list_with(&chain.rows, columns));
         };
         let read: HashSet<_> = values.iter().flat_map(|it| it.expr.column_refs()).collect();
         if chain.pending.iter().any(|(_, column)| read.contains(column)) {
-            chain.settle()?;
-            if self.cut_long_chain(&mut chain.rows, &mut chain.left_out)? {
+            chain.add_pending()?;
+            let Chain { packing, rows, left_out, .. } = chain;
+            let has_packed = self.pack_columns(packing, rows, left_out)?;
+            if self.cut_long_chain(rows, left_out)? || has_packed {
                 return self.with_columns(chain, columns);
             }
         }
@@ -332,6 +350,10 @@ impl QueryResolver<'_> {
             let names = chain.names.get_or_insert_with(|| self.new_columns(Some(&chain.rows.plan)));
             let column = names.add(name);
             let new = Attribute::new(value.with_expr(column.clone().into())).renamed(name);
+            // A filter must still sink below the later columns, which may fail without it.
+            if chain.around.runs_once() && !chain.late_uses.has(&new.folded_name) {
+                chain.packing.allow(column.name.clone());
+            }
             chain.pending.push((value.expr, column));
             let (all, count) = (&mut chain.rows.attributes, replaced.len());
             let olds =

@@ -114,7 +114,7 @@ impl Distributor<'_> {
     /// Runs `plan`, and gives a leaf that reads its rows.
     async fn measure(&self, plan: Plan) -> Result<Ordered> {
         let (schema, policy) =
-            (nullable(&plan.schema()), StoragePolicy { is_broadcast: false, keeps_order: true });
+            (nullable(&plan.schema()), StoragePolicy { keeps_order: true, ..Default::default() });
         let cache = CachedRows::new(CacheSource::Plan(plan), None, policy);
         self.compute_cache(&cache).await?.estimate.pin_on(&cache);
         Ok((cache.read_all(schema), Vec::new()))
