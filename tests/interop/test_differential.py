@@ -23,7 +23,7 @@ SKEW = "join.skew_bytes=300"
 SORT_MERGE = "join.hash_bytes=0"
 RULES = (
     "broadcast coalesce direct_write distinct empty filter null_keys partial_aggregation reuse "
-    "skew sort_merge top_per_key"
+    "join_order rollup skew sort_merge top_per_key"
 )
 
 # The other rules have no threshold.

@@ -15,7 +15,7 @@ fn a_subplan_runs_once_unless_it_draws_random_numbers() {
             "with t as (select k, sum({value}) as n from x group by k) select count(*) from t a join t b on a.k = b.k and a.n = b.n"
         )
     };
-    let [with, without] = with_and_without(&desk, "reuse", &twice("k"), "", &["100"], "stage 0");
+    let [with, without] = with_and_without(&desk, "reuse", &twice("k"), "", &["100"], "is reused");
     assert_eq!((scans(&with), scans(&without)), (1, 2));
     // As in Spark, a CTE is one draw for all its readers, and two mentions of `random()` are two.
     assert_eq!(run(&desk, &twice("random()"), "").rows, ["100"]);

@@ -27,7 +27,9 @@ fn distinct_values_of_a_hot_key_are_spread() {
     let nested = "select max(n), max(p + q) from (select count(*) as n, count(distinct a) as p, count(distinct b) as q from x group by k)";
     assert_eq!(run(&desk, nested, "").rows, ["9000,999"]);
     let none = "select count(distinct a), count(*), sum(b) from x where a < 0";
-    with_and_without(&desk, "distinct", none, "", &["0,0,"], "spread by value");
+    with_and_without(&desk, "distinct", none, "", &["0,0,"], "for a set");
+    let flags = "--set=join.hash_bytes=0";
+    with_and_without(&desk, "distinct", none, flags, &["0,0,"], "spread by value");
 }
 
 #[test]
