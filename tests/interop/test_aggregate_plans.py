@@ -5,7 +5,7 @@ import json
 import duckdb
 import pytest
 
-from test_join_order import SPLIT, explain, in_duckdb
+from test_join_order import SPLIT, explain, in_duckdb, write
 
 IN_TWO_PHASES = "--set=join.hash_bytes=0"
 DISTINCT = """count(distinct n), count(distinct word), count(distinct day) filter (where n > 3),
@@ -63,11 +63,10 @@ def test_distinct_counts_by_any_keys(sales, flags, words):
 
 
 def test_distinct_counts_of_sorted_groups_that_span_batches(desk):
-    (desk / "tables").mkdir()
+    write(desk, "t", "select i, i % 3001 k, concat('p', i % 7) page from range(30000) t(i)")
     sql = """select count(*), cast(sum(pages * (k + run)) as bigint) from (
         select k, run, count(distinct page) pages from (
-            select *, cast(row_number() over (partition by k order by i) < 5 as int) run from (
-                select i, i % 3001 k, concat('p', i % 7) page from range(30000) t(i)) a) b
+            select *, cast(row_number() over (partition by k order by i) < 5 as int) run from t) b
         group by k, run) c"""
     assert "for a set" in agree(desk, sql)
 
@@ -94,5 +93,6 @@ def test_a_cte_is_aggregated_once_for_what_its_readers_want(sales):
         and x.b = y.b where x.a = 1 and y.a = 2"""
     for sql in [same_rows, other_rows]:
         assert agree(sales, sql).count("Scan: sales") == 1
-    apart = f"{YEARLY} select odd from t where a = 1 union all select lines from t where a = 3"
-    assert agree(sales, apart).count("Scan: sales") == 2
+    apart = f"""{YEARLY} select min(odd) n from t where a = 1
+        union all select sum(lines) from t where a = 3"""
+    assert sorted(sales.rows(apart, "--tables=tables")) == [(-50,), (2100 // 4,)]

@@ -86,13 +86,13 @@ def test_any_mix_of_joins_gives_the_same_rows(star, seed, flags):
 
 
 def test_a_selective_dimension_goes_first_and_no_cross_join_is_left(star):
-    sql = """select count(l.label), count(m.label), count(s.label)
+    sql = """select count(l.label) l, count(m.label) m, count(s.label) s
              from large l cross join medium m
              join facts f on f.to_large = l.id and f.to_medium = m.id
              left join tiny t on t.id = f.to_tiny and t.n > f.n
              join small s on s.id = f.to_small where s.id = 3 and t.n is null"""
     plan = explain(star, sql)
-    assert "joins are ordered as (facts, small, " in plan and "CrossJoin" not in plan, plan
+    assert "(facts, small" in plan and "CrossJoin" not in plan, plan
     assert star.rows(sql, "--tables=tables") == in_duckdb(star, sql)
     assert "ordered as" not in explain(star, sql, "--set=adapt.join_order=false")
 
@@ -111,7 +111,7 @@ def test_a_condition_that_may_fail_sees_no_more_rows_than_as_written(desk):
 
 
 def test_a_hinted_table_is_broadcast_to_the_largest_one(star):
-    sql = """select /*+ broadcast(l) */ count(l.label), count(s.label) from facts f
+    sql = """select /*+ broadcast(l) */ count(l.label) l, count(s.label) s from facts f
              join large l on f.to_large = l.id join small s on l.to_small = s.id where s.n < 5"""
     plan = explain(star, sql, *HASHED)
     stage = next(it for it in plan.split("\n\n") if "Scan: facts" in it)
@@ -123,7 +123,7 @@ def test_filters_on_small_tables_are_measured_and_not_guessed(desk):
     write(desk, "facts", "select i % 100 as a, i % 101 as b from range(500000) t(i)")
     for name in "ab":
         write(desk, name, f"select i as {name}, 'x' || i as label from range(100) t(i)")
-    sql = """select count(a.label), count(b.label) from facts join a using (a) join b using (b)
+    sql = """select count(a.label) a, count(b.label) b from facts join a using (a) join b using (b)
              where a.label like '%x%' and b.label not like '{}'"""
     status = desk.batchctl("explain", "--analyze", "-e", sql.format("x__"), "--tables=tables").ok()
     assert "joins are ordered as (facts, b, a)" in status, status

@@ -11,6 +11,7 @@ use bytesize::ByteSize;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 
 use super::Distributor;
@@ -22,6 +23,7 @@ use super::sizing::map_slices;
 use super::statistics::distinct_values;
 use super::two_phases::TwoPhases;
 use crate::operators::OperatorExec;
+use crate::physical::{Leaf, Plan};
 
 /// Sets cross a shuffle only if they are expected to be this small in all, and for one group.
 const MAX_SHUFFLED_BYTES: f64 = (256 << 20) as f64;
@@ -30,8 +32,9 @@ const MAX_GROUP_BYTES: f64 = (32 << 20) as f64;
 /// With fewer rows in a group, little is saved by combining them before a shuffle.
 const FEW_ROWS: f64 = 16.0;
 
-/// How many times too small an estimate of rows may be.
-const DOUBT: f64 = 4.0;
+/// The bytes of a text that is likely, and of one that is taken to be the worst.
+const LIKELY_TEXT_BYTES: usize = 32;
+const LONG_TEXT_BYTES: usize = 256;
 
 /// How many times the median a partition must be to have a hot key.
 const SKEW: u64 = 3;
@@ -52,14 +55,14 @@ fn with_sets(halves: &Halves) -> Result<Halves> {
     Halves::new(partial.input().clone(), partial.group_expr().clone(), calls)
 }
 
-/// About the most that the sets of these many rows take, for each grouping set.
-fn set_bytes(halves: &Halves, rows: f64) -> f64 {
+/// What one row adds to the sets of one grouping set.
+fn value_bytes(halves: &Halves, text_bytes: usize) -> f64 {
     let (partial, schema) = (&halves.partial, halves.partial.input().schema());
     let calls = partial.aggr_expr().iter().filter(|it| it.is_distinct());
     let widths = calls.flat_map(|it| it.expressions()).map(|value| {
-        value.data_type(&schema).ok().and_then(|it| it.primitive_width()).unwrap_or(32)
+        value.data_type(&schema).ok().and_then(|it| it.primitive_width()).unwrap_or(text_bytes)
     });
-    rows * widths.sum::<usize>() as f64
+    widths.sum::<usize>() as f64
 }
 
 /// About how many groups the coarsest grouping set has.
@@ -71,6 +74,16 @@ fn fewest_groups(Halves { partial, .. }: &Halves) -> Option<f64> {
     };
     let counts = groups.groups().iter().map(of_set).collect::<Option<Vec<_>>>()?;
     counts.into_iter().reduce(f64::min)
+}
+
+/// Whether the number of its rows follows from those of tables and shuffles, and is no mere guess.
+fn has_counted_rows(rows: &Fragment) -> bool {
+    let is_guessed = |node: &Plan| {
+        let is_source = node.children().is_empty() && !node.is::<Leaf>();
+        let is_loop = is_join(node) && !node.is::<HashJoinExec>();
+        Ok(is_source || is_loop || node.is::<UnnestExec>() || node.is::<OperatorExec>())
+    };
+    rows.branches.iter().all(|it| !it.plan.exists(is_guessed).unwrap_or(true))
 }
 
 /// The most that rows with equal keys take, as far as it has been measured.
@@ -114,14 +127,19 @@ impl Distributor<'_> {
         // A set takes up to six times the bytes of its values.
         let limit = self.sizing.hash_bytes() / 2;
         let copies = halves.partial.group_expr().groups().len().max(1) as f64;
-        let bytes = set_bytes(halves, input.estimate.rows);
         let is_in_place = halves.is_in_place(&input);
+        // No barrier measures a task's own sets, so they must fit even if no filter drops a row.
+        let tasks = if is_in_place { 1 } else { self.tasks(&input).max(1) };
+        let worst = input.estimate.unfiltered * value_bytes(halves, LONG_TEXT_BYTES) * copies;
+        let fits_task = has_counted_rows(&input) && worst / f64::from(tasks) < limit as f64;
+        let likely = input.estimate.rows * value_bytes(halves, LIKELY_TEXT_BYTES);
         let seems_to_fit = match largest_partition(&input) {
             Some(largest) if is_in_place => largest as f64 * copies < limit as f64,
-            _ if is_in_place => bytes * copies * DOUBT < limit as f64,
+            _ if is_in_place => fits_task,
             _ => {
-                bytes * copies < MAX_SHUFFLED_BYTES.min(limit as f64)
-                    && bytes / groups < MAX_GROUP_BYTES
+                fits_task
+                    && likely * copies < MAX_SHUFFLED_BYTES.min(limit as f64)
+                    && likely / groups < MAX_GROUP_BYTES
             }
         };
         // Any other DISTINCT aggregate would keep a set of DataFusion's for each group.

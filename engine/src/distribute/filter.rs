@@ -29,10 +29,19 @@ use crate::physical::{Input, Leaf, column};
 use crate::wire::{OutputSpec, Routing};
 
 /// Less is shuffled about as quickly as a filter is made.
-const MIN_FILTERED_BYTES: u64 = 64 << 20;
+const MIN_FILTERED_BYTES: u64 = 16 << 20;
+
+/// A scan that other conditions have thinned still tests every row, and counts for this share of them.
+const SCANNED_SHARE: f64 = 0.125;
 
 /// The share of its rows that a side may keep, and still count as selective.
 const MAX_SHARE: f64 = 0.5;
+
+/// Right below a broadcast join, a filter spares only that join's own look-ups.
+const MAX_SHARE_IN_PLACE: f64 = 0.25;
+
+/// A side is sure to be broadcast if it seems this many times smaller than the other, and the limit.
+const FAR_SMALLER: f64 = 8.0;
 
 /// With 16 bits for each key, about one row in 200 passes by mistake.
 const KEYS_PER_WORD: u64 = 4;
@@ -61,10 +70,19 @@ impl Descent {
         Self { above, rows, keys }
     }
 
+    fn may_pass_an_exchange(&self) -> bool {
+        self.above.iter().any(|(plan, _)| plan.is::<AggregateExec>() || plan.children().len() > 1)
+    }
+
     /// Filtering a small table pays too, if that makes its join with a large one selective.
     fn largest_input_bytes(&self) -> f64 {
         let passed = self.above.iter().flat_map(|(plan, _)| plan.children());
-        passed.chain([&self.rows]).map(guessed_bytes).fold(0.0, f64::max)
+        let is_table = |leaf: &Leaf| matches!(leaf.input, Input::Table { .. });
+        let scanned = match find_all::<Leaf>(&self.rows).into_iter().all(is_table) {
+            true => Estimate::of_plan(&self.rows).unfiltered * row_bytes(&self.rows.schema()),
+            false => 0.0,
+        };
+        passed.chain([&self.rows]).map(guessed_bytes).fold(scanned * SCANNED_SHARE, f64::max)
     }
 
     /// The whole side, with `rows` in the place where the descent ended.
@@ -114,6 +132,11 @@ fn step_down(plan: &Plan, keys: &[Expression]) -> Option<(usize, Vec<Expression>
     }
 }
 
+pub(super) fn has_buckets(plan: &Plan) -> bool {
+    let mut leaves = find_all::<Leaf>(plan).into_iter();
+    leaves.any(|it| matches!(&it.input, Input::Table { files, .. } if files.buckets().is_some()))
+}
+
 fn guessed_bytes(plan: &Plan) -> f64 {
     Estimate::of_plan(plan).rows * row_bytes(&plan.schema())
 }
@@ -130,10 +153,7 @@ impl Distributor<'_> {
         let small = usize::from(cost(LEFT) > cost(RIGHT));
         let mut large_plan = plans[1 - small].clone();
         let Some(descent) = self.place_for_filter(join, &plans, small) else {
-            let sides = try_join(
-                self.distribute(plans[LEFT].clone()),
-                self.distribute(plans[RIGHT].clone()),
-            );
+            let sides = try_join(self.side(join, &plans, LEFT), self.side(join, &plans, RIGHT));
             return Ok(ControlFlow::Continue(sides.await?.into()));
         };
         let mut rows = self.distribute(plans[small].clone()).await?;
@@ -145,8 +165,13 @@ impl Distributor<'_> {
         if let Some(nothing) = self.nothing_if_empty(join, small, &rows) {
             return Ok(ControlFlow::Break(nothing));
         }
-        // Even right below a broadcast join, a filter drops a row for less than the join would.
-        let is_useful = |measured: &Arc<ShuffleOutput>| self.is_selective(measured.estimate, 1.0);
+        let is_useful = |measured: &Arc<ShuffleOutput>| {
+            let is_broadcast =
+                join.follows(1 - small) && measured.bytes() <= self.sizing.join_broadcast_bytes();
+            let is_in_place = is_broadcast && !descent.may_pass_an_exchange();
+            self.is_selective(measured.estimate, 1.0)
+                && (!is_in_place || measured.estimate.share() <= MAX_SHARE_IN_PLACE)
+        };
         if let Some(measured) = rows.origin.clone().filter(is_useful) {
             let filter = KeyFilterExec {
                 stage: self.summarise(&measured, &join.keys[small]).await?,
@@ -162,6 +187,24 @@ impl Distributor<'_> {
         Ok(ControlFlow::Continue(by_side(small, rows, self.distribute(large_plan).await?)))
     }
 
+    /// A side that is sure to be broadcast runs at once. Otherwise the dimensions of a star would
+    /// run one by one, each when the join below its own had been planned.
+    async fn side(&self, join: &Join, plans: &[Plan; 2], side: usize) -> Result<Fragment> {
+        let (rows, other) =
+            (self.distribute(plans[side].clone()).await?, guessed_bytes(&plans[1 - side]));
+        let is_sure = rows.bytes() * FAR_SMALLER
+            < other.min(self.sizing.join_broadcast_bytes() as f64)
+            && other >= MIN_FILTERED_BYTES as f64
+            && join.follows(1 - side)
+            && !join.keys[side].is_empty()
+            && !plans.iter().any(has_buckets);
+        if !is_sure || rows.origin.is_some() || rows.wants_broadcast {
+            return Ok(rows);
+        }
+        let hashing = join.by_every_key(self.sizing.partitions(rows.bytes() + other));
+        Ok(self.hash_side(join, side, rows, &hashing).await?.by_partition())
+    }
+
     fn place_for_filter(&self, join: &Join, plans: &[Plan; 2], small: usize) -> Option<Descent> {
         let types = |side: usize| {
             join.keys[side]
@@ -169,14 +212,13 @@ impl Distributor<'_> {
                 .map(|key| key.data_type(&plans[side].schema()).ok())
                 .collect::<Option<Vec<_>>>()
         };
-        let has_buckets = |leaf: &Leaf| matches!(&leaf.input, Input::Table { files, .. } if files.buckets().is_some());
         let applies = self.sizing.allows(Rule::Filter)
             && join.ignores_unmatched(1 - small)
             && !join.keys[1 - small].iter().any(|key| key.exists(|it| Ok(is_subquery(it))).unwrap_or(true))
             && types(LEFT)? == types(RIGHT)?
             && self.is_selective(Estimate::of_plan(&plans[small]), 4.0)
             // Measuring it would cost the join that needs no exchange.
-            && !find_all::<Leaf>(&plans[small]).into_iter().any(has_buckets);
+            && !has_buckets(&plans[small]);
         let least = self.sizing.settings.filter_bytes.unwrap_or(MIN_FILTERED_BYTES);
         let descent =
             applies.then(|| Descent::new(plans[1 - small].clone(), join.keys[1 - small].clone()));

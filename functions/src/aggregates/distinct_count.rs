@@ -3,6 +3,7 @@
 //! DataFusion keeps a set for each group of most types, which is slow when groups are many. Values
 //! are compared by their bytes, so equal floats must have been given the same bits.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -23,6 +24,9 @@ const NAME: &str = "batchctl_distinct_count";
 const LONG: u8 = u8::MAX;
 
 const FIRST_SLOTS: usize = 64;
+
+/// So many pairs are looked up together, so that their waits for memory overlap.
+const MAX_STAGED: usize = 128;
 
 /// The number of distinct values of its argument, which it is not given `DISTINCT` for.
 pub fn distinct_count() -> Arc<AggregateUDF> {
@@ -152,6 +156,9 @@ struct Sets {
     slots: Vec<u64>,
     pairs: usize,
     groups: usize,
+    /// The words of the pairs that are yet to be looked up, and each one's hash and end.
+    staged_words: Vec<[u8; 8]>,
+    staged: Vec<(u64, usize)>,
 }
 
 impl Sets {
@@ -170,14 +177,12 @@ impl Sets {
         }
     }
 
+    /// The pair counts only after [`flush`](Self::flush).
     #[inline]
     fn insert(&mut self, group: usize, value: &[u8]) {
-        if 2 * self.pairs >= self.slots.len() {
-            self.grow();
-        }
-        let (start, mut hash) = (self.words.len(), 0x243f_6a88_85a3_08d3_u64);
+        let mut hash = 0x243f_6a88_85a3_08d3_u64;
         let mut push = |word: u64| {
-            self.words.push(word.to_le_bytes());
+            self.staged_words.push(word.to_le_bytes());
             let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
             hash = (product >> 64) as u64 ^ product as u64;
         };
@@ -187,21 +192,51 @@ impl Sets {
         if !rest.is_empty() {
             push(rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)));
         }
-        let (own, mut at) = (&self.words[start..], self.first_slot(hash));
-        while self.slots[at] != 0 {
-            let slot = self.slots[at];
-            let known = || self.words.iter().skip((slot as u32).wrapping_sub(1) as usize);
-            if slot >> 32 == hash >> 32 && own.iter().zip(known()).all(|(a, b)| a == b) {
-                return self.words.truncate(start);
-            }
-            at = (at + 1) & (self.slots.len() - 1);
+        self.staged.push((hash, self.staged_words.len()));
+        if self.staged.len() == MAX_STAGED {
+            self.flush();
         }
-        self.slots[at] = hash >> 32 << 32 | u64::from((start + 1) as u32);
-        self.pairs += 1;
+    }
+
+    /// Reads what the staged pairs will be compared with into the processor's cache.
+    fn prefetch(&self) {
+        let slots =
+            || self.staged.iter().map(|(hash, _)| (*hash, self.slots[self.first_slot(*hash)]));
+        black_box(slots().fold(0, |all, (_, slot)| all ^ slot));
+        let places = slots()
+            .map(|(hash, slot)| (slot as u32 as usize) * usize::from(slot >> 32 == hash >> 32));
+        black_box(places.fold(0, |all, place| all ^ self.words.get(place).map_or(0, |it| it[0])));
+    }
+
+    fn flush(&mut self) {
+        while 2 * (self.pairs + self.staged.len()) > self.slots.len() {
+            self.grow();
+        }
+        self.prefetch();
+        let (mask, mut start) = (self.slots.len().wrapping_sub(1), 0);
+        'pairs: for &(hash, end) in &self.staged {
+            let (own, mut at) = (&self.staged_words[start..end], self.first_slot(hash));
+            start = end;
+            while self.slots[at] != 0 {
+                let slot = self.slots[at];
+                let known = || self.words.iter().skip((slot as u32).wrapping_sub(1) as usize);
+                // The first word has the length, so neither can be a mere prefix of the other.
+                if slot >> 32 == hash >> 32 && own.iter().zip(known()).all(|(a, b)| a == b) {
+                    continue 'pairs;
+                }
+                at = (at + 1) & mask;
+            }
+            self.slots[at] = hash >> 32 << 32 | u64::from((self.words.len() + 1) as u32);
+            self.words.extend_from_slice(own);
+            self.pairs += 1;
+        }
+        self.staged.clear();
+        self.staged_words.clear();
     }
 
     /// Groups and places have 32 bits.
-    fn check_size(&self) -> Result<()> {
+    fn end_batch(&mut self) -> Result<()> {
+        self.flush();
         match self.words.len().max(self.groups) < (u32::MAX / 2) as usize {
             true => Ok(()),
             false => resources_err!("a task has over 16 GiB of distinct values to count"),
@@ -215,7 +250,7 @@ impl Sets {
                 state = rest;
             }
         })?;
-        self.check_size()
+        self.end_batch()
     }
 
     fn entries(&self) -> impl Iterator<Item = (usize, &[u8])> {
@@ -240,6 +275,7 @@ impl Sets {
             for (group, value) in taken.entries().filter(|(group, _)| *group >= count) {
                 self.insert(group - count, value);
             }
+            self.flush();
             taken.groups = count;
         }
         taken
@@ -266,7 +302,7 @@ impl Sets {
     }
 
     fn bytes(&self) -> usize {
-        8 * (self.words.capacity() + self.slots.capacity())
+        8 * (self.words.capacity() + self.slots.capacity() + self.staged_words.capacity())
     }
 }
 
@@ -280,7 +316,7 @@ impl GroupsAccumulator for Sets {
     ) -> Result<()> {
         self.groups = group_count;
         for_each_value(&values[0], filter, |row, value| self.insert(groups[row], value))?;
-        self.check_size()
+        self.end_batch()
     }
 
     fn merge_batch(
@@ -327,7 +363,7 @@ impl GroupsAccumulator for Sets {
 impl Accumulator for Sets {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         for_each_value(&values[0], None, |_, value| self.insert(0, value))?;
-        self.check_size()
+        self.end_batch()
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {

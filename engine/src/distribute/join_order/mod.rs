@@ -30,6 +30,7 @@ use self::costs::Costs;
 use self::region::{Region, Tree};
 use super::Distributor;
 use super::estimate::{Estimate, row_bytes};
+use super::filter::has_buckets;
 use super::fragment::Fragment;
 use crate::physical::{
     CacheSource, CachedRows, Input, Leaf, Plan, StoragePolicy, find_all, nullable, uses_subquery,
@@ -119,11 +120,6 @@ impl Distributor<'_> {
         self.compute_cache(&cache).await?.estimate.pin_on(&cache);
         Ok((cache.read_all(schema), Vec::new()))
     }
-}
-
-fn has_buckets(plan: &Plan) -> bool {
-    let mut leaves = find_all::<Leaf>(plan).into_iter();
-    leaves.any(|it| matches!(&it.input, Input::Table { files, .. } if files.buckets().is_some()))
 }
 
 /// Such as `(sales, days, (items, brands))`.

@@ -1,6 +1,6 @@
 //! A pattern for the `regex` crate, and the texts for which it means what Java's does.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use regex::{CaptureLocations, Regex};
 
@@ -11,6 +11,10 @@ pub(super) struct Translation {
     pub regex: Regex,
     locations: RefCell<CaptureLocations>,
     limits: Limits,
+    /// The character that every match starts with, if nothing before a match matters to it.
+    first: Option<u8>,
+    /// The pattern at the very start of a text. It needs no second pass to find where a match began.
+    anchored: OnceCell<Option<Regex>>,
 }
 
 /// The anchors that the `regex` crate has only for some texts.
@@ -24,7 +28,9 @@ impl Translation {
     pub(super) fn of(root: &Node) -> Option<Self> {
         let mut limits = Limits::default();
         let regex = Regex::new(&translate(root, &mut limits)?).ok()?;
-        Some(Self { locations: regex.capture_locations().into(), regex, limits })
+        let looks_back = limits.has_word_boundary || regex.as_str().contains(r"\A");
+        let (first, anchored) = (first_byte(root).filter(|_| !looks_back), OnceCell::new());
+        Some(Self { locations: regex.capture_locations().into(), regex, limits, first, anchored })
     }
 
     pub(super) fn is_exact_for(&self, text: &str) -> bool {
@@ -42,11 +48,40 @@ impl Translation {
     ) {
         let locations = &mut self.locations.borrow_mut();
         if !needs_groups {
-            groups[0] = self.regex.find_at(text, from).map(|it| (it.start(), it.end()));
+            groups[0] = self.find_whole(text, from);
         } else if self.regex.captures_read_at(locations, text, from).is_some() {
             groups.iter_mut().enumerate().for_each(|(index, it)| *it = locations.get(index));
         }
     }
+
+    fn find_whole(&self, text: &str, mut from: usize) -> Option<(usize, usize)> {
+        // Only the first candidate is tried by itself, which keeps the time linear.
+        if let Some(first) = self.first {
+            from += memchr::memchr(first, &text.as_bytes()[from..])?;
+            let compile = || Regex::new(&format!(r"\A(?:{})", self.regex.as_str())).ok();
+            if let Some(found) =
+                self.anchored.get_or_init(compile).as_ref().and_then(|it| it.find(&text[from..]))
+            {
+                return Some((from, from + found.end()));
+            }
+        }
+        self.regex.find_at(text, from).map(|it| (it.start(), it.end()))
+    }
+}
+
+/// The ASCII character that `node` must start with, if more than plain characters follow it.
+fn first_byte(node: &Node) -> Option<u8> {
+    let Node::Sequence(parts) = node else { return None };
+    let code = match parts.first().filter(|_| is_loose(node))? {
+        Node::Character(character) => u32::from(*character),
+        // As `[?]` has been spelt.
+        Node::Set(class) => {
+            let ends = class.strip_prefix(r"[\x{")?.strip_suffix("}]")?.split_once(r"}-\x{");
+            u32::from_str_radix(ends.filter(|(first, last)| first == last)?.0, 16).ok()?
+        }
+        _ => return None,
+    };
+    u8::try_from(code).ok().filter(u8::is_ascii)
 }
 
 fn translate(node: &Node, limits: &mut Limits) -> Option<String> {
