@@ -50,7 +50,9 @@ impl Distributor<'_> {
         let (left, least) = (u64::from(tasks - wave), layout.file_bytes / 4);
         // In whole waves, if that leaves each task enough.
         let fewer = (left * each / least.max(1)).min(left) / self.sizing.slots * self.sizing.slots;
-        let later = Distribution::Later { all: distribution.clone().into(), skipped: wave };
+        let first = self.for_files(&first, wave, layout, false);
+        let (all, stand_ins) = (distribution.clone().into(), self.tasks(&first));
+        let later = Distribution::Later { all, skipped: wave, stand_ins };
         let (distribution, is_direct) = match distribution {
             _ if each >= least => (later, true),
             Distribution::Splits(all)
@@ -62,7 +64,6 @@ impl Distributor<'_> {
         };
         let (schema, estimate) = (rows.schema(), rows.estimate);
         let rest = Fragment::new(plan.clone(), distribution, estimate);
-        let first = self.for_files(&first, wave, layout, false);
         let all = Fragment { estimate, ..Fragment::union(vec![first, rest], &schema)? };
         if !is_direct {
             return self.through_shuffle(all, layout).await;

@@ -73,6 +73,8 @@ pub(super) enum Distribution {
     Later {
         all: Box<Distribution>,
         skipped: u32,
+        /// So many tasks before these pass on the rows of the skipped ones.
+        stand_ins: u32,
     },
 }
 

@@ -68,7 +68,7 @@ impl Distributor<'_> {
             Distribution::Partitions(sizes) | Distribution::Buckets(sizes) => {
                 self.sizing.coalesce(sizes).len()
             }
-            Distribution::Later { all, skipped } => self.count(all) - *skipped as usize,
+            Distribution::Later { all, skipped, .. } => self.count(all) - *skipped as usize,
         }
     }
 
@@ -86,7 +86,11 @@ impl Distributor<'_> {
         let mut first_tasks = FirstTasks::default();
         for (index, branch) in branches.iter().enumerate() {
             summary.visit(&branch.plan);
-            let own = first_tasks.of(&branch.plan, tasks.len() as u32)?;
+            let stand_ins = match branch.distribution {
+                Distribution::Later { stand_ins, .. } => stand_ins,
+                _ => 0,
+            };
+            let own = first_tasks.of(&branch.plan, tasks.len() as u32 - stand_ins)?;
             let plans = self.task_plans(index, branch, &mut notes).into_iter();
             tasks.extend(plans.map(|task| TaskPlan { first_tasks: own.clone(), ..task }));
         }
@@ -150,11 +154,11 @@ impl Distributor<'_> {
                 .iter()
                 .map(|own| TaskPlan { source_splits: vec![own.clone()], ..task() })
                 .collect(),
-            Distribution::Later { all, skipped } => {
+            Distribution::Later { all, skipped, stand_ins } => {
                 let whole = Branch { plan: branch.plan.clone(), distribution: (**all).clone() };
                 let later =
                     self.task_plans(index, &whole, notes).into_iter().skip(*skipped as usize);
-                later.map(|task| TaskPlan { earlier_tasks: *skipped, ..task }).collect()
+                later.map(|task| TaskPlan { earlier_tasks: skipped - stand_ins, ..task }).collect()
             }
             Distribution::Chosen(all) => all.iter().cloned().map(sliced).collect(),
             Distribution::Maps { maps, tasks, .. } => {

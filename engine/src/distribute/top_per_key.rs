@@ -10,6 +10,7 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_plan::expressions::{BinaryExpr, CastExpr, Column, Literal};
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::Distributor;
 use super::fragment::Fragment;
@@ -22,9 +23,13 @@ const MAX_ROWS: usize = 10_000;
 /// What `plan` needs of its window's rows, if it is such a filter.
 pub(super) fn wanted_by(plan: &Plan) -> Option<Top> {
     let filter = plan.downcast_ref::<FilterExec>()?;
+    let (window, kept) = below(plan);
     // Any other function of the window might see the rows that are dropped.
-    let [call] = window_calls(filter.input())? else { return None };
-    let rank = filter.input().schema().fields().len() - 1;
+    let [call] = window_calls(window)? else { return None };
+    let mut rank = window.schema().fields().len() - 1;
+    if let Some(kept) = kept.and_then(|it| it.downcast_ref::<ProjectionExec>()) {
+        rank = kept.expr().iter().position(|it| is_column(&it.expr, rank))?;
+    }
     let limits = split_conjunction(filter.predicate()).into_iter();
     let rows = limits.filter_map(|it| greatest(it, rank)).min()?;
     let keeps_ties = match window_function(call)?.fun().name() {
@@ -38,6 +43,17 @@ pub(super) fn wanted_by(plan: &Plan) -> Option<Top> {
     let order = call.order_by().iter().map(|key| Some(sort_key(index(&key.expr)?, key.options)));
     let top = Top { keys, order: order.collect::<Option<_>>()?, rows, keeps_ties, is_exact: false };
     (1..=MAX_ROWS).contains(&rows).then_some(top)
+}
+
+/// The operator below `filter`, and the select list between them that drops its keys, if there is one.
+fn below(filter: &Plan) -> (&Plan, Option<&Plan>) {
+    let input = filter.children()[0];
+    match input.downcast_ref::<ProjectionExec>() {
+        Some(kept) if kept.expr().iter().all(|it| it.expr.is::<Column>()) => {
+            (kept.input(), Some(input))
+        }
+        _ => (input, None),
+    }
 }
 
 /// The greatest value of the column `rank` that `condition` lets pass.
@@ -73,7 +89,9 @@ fn is_column(value: &Expression, index: usize) -> bool {
 
 impl Distributor<'_> {
     pub(super) async fn top_per_key(&self, filter: Plan, top: Top) -> Result<Fragment> {
-        let window = filter.children()[0].clone();
+        let (window, kept) = below(&filter);
+        let (window, above) = (window.clone(), Vec::from_iter(kept.into_iter().chain([&filter])));
+        let filtered = |rows: Fragment| above.iter().try_fold(rows, |rows, plan| rows.then(plan));
         let input = self.distribute(window.children()[0].clone()).await?;
         let thinned = |rows: Fragment, is_exact| {
             let top = Top { is_exact, ..top.clone() };
@@ -82,7 +100,7 @@ impl Distributor<'_> {
         // Few rows are sorted, which gives them in the order that Spark's users are used to.
         let is_few = |rows: &Fragment| rows.is_one_task() && rows.is_small();
         if !self.sizing.allows(Rule::TopPerKey) || is_few(&input) {
-            return self.window_over(input, window).await?.then(&filter);
+            return filtered(self.window_over(input, window).await?);
         }
         let rows = if top.rows > 1 || top.keys.is_empty() || input.is_one_task() {
             self.window_over(thinned(input, false)?, window).await?
@@ -94,7 +112,7 @@ impl Distributor<'_> {
         };
         let detail = format!("the window sees only the rows that may rank {} or better", top.rows);
         let ranked = rows.estimate;
-        let mut rows = rows.adapted(Rule::TopPerKey, detail).then(&filter)?;
+        let mut rows = filtered(rows.adapted(Rule::TopPerKey, detail))?;
         // Such a filter often drops only a few duplicates.
         rows.estimate = ranked;
         Ok(rows)

@@ -1,10 +1,13 @@
 //! A block's payload: the columns of one batch without their schema, compressed as a whole with zstd.
 //!
-//! - `packed`: numbers and text come first, each column in a form that zstd gets through quickly.
+//! - `packed`: columns of the usual types come first, each in a form that zstd gets through quickly.
+//!   `lanes`: that of integers. `text`: that of strings.
 //! - `ipc`: all other columns follow, as Arrow IPC messages.
 
 mod ipc;
+mod lanes;
 mod packed;
+mod text;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -129,8 +132,12 @@ impl Decoder {
         let mut rest = Buffer::from_vec(raw);
         let mut columns = Vec::with_capacity(self.packings.len());
         for (packing, field) in self.packings.iter().zip(self.schema.fields()) {
-            columns
-                .push(packing.map(|it| it.unpack(field.data_type(), rows, &mut rest)).transpose()?);
+            columns.push(
+                packing
+                    .as_ref()
+                    .map(|it| it.unpack(field.data_type(), rows, &mut rest))
+                    .transpose()?,
+            );
         }
         let mut others = match &mut self.others {
             Some(reader) => reader.read(rest)?.into_iter(),
@@ -145,8 +152,9 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use arrow::array::*;
+    use arrow::buffer::OffsetBuffer;
     use arrow::compute::cast;
-    use arrow::datatypes::{DataType, TimeUnit};
+    use arrow::datatypes::{DataType, Field, TimeUnit};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -154,14 +162,19 @@ mod tests {
 
     type Row = (Option<i128>, Option<String>);
 
-    /// Numbers of every width, around any centre.
+    /// Numbers of every width, around any centre, beside texts that may or may not repeat.
     fn rows() -> impl Strategy<Value = Vec<Row>> {
-        (any::<i128>(), 0..128_u32, 0..128_u32).prop_flat_map(|(centre, near, narrow)| {
-            let number =
-                any::<i128>().prop_map(move |it| (centre >> near).wrapping_add(it >> narrow));
-            let row = (prop::option::weighted(0.9, number), prop::option::of("\\PC{0,9}"));
-            prop::collection::vec(row, 1..40)
-        })
+        let texts = prop::sample::select(
+            &["\\PC{0,9}", "a?b?", "the same start [xy] and the same end"][..],
+        );
+        (any::<i128>(), 0..128_u32, 0..128_u32, texts).prop_flat_map(
+            |(centre, near, narrow, texts)| {
+                let number =
+                    any::<i128>().prop_map(move |it| (centre >> near).wrapping_add(it >> narrow));
+                let text = prop::option::of(prop::string::string_regex(texts).unwrap());
+                prop::collection::vec((prop::option::weighted(0.9, number), text), 1..120)
+            },
+        )
     }
 
     fn batch(rows: &[Row]) -> RecordBatch {
@@ -185,7 +198,27 @@ mod tests {
         let unsigned = UInt64Array::from_iter(numbers().map(|it| it.map(|it| it as u64)));
         let columns = casts.map(|(column, to)| cast(column, &to).unwrap()).into_iter();
         let columns = columns.chain([Arc::new(decimals.unwrap()) as _, Arc::new(unsigned) as _]);
-        RecordBatch::try_from_iter_with_nullable(columns.map(|it| ("", it, true))).unwrap()
+        let mut columns: Vec<ArrayRef> = columns.collect();
+        let fields =
+            columns.iter().map(|it| Field::new("", it.data_type().clone(), true)).collect();
+        let structs = StructArray::new(fields, columns.clone(), longs.nulls().cloned());
+        let lengths =
+            (0..rows.len()).map(|row| if row % 2 == 0 { (rows.len() - row).min(2) } else { 0 });
+        let element = Field::new_list_field(structs.data_type().clone(), true).into();
+        let offsets = OffsetBuffer::from_lengths(lengths);
+        let lists = ListArray::new(element, offsets, Arc::new(structs), texts.nulls().cloned());
+        let mut maps = MapBuilder::new(None, StringBuilder::new(), Int32Builder::new());
+        for (text, int) in texts.iter().zip(&ints) {
+            if let Some(text) = text {
+                maps.keys().append_value(text);
+                maps.values().append_option(int);
+            }
+            maps.append(text.is_some()).unwrap();
+        }
+        let large = cast(&texts, &DataType::LargeUtf8).unwrap();
+        columns.extend([Arc::new(lists) as ArrayRef, Arc::new(maps.finish()), large]);
+        RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|it| ("", it, true)))
+            .unwrap()
     }
 
     #[test]
