@@ -145,7 +145,9 @@ fn replace(input: &Input) -> Result<ArrayRef> {
                 return Ok(());
             }
             let parse = |_| Replacement::new(template, pattern);
-            replace_all(pattern, rest, replacement.get((source, template), parse), result)
+            // An empty text points at no page, which makes `memcmp` take a hundred nanoseconds.
+            let key = (source, Some(template).filter(|it| !it.is_empty()));
+            replace_all(pattern, rest, replacement.get(key, parse), result)
         }))
     })
 }
