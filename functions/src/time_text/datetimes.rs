@@ -59,6 +59,9 @@ fn scan_date(text: &mut Scanner) -> Option<Date> {
 
 fn scan_timestamp(whole: &str) -> Option<(Option<Date>, i64, Option<Rules>)> {
     let mut text = Scanner::trimmed(whole);
+    if let Some((date, time)) = scan_usual_time(&mut text) {
+        return scan_after_seconds(text, Some(date), time);
+    }
     let is_time =
         whole.starts_with('T') && text.eat('T') || text.0.bytes().take(3).any(|it| it == b':');
     let date = if is_time { None } else { Some(scan_date(&mut text)?) };
@@ -72,6 +75,35 @@ fn scan_timestamp(whole: &str) -> Option<(Option<Date>, i64, Option<Rules>)> {
             time += unit * text.number(1..=2).filter(|it| *it < 60)?;
         }
     }
+    scan_after_seconds(text, date, time)
+}
+
+/// Reads `yyyy-MM-dd HH:mm:ss`, perhaps with a `T`, or else nothing. Fixed places make it quick.
+#[inline]
+fn scan_usual_time(text: &mut Scanner) -> Option<(Date, i64)> {
+    let (head, rest) = text.0.split_at_checked(19)?;
+    let head @ [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _] =
+        head.as_bytes()
+    else {
+        return None;
+    };
+    let pair = |start: usize, limit: i32| {
+        let [tens, ones] =
+            [head[start], head[start + 1]].map(|it| i32::from(it.wrapping_sub(b'0')));
+        Some(tens * 10 + ones).filter(|it| ones < 10 && *it < limit)
+    };
+    let date = Date::new(pair(0, 100)? * 100 + pair(2, 100)?, pair(5, 100)?, pair(8, 100)?)?;
+    let seconds = (pair(11, 24)? * 60 + pair(14, 60)?) * 60 + pair(17, 60)?;
+    text.0 = rest;
+    Some((date, i64::from(seconds) * SECOND))
+}
+
+#[inline]
+fn scan_after_seconds(
+    mut text: Scanner,
+    date: Option<Date>,
+    mut time: i64,
+) -> Option<(Option<Date>, i64, Option<Rules>)> {
     if text.eat('.') {
         time += text.fraction(0..=usize::MAX)?;
     }
