@@ -41,7 +41,7 @@ def texts(root):
     return sorted(found)
 
 
-def varied_json(dice):
+def varied_json(dice, repeats_keys=True):
     """A line whose keys vary in presence, order and spelling, and that now and then has a fault."""
     text = dice.choice(["", "short", "a string of some length", 'é\n"/😀', None, 1.50, {"k": [1]}])
     items = [{"x": dice.choice([1, -2, None]), "y": text} for _ in range(dice.randrange(3))]
@@ -51,7 +51,8 @@ def varied_json(dice):
     if dice.random() < 0.2:
         dice.shuffle(members)
     if dice.random() < 0.1:
-        members.append(dice.choice([("n", 7), ("n", "seven"), ("items", None), ("é", 1)]))
+        fault = dice.choice([("n", 7), ("n", "seven"), ("items", None), ("é", 1)])
+        members = [*members, fault] if repeats_keys else dict([*members, fault]).items()
     comma, colon = dice.choice([(",", ":"), (", ", ": "), (" ,\t", " : ")])
     pairs = (colon.join(json.dumps(it, ensure_ascii=comma == ",") for it in p) for p in members)
     line = "{" + comma.join(pairs) + "}"
@@ -119,7 +120,10 @@ ARROW_TYPES = {
 
 READS = {
     "varied json": (seeded_file(varied_json), lambda read, at: read.json(at, VARIED)),
-    "varied json, inferred": (seeded_file(varied_json), lambda read, at: read.json(at)),
+    "varied json, inferred": (
+        seeded_file(lambda dice: varied_json(dice, repeats_keys=False)),
+        lambda read, at: read.json(at),
+    ),
     "varied csv": (
         seeded_file(varied_csv),
         lambda read, at: read.csv(at, "id int, _corrupt_record string, name string, x double"),

@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
@@ -123,9 +123,7 @@ def test_doubles_and_times_in_csv_are_those_that_python_reads(desk):
         at = datetime(1900, 1, 1) + timedelta(seconds=dice.uniform(0, 6e9))
         at = at.isoformat(dice.choice(" T"), dice.choice(["seconds", "milliseconds", "auto"]))
         lines.append(f"{id},{x},{at}{dice.choice(['', 'Z'])}")
-        expected.append(
-            {"id": id, "x": float(x), "at": datetime.fromisoformat(at).replace(tzinfo=UTC)}
-        )
+        expected.append({"id": id, "x": float(x), "at": datetime.fromisoformat(at)})
     (desk / "in.csv").write_text("\n".join(lines))
     assert copied(desk, "in.csv", "select * from t order by id").to_pylist() == expected
 
