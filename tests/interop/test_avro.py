@@ -178,3 +178,22 @@ def test_what_is_not_supported_is_refused_by_name(ours, tmp_path):
     ]:
         with pytest.raises(PySparkException, match=message):
             reader.load(str(tmp_path)).collect()
+
+
+def test_a_cluster_reads_split_files_from_s3_and_writes_there(desk, seaweed):
+    seaweed.s3.create_bucket(Bucket="avro")
+    rows = [{"n": n, "pad": str(uuid.UUID(int=n**9))} for n in range(3000)]
+    write(desk / "a.avro", {"n": "long", "pad": "string"}, rows, codec="deflate", sync_interval=700)
+    seaweed.s3.upload_file(str(desk / "a.avro"), "avro", "in/a.avro")
+    desk.env |= seaweed.env
+    desk.cluster_up("--workers=2", "--shuffle-nodes=1")
+    sink = {"path": "s3://avro/out", "format": "avro", "partition_by": ["p"]}
+    job = desk.job("select *, n % 2 p from t", {"t": "s3://avro/in"}, **sink)
+    desk.batchctl("submit", job, SMALL_SPLITS).ok()
+    keys = [
+        it["Key"] for it in seaweed.s3.list_objects_v2(Bucket="avro", Prefix="out/p=")["Contents"]
+    ]
+    bodies = [seaweed.s3.get_object(Bucket="avro", Key=key)["Body"] for key in keys]
+    written = [row for body in bodies for row in fastavro.reader(body)]
+    assert sorted(written, key=lambda it: it["n"]) == rows
+    assert desk.rows("select count(*) from t where p = 1", t="s3://avro/out") == [(1500,)]

@@ -164,12 +164,54 @@ def test_only_a_managed_table_is_deleted_by_dropping_it(ours, lake, tmp_path):
     assert rows(ours.sql("select * from db.found, db.outside")) == [(1, 1)]
     with pytest.raises(AnalysisException, match="has other files"):
         ours.sql("create table db.notes (id int)")
-    kept = [tmp_path / "outside", lake / "db.db" / "own", lake / "db.db" / "notes"]
+    kept = [tmp_path / "outside", *(lake / "db.db").iterdir()]
     before = [contents(it) for it in kept]
     run(ours, f"drop table delta.`{tmp_path}/outside`; drop table db.own")
     run(ours, "drop table if exists db.own; drop database db cascade")
     assert [contents(it) for it in kept] == before
-    assert not (lake / "db.db" / "Found").exists() and not ours.catalog.databaseExists("db")
+    assert not ours.catalog.databaseExists("db")
+
+
+@pytest.mark.parametrize("format", ["parquet", "delta", "iceberg"])
+def test_a_table_that_is_saved_by_its_path_into_a_warehouse_is_external(desk, ours, format):
+    lake = desk / "spark-warehouse"
+    ours.conf.set("spark.sql.warehouse.dir", str(lake))
+    desk.write("select 1 id", table="t", format=format).ok()
+    ours.sql("insert overwrite t values (2)")
+    assert ours.catalog.getTable("t").tableType == "MANAGED"
+    (lake / "t").rename(lake / "moved")
+    ours.range(2).write.format(format).save(str(lake / "t"))
+    run(ours, "alter table t set tblproperties (k = 'v'); insert into t values (2)")
+    assert ours.catalog.getTable("t").tableType == "EXTERNAL"
+    before = contents(lake / "t")
+    run(ours, "drop table t purge; drop table moved")
+    assert contents(lake / "t") == before and not (lake / "moved").exists()
+    assert ours.catalog.listTables() == []
+
+
+def test_a_job_file_names_a_table_of_a_hadoop_catalog(desk, ours):
+    settings = {
+        "spark.sql.catalog.ice.type": "hadoop",
+        "spark.sql.catalog.ice.warehouse": desk.root,
+    }
+    job = desk.job("select 1 id", table="ice.db.t", mode="append")
+    copy = desk.job(
+        "select id + 1 id from t", {"t": {"table": "ice.db.t"}}, table="ice.db.t", mode="append"
+    )
+    for it in [job, copy]:
+        desk.batchctl("run", it, *(f"--set={key}={value}" for key, value in settings.items())).ok()
+    peer = IcebergPeer(desk / "db" / "t")
+    assert sorted(it["id"] for it in peer.rows()) == [1, 2]
+
+    for key, value in settings.items():
+        ours.conf.set(key, str(value))
+    ours.sql(f"restore ice.db.t to version as of {peer.table().snapshots()[0].snapshot_id}")
+    for name in ["snapshots", "history"]:
+        theirs = getattr(peer.table().inspect, name)()
+        found = ours.table(f"ice.db.t.{name}").toArrow()
+        assert found.cast(theirs.schema).to_pylist() == theirs.to_pylist()
+    with pytest.raises(PySparkException, match="metadata table `files`"):
+        ours.sql(f"select * from {peer.name}.files")
 
 
 def test_a_failed_create_leaves_the_name_as_it_was(ours, lake):

@@ -286,9 +286,9 @@ def test_a_vacuum_keeps_what_a_tag_needs_and_nothing_that_was_erased(desk, catal
     folder = as_folder(made)
     (folder / "data/notes.txt").write_text("mine")
 
+    assert desk.batchctl("vacuum", folder, "--json").json()["removed"] == []
     planned = desk.batchctl("vacuum", folder, *ALL, "--dry-run", "--json").json()
     assert all(Path(it).exists() for it in planned["removed"])
-    assert desk.batchctl("vacuum", folder, "--json").json()["removed"] == []
     assert desk.batchctl("vacuum", folder, *ALL, "--json").json() == planned
     table = load(folder)
     assert (ids(table), ids(table, snapshot_id=table.refs()["kept"].snapshot_id)) == ([5], [6])

@@ -52,7 +52,7 @@ def test_a_drop_spares_tables_that_only_lie_in_a_databases_folder(desk):
         create table d.ext using delta location 'inside' as select 1 id;
         drop database d cascade
     """
-    run(desk, script).fails("files of an external table")
+    run(desk, script).ok()
     for table in ["data/sales", "spark-warehouse/d.db/inside"]:
         assert DeltaPeer(desk / table).rows() == [{"id": 1}]
 

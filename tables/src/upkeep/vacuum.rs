@@ -87,7 +87,7 @@ fn allowed_age(table: &Path, age: Option<Duration>, force: bool) -> Result<Durat
 fn warn_of_next_vacuum(table: &Path, age: Duration) {
     if !age.is_zero() {
         tracing::warn!(
-            "the latest version of {} still held values that another program has deleted; this vacuum replaces it, and one that runs {} hours later erases them",
+            "the latest version of {} still holds values of deleted rows; this vacuum replaces it, and one that runs {} hours later erases them",
             table.display(),
             age.as_secs().div_ceil(3600)
         );

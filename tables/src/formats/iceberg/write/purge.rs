@@ -22,14 +22,16 @@ use crate::transaction::{CommitResult, Staging};
 
 /// Gives whether the table's current snapshot had to be replaced.
 pub(in crate::formats::iceberg) fn purge(path: &Path) -> Result<bool> {
+    let mut is_replaced = false;
+    // The snapshot that removes delete files has entries of its own, so it may take two.
     for _ in 0..MAX_LOST_RACES {
-        let Some(current) = pointer::current(path)? else { return Ok(false) };
+        let Some(current) = pointer::current(path)? else { return Ok(is_replaced) };
         check_writable(path, &current)?;
         let (table, head) = (current.table.as_ref(), current.table.current_snapshot());
         let live = LiveFiles::of(table, head)?;
         let (purged, removed) = (revealing_manifests(table, &live)?, unused_deletes(table, &live));
         if purged.is_empty() && removed.is_empty() {
-            return Ok(false);
+            return Ok(is_replaced);
         }
         // As a job of its own, so that another vacuum leaves its files alone or fences it.
         let staging = Staging::new(JobId::generate(), path);
@@ -43,9 +45,7 @@ pub(in crate::formats::iceberg) fn purge(path: &Path) -> Result<bool> {
         };
         let result = commit();
         staging.remove()?;
-        if result? == CommitResult::Committed {
-            return Ok(true);
-        }
+        is_replaced |= result? == CommitResult::Committed;
     }
     Err(format!("other jobs keep committing to {} first", path.display()).into())
 }
