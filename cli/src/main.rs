@@ -91,7 +91,8 @@ fn start_logging(command: &Command) {
         Command::Planner(args) => args.log_format,
         _ => None,
     };
-    let default = if format.is_some() { "warn,batchctl=info" } else { "batchctl_connect=warn" };
+    let for_users = "batchctl_connect=warn,batchctl_tables::upkeep=warn,batchctl_tables::commit::ownership=warn";
+    let default = if format.is_some() { "warn,batchctl=info" } else { for_users };
     let filter = EnvFilter::try_from_env("BATCHCTL_LOG").unwrap_or_else(|_| default.into());
     let writer = match command {
         // Its coordinator copies these lines to its own log.

@@ -28,6 +28,11 @@ pub trait Snapshot: Debug + Send + Sync {
     /// Otherwise the files in its folder are all that there is to the table.
     fn has_log(&self) -> bool;
 
+    /// Whether it has readers who take each row of a new file for an inserted one.
+    fn has_change_feed(&self) -> bool {
+        false
+    }
+
     /// What a job's journal stores, so that a new planner finds the same files.
     fn pin(&self) -> Result<String, Failure>;
 

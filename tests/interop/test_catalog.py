@@ -189,6 +189,16 @@ def test_a_table_that_is_saved_by_its_path_into_a_warehouse_is_external(desk, ou
     assert ours.catalog.listTables() == []
 
 
+def test_a_job_that_comes_second_does_not_make_a_table_managed(desk):
+    job = desk.job("select 1L id", table="t", format="delta", mode="append")
+    held = desk.hold("commit-0", "run", job)
+    write_deltalake(desk / "spark-warehouse/t", pa.table({"id": [2]}))
+    desk.release("commit-0")
+    held.finish().ok()
+    desk.batchctl("run", "-e", "drop table t").ok()
+    assert len(DeltaPeer(desk / "spark-warehouse/t").rows()) == 2
+
+
 def test_a_job_file_names_a_table_of_a_hadoop_catalog(desk, ours):
     settings = {
         "spark.sql.catalog.ice.type": "hadoop",
@@ -208,8 +218,10 @@ def test_a_job_file_names_a_table_of_a_hadoop_catalog(desk, ours):
     ours.sql(f"restore ice.db.t to version as of {peer.table().snapshots()[0].snapshot_id}")
     for name in ["snapshots", "history"]:
         theirs = getattr(peer.table().inspect, name)()
-        found = ours.table(f"ice.db.t.{name}").toArrow()
-        assert found.cast(theirs.schema).to_pylist() == theirs.to_pylist()
+        found = ours.table(f"ice.db.t.{name}").toArrow().cast(theirs.schema)
+        assert found.to_pylist(maps_as_pydicts="strict") == theirs.to_pylist(
+            maps_as_pydicts="strict"
+        )
     with pytest.raises(PySparkException, match="metadata table `files`"):
         ours.sql(f"select * from {peer.name}.files")
 

@@ -64,7 +64,9 @@ def test_no_file_is_copied_and_earlier_versions_stay_whole(desk, s3):
     assert [in_delta_rs(s3, version=it) for it in range(3)] == [[1, 2, 3], [1, 3, 4], [1, 3, 4]]
     assert leftovers(s3) == []
     desk.batchctl("vacuum", TABLE, *FORCED_VACUUM).ok()
-    assert [key for key in keys(s3) if key.endswith(".json")] == [f"t/_delta_log/{3:020}.json"]
+    commits = [key for key in keys(s3) if key.endswith(".json")]
+    logged = [s3.client.get_object(Bucket="lake", Key=key)["Body"].read() for key in commits]
+    assert [b"erased by a vacuum" in it for it in logged] == [True, True, True, False]
     assert in_delta_rs(s3) == [1, 3, 4]
 
 

@@ -32,27 +32,21 @@ def make_older(folder, days):
         age(file, days)
 
 
-def test_a_writer_that_a_vacuum_overtakes_fails_or_is_seen(desk):
+def test_a_writer_that_a_vacuum_overtakes_cannot_commit_unseen(desk):
     path = desk / "t"
     write_deltalake(path, pa.table({"n": [0], "name": [SECRET]}))
-
-    def rows_after_a_vacuum():
-        write_deltalake(path, pa.table({"n": [1], "name": ["x"]}), mode="overwrite")
-        desk.batchctl(*FORCED_VACUUM).ok()
-        yield pa.record_batch({"n": [2], "name": ["late"]})
-
-    late = pa.RecordBatchReader.from_batches(
-        pa.schema({"n": pa.int64(), "name": pa.string()}), rows_after_a_vacuum()
-    )
-    with pytest.raises(DeltaError):
-        write_deltalake(path, late, mode="append")
+    overtaken = DeltaTable(path)
+    write_deltalake(path, pa.table({"n": [1], "name": ["x"]}), mode="overwrite")
+    desk.batchctl(*FORCED_VACUUM).ok()
+    with pytest.raises(DeltaError, match="erased by a vacuum"):
+        write_deltalake(overtaken, pa.table({"n": [2], "name": ["late"]}), mode="append")
     # A writer such as Spark's only tries to create the version after the one that it has read.
     with pytest.raises(FileExistsError):
         commit_file(path, 1).open("x")
     assert holders_of(SECRET, path) == []
     write_deltalake(path, pa.table({"n": [3], "name": ["x"]}), mode="append")
     assert numbers(read_delta(path)) == [1, 3]
-    assert DeltaTable(path).history()[0]["version"] == 3
+    assert [it["version"] for it in DeltaTable(path).history()] == [3, 2, 1, 0]
     with pytest.raises(DeltaError):
         read_delta(path, 0)
 
@@ -70,9 +64,20 @@ def test_a_row_that_a_deletion_vector_hides_is_erased(desk, ours, eraser):
     if eraser == "delete":
         ours.sql(f"delete from delta.`{path}` where file = 0 and n = 7")
         assert "0.parquet" not in DeltaTable(path).get_add_actions().column("path").to_pylist()
+    else:
+        assert "168 hours later erases them" in desk.batchctl("vacuum", "t").stderr
+        assert bag(read_delta(path, 0)) == before
     desk.batchctl(*FORCED_VACUUM).ok()
     stored = [row for file in path.glob("*.parquet") for row in pq.read_table(file).to_pylist()]
     assert bag(stored) == bag(read_delta(path)) == before
+
+
+def test_a_delete_copies_no_rows_under_a_change_feed(desk, ours):
+    make_table(desk / "t", 40, [[7]])
+    name = f"delta.`{desk / 't'}`"
+    ours.sql(f"alter table {name} set tblproperties ('delta.enableChangeDataFeed' = 'true')")
+    ours.sql(f"delete from {name} where n % 100 = 99")
+    assert DeltaTable(desk / "t").get_add_actions().column("path").to_pylist() == ["0.parquet"]
 
 
 @pytest.mark.parametrize("eraser", ["delete", "vacuum"])

@@ -4,9 +4,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.transforms import BucketTransform, DayTransform, TruncateTransform
+from pyiceberg.typedef import Record
 from pyspark.errors import PySparkException
 
 from table_peers import IcebergPeer, bag
@@ -18,23 +21,43 @@ def day(number):
     return datetime(2026, 1, number, 12, tzinfo=UTC)
 
 
-def test_a_scan_opens_only_the_manifests_that_pyiceberg_would(ours, tmp_path):
+def append(table, *rows):
+    """One manifest, with a file for each row. pyiceberg's own `append` lacks the transforms."""
+    schema, spec = table.schema(), table.spec()
+    with table.transaction() as change, change.update_snapshot().fast_append() as files:
+        for row in rows:
+            path = f"{table.location()}/{row[0]}.parquet"
+            pq.write_table(pa.table([[it] for it in row], schema=schema.as_arrow()), path)
+            partition = [
+                it.transform.transform(schema.find_type(it.source_id))(row[it.source_id - 1])
+                for it in spec.fields
+            ]
+            file = DataFile.from_args(
+                content=DataFileContent.DATA,
+                file_path=path,
+                file_format=FileFormat.PARQUET,
+                partition=Record(*partition),
+                record_count=1,
+                file_size_in_bytes=len(table.io.new_input(path)),
+            )
+            file.spec_id = spec.spec_id
+            files.append_data_file(file)
+
+
+def test_a_scan_opens_only_the_manifests_that_its_filter_leaves(ours, tmp_path):
     uri = f"sqlite:///{tmp_path / 'c.db'}"
     with SqlCatalog("c", uri=uri, warehouse=f"file://{tmp_path}") as catalog:
         catalog.create_namespace("n")
         table = catalog.create_table("n.t", SCHEMA)
         with table.update_spec() as spec:
             spec.add_field("at", DayTransform())
-        for rows in [
-            [(1, day(1), "ant"), (2, day(3), "bee")],
-            [(3, day(9), "cat")],
-            [(4, None, "")],
-        ]:
-            table.append(pa.Table.from_arrays(list(zip(*rows, strict=True)), schema=SCHEMA))
+        append(table, (1, day(1), "ant"), (2, day(3), "bee"))
+        append(table, (3, day(9), "cat"))
+        append(table, (4, None, ""))
         with table.update_spec() as spec:
             spec.add_field("id", BucketTransform(64)).add_field("word", TruncateTransform(1))
-        for row in [(5, day(9), "dog"), (6, day(20), "eel")]:
-            table.append(pa.Table.from_arrays([[it] for it in row], schema=SCHEMA))
+        append(table, (5, day(9), "dog"))
+        append(table, (6, day(20), "eel"))
     manifests = table.current_snapshot().manifests(table.io)[::-1]
     paths = [Path(it.manifest_path.removeprefix("file://")) for it in manifests]
     name = f"iceberg.`{table.location()}`"
@@ -43,7 +66,7 @@ def test_a_scan_opens_only_the_manifests_that_pyiceberg_would(ours, tmp_path):
         "at < '2026-01-03T13:00:00+00:00'": [0],
         "at is null": [2],
         "id = 6": [0, 1, 2, 4],
-        "word like 'd%' or at > '2026-02-01T00:00:00+00:00'": [0, 1, 2, 3],
+        "word like 'd%' or word = 'zoo'": [0, 1, 2, 3],
     }.items():
         skipped = {it: it.read_bytes() for at, it in enumerate(paths) if at not in needed}
         for path in skipped:
@@ -89,3 +112,13 @@ def test_a_former_partition_column_goes_with_its_spec(ours, tmp_path):
     ours.sql(f"alter table {peer.name} drop column old")
     assert sum(peer.table().inspect.files()["record_count"].to_pylist()) == 4
     assert bag(peer.rows()) == bag({"id": id} for id in range(4))
+
+
+def test_a_day_whose_manifests_a_filter_skips_has_input_all_the_same(desk, ours):
+    ours.sql(f"""create table iceberg.`{desk / "s"}` using iceberg
+        partitioned by (day, truncate(10, id)) as select 1 id, date '2026-01-01' day""")
+    sql = "select count(*) n from s where day = $date and id = 99"
+    job = desk.job(sql, {"s": "s"}, 'params.date.type = "date"', path="t", mode="append")
+    days = ["--from=2026-01-01", "--to=2026-01-01"]
+    desk.batchctl("backfill", job, "--local", "--param=date", *days).ok()
+    assert pq.read_table(desk / "t").to_pylist() == [{"n": 0}]

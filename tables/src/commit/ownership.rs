@@ -6,8 +6,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::storage;
 use crate::transaction::METADATA_FOLDER;
+use crate::{formats, storage};
 
 fn mark(table: &Path) -> PathBuf {
     table.join(METADATA_FOLDER).join("managed")
@@ -15,6 +15,15 @@ fn mark(table: &Path) -> PathBuf {
 
 pub(crate) fn is_managed(table: &Path) -> io::Result<bool> {
     Ok(storage::found(storage::stat(&mark(table)))?.is_some())
+}
+
+/// False if there is no telling.
+pub(super) fn has_one_commit(table: &Path) -> bool {
+    match formats::describe(table) {
+        Ok(Some(_)) => formats::commits(table, 2).is_ok_and(|it| it.len() < 2),
+        Ok(None) => formats::folder::next_commit(table).is_ok_and(|it| it < 2),
+        Err(_) => false,
+    }
 }
 
 /// The job has committed by now, so it must not fail for this.

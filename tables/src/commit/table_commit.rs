@@ -1,5 +1,6 @@
 //! One job's commit to one table, and the retry loop that all formats share.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use batchctl_job::engine::Mark;
 use batchctl_runtime::Staged;
 
 use super::finish_commit;
-use super::ownership::mark_as_managed;
+use super::ownership::{has_one_commit, mark_as_managed};
 use super::queue::TableLease;
 use crate::files::listing::Entry;
 use crate::transaction::{
@@ -118,10 +119,16 @@ impl TableCommit {
     /// Commits, unless the table has this commit already.
     pub(super) fn publish(&self) -> Result<()> {
         let _lease = TableLease::acquire(self.table());
+        // It stays `None` if an earlier leader has made the commit.
+        let found_table = Cell::new(None);
         self.with_retries(|transaction, removes| {
+            found_table.set(Some(transaction.table_exists()));
             transaction.commit(&self.pending, &self.spec().reads, &self.adds, removes)
         })?;
-        if self.spec().creates_managed_table {
+        // Another job may have written a table at the same path since this one was planned.
+        let is_creator =
+            || found_table.get().map_or_else(|| has_one_commit(self.table()), |it| !it);
+        if self.spec().creates_managed_table && is_creator() {
             mark_as_managed(self.table());
         }
         Ok(())

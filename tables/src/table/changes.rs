@@ -152,7 +152,7 @@ impl Table {
         counts: RowCounts,
     ) -> Result<ChangedFiles, Failure> {
         let mut changed = changed.clone();
-        if statement == RowOperation::Delete {
+        if statement == RowOperation::Delete && !self.snapshot().has_change_feed() {
             // A row that another writer has only marked as deleted matches nothing, and is still stored.
             let scanned =
                 Vec::from_iter(self.scans.lock().iter().flat_map(|it| it.scanned.clone()));

@@ -61,11 +61,11 @@ fn with_reads(
     for source in sources {
         match read_set(source, path)? {
             Some(read) => terms.reads.sources.push(read),
-            None => others.push(source.as_ref()),
+            None => others.push(source),
         }
     }
     if let Some(mark) = &terms.mark {
-        terms.day_input = day_input(&others, mark.day);
+        terms.day_input = day_input(&others, mark.day)?;
     }
     let replaces = matches!(terms.operation, Operation::Overwrite | Operation::OverwritePartitions);
     if replaces && !terms.reads.sources.is_empty() {
@@ -143,21 +143,27 @@ fn read_set(source: &Arc<Table>, table: &Path) -> Result<Option<ReadSet>> {
 
 /// Whether the partitions that `day` asks for have files. A scan with no date in its filters, as
 /// of a dimension, says nothing about that.
-fn day_input(sources: &[&Table], day: NaiveDate) -> DayInput {
+fn day_input(sources: &[&Arc<Table>], day: NaiveDate) -> Result<DayInput> {
     let (mut is_asked, mut is_found, mut reads_files) = (false, false, false);
     for source in sources {
-        for scan in source.scans.lock().iter() {
+        let scans = source.scans.lock().clone();
+        for scan in scans {
+            // Its filters on other columns may have kept the files from being listed.
+            let has_files = !scan.files.is_empty() || {
+                let whole = block_on(source.listed_for(&[])).map_err(|failure| failure.message)?;
+                !whole.files_in_partitions(&scan.filters).is_empty()
+            };
             let is_by_day = scan.filters.iter().any(|filter| names_a_date_near(filter, day));
             is_asked |= is_by_day;
-            is_found |= is_by_day && !scan.files.is_empty();
-            reads_files |= !scan.files.is_empty();
+            is_found |= is_by_day && has_files;
+            reads_files |= has_files;
         }
     }
-    match (is_asked && !is_found, reads_files) {
+    Ok(match (is_asked && !is_found, reads_files) {
         (false, _) => DayInput::Present,
         (true, true) => DayInput::OnlyOtherFiles,
         (true, false) => DayInput::NoFiles,
-    }
+    })
 }
 
 /// The day's value has been folded into constants by now. However those are spelt, as a date, as

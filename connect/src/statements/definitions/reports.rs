@@ -61,8 +61,8 @@ fn row(name: &str, value: &str) -> Row {
 impl Subject {
     pub(in crate::statements) fn named(request: &Request, parts: &[String]) -> Result<Self> {
         let (mut name, mut entry) = (parts.join("."), None);
-        let (columns, kind) = match names::meaning(request, &names::catalogs(request)?, parts)? {
-            Meaning::Temporary(_) => {
+        let (columns, kind) = match names::meaning(request, &names::catalogs(request)?, parts) {
+            Ok(Meaning::Temporary(_)) => {
                 let column = |(column, comment): &(batchctl_sql::plan::Column, Option<String>)| {
                     let mut stored = StoredColumn::of(column);
                     stored.json["nullable"] = (!column.nullability.is_never_null).into();
@@ -71,7 +71,7 @@ impl Subject {
                 };
                 (names::expect(request, parts)?.1.columns.iter().map(column).collect(), Kind::Rows)
             }
-            Meaning::Entry(full, found) => {
+            Ok(Meaning::Entry(full, found)) => {
                 (name, entry) = (full.to_string(), Some(full.clone()));
                 match found {
                     CatalogEntry::View(view) => (columns::decode(&view.columns)?, Kind::View(view)),

@@ -105,6 +105,10 @@ impl Snapshot for DeltaSnapshot {
         true
     }
 
+    fn has_change_feed(&self) -> bool {
+        self.log.definition.settings().enable_change_data_feed == Some(true)
+    }
+
     fn pin(&self) -> Result<String, Failure> {
         serde_json::to_string(&Pin { delta_version: self.log.version() })
             .map_err(|error| ErrorClass::Invalid.because(error))
