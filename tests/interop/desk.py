@@ -111,10 +111,10 @@ class Desk:
     def release(self, point):
         (self.points / f"{point}.reached").unlink()
 
-    def cluster_up(self, *flags):
+    def cluster_up(self, *flags, memory="1GiB"):
         """Starts a cluster, which later queries use. Gives the process id of each node."""
         self.has_cluster = True
-        sizes = ["--memory=1GiB", "--shuffle-memory=256MiB"]
+        sizes = [f"--memory={memory}", "--shuffle-memory=256MiB"]
         state = self.batchctl("cluster", "up", "--dir=.cluster", "--json", *sizes, *flags).json()
         self.env["NATS_URL"] = state["server"]
         return {node["id"]: node["pid"] for node in state["nodes"]}

@@ -14,7 +14,7 @@ def test_wide_rows_stay_within_a_small_worker(desk):
     words = pa.array([letter * WIDTH for letter in "ab"])
     texts = pa.DictionaryArray.from_arrays([it % 2 for it in range(ROWS)], words)
     pq.write_table(pa.table({"s": texts}), desk / "t.parquet", store_schema=False)
-    worker = desk.cluster_up("--workers=1", "--slots=1", "--memory=256MiB")["worker-1"]
+    worker = desk.cluster_up("--workers=1", "--slots=1", memory="256MiB")["worker-1"]
     numbers = f"range({ROWS})"
     repeated = f"select id, repeat('x', {WIDTH} + id % 2) as s from {numbers}"
     lengths = [WIDTH + it % 2 for it in range(ROWS)]

@@ -68,18 +68,24 @@ pub(in crate::task) fn fence(plan: Plan) -> Result<Plan> {
 impl Expansions {
     pub(super) fn of(operator: &Plan) -> Result<Self> {
         use AggregateMode::{Partial, Single, SinglePartitioned};
-        let mode = operator.downcast_ref::<AggregateExec>().map(AggregateExec::mode);
+        let aggregate = operator.downcast_ref::<AggregateExec>();
+        let is_for_all_rows =
+            aggregate.is_none_or(|it| it.filter_expr().iter().all(Option::is_none));
         let computes_from_input = operator.is::<ProjectionExec>()
             || operator.is::<FilterExec>()
-            || matches!(mode, Some(Partial | Single | SinglePartitioned));
+            || matches!(
+                aggregate.map(AggregateExec::mode),
+                Some(Partial | Single | SinglePartitioned)
+            );
         let mut found = Self::default();
         if computes_from_input {
             let input = operator.children()[0].schema();
             operator.apply_expressions(&mut |whole| {
-                let has_any = found.add_parts(whole, true, &input) || is_wide_constant(whole);
+                let has_any =
+                    found.add_parts(whole, is_for_all_rows, &input) || is_wide_constant(whole);
                 let is_new = found.tried.last() != Some(whole);
                 if has_any && is_new && varies(whole, &input) {
-                    found.add(whole, true);
+                    found.add(whole, is_for_all_rows);
                 }
                 Ok(TreeNodeRecursion::Continue)
             })?;

@@ -1,8 +1,8 @@
 //! A filter, a sort, an aggregate and a join fill batches of their own, whose number of rows is
 //! fixed when they start. So one starts only when its first rows have shown how wide they are.
 //!
-//! Far wider rows may follow, and a join cannot wait for its second input before it has read its
-//! first. The attempt then fails for lack of memory before it takes any, and the next has small batches.
+//! Far wider rows may follow, and a hash join does not wait for its second input. The attempt then
+//! fails for lack of memory before it takes any, and the next has small batches.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -67,8 +67,10 @@ impl Gatherer {
             _ => usize::MAX,
         };
         let is_one_stream = |it: &&Plan| it.output_partitioning().partition_count() == 1;
+        // What a hash join finds in its first input may spare it much of its second.
+        let builds_first = kind == Kind::Join && !operator.is::<SortMergeJoinExec>();
         let waits_for_rows = operator.children().iter().all(is_one_stream)
-            && (kind != Kind::Join || memory_mode != MemoryRetryMode::Normal);
+            && (!builds_first || memory_mode != MemoryRetryMode::Normal);
         let (context, started) = (context.clone(), Arc::default());
         Some(Self { kind, context, most_bytes, waits_for_rows, started })
     }
