@@ -10,7 +10,7 @@ from test_join_order import SPLIT, explain, in_duckdb, write
 IN_TWO_PHASES = "--set=join.hash_bytes=0"
 DISTINCT = """count(distinct n), count(distinct word), count(distinct day) filter (where n > 3),
     count(distinct price), count(*), count(word), cast(sum(n) as bigint), max(word),
-    bool_or(n = 7)"""
+    max(n = 7), min(n < 80)"""
 
 
 @pytest.fixture

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
+use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::functions_aggregate::bool_and_or::{bool_and_udaf, bool_or_udaf};
 use datafusion::functions_aggregate::first_last::{first_value_udaf, last_value_udaf};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf};
@@ -38,7 +40,14 @@ fn extreme(call: &mut Call, clauses: &mut Clauses) -> Result<Value> {
     let [value] = call.take()?;
     expect_order(call, &value)?;
     clauses.is_distinct = false;
-    let function = if call.name == "min" { min_udaf() } else { max_udaf() };
+    // DataFusion's min and max of booleans allocate an accumulator for each group.
+    let function = match (call.name, value.data_type == DataType::Boolean && clauses.over.is_none())
+    {
+        ("min", true) => bool_and_udaf(),
+        ("min", false) => min_udaf(),
+        (_, true) => bool_or_udaf(),
+        (_, false) => max_udaf(),
+    };
     let comparable = with_one_nan(call, value.clone())?;
     if value.data_type.is_nested() || value.data_type.is_null() {
         let chosen = clauses.apply(function, [to_bytes(call, comparable, false)?])?;
