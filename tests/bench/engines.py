@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import resource
 import subprocess
 import sys
 import tempfile
@@ -124,9 +125,12 @@ class Sail:
 
 
 @contextmanager
-def start_sail(cache: Path) -> Iterator[Sail]:
+def start_sail(cache: Path, memory: int | None = None) -> Iterator[Sail]:
+    """With `memory`, its process is refused any more than so many bytes."""
     command = [cache / "sail-venv/bin/python", Path(__file__).with_name("spark_like.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        if memory is not None:
+            resource.prlimit(child.pid, resource.RLIMIT_DATA, (memory, memory))
         yield Sail(child)
 
 

@@ -20,6 +20,7 @@ from report import cpu_model
 ROUNDS = 3
 DAYS, DAY_ROWS, RECENT_DAYS = 60, 1_000_000, 3
 UPDATES, INSERTS = 500_000, 100_000
+SAIL_MEMORY = 8 << 30
 CONDITIONS = ["t.id = s.id and t.day = s.day", "t.id = s.id"]
 
 ORDERS = f"""select id, date '2026-01-01' + least(id // {DAY_ROWS}, {DAYS - 1})::int as day,
@@ -91,6 +92,11 @@ def measure(merge: Merge, inputs: Path, scratch: Path) -> Iterator[str]:
         yield f"on {on}: {median(times[1:]):.2f} s, {rewritten} of {DAYS} files rewritten"
 
 
+def sail_memory() -> int:
+    """Sail can take all that there is, and the kernel may then end any process for it."""
+    return min(SAIL_MEMORY, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
+
+
 def main(release: Path, cache: Path) -> None:
     print(f"{cpu_model()}, {CORES} cores.")
     inputs = generate_orders(cache)
@@ -108,11 +114,12 @@ def main(release: Path, cache: Path) -> None:
             report("batchctl", by_batchctl)
             print(f"a worker took at most {cluster.peak_mib('worker'):.0f} MiB")
         report("delta-rs", by_delta_rs)
-        with start_sail(cache) as sail:
-            try:
+        limit = sail_memory()
+        try:
+            with start_sail(cache, limit) as sail:
                 report("Sail", lambda *it: sail.execute(statement(*it)))
-            except EOFError:
-                print("Sail's process has died")
+        except (EOFError, BrokenPipeError):
+            print(f"Sail failed: its process ended, under a limit of {limit / 2**30:.1f} GiB")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import decimal
 import json
 from types import SimpleNamespace
 
+import pyarrow as pa
 import pytest
 from pyspark.errors import AnalysisException, IllegalArgumentException, PySparkException
 from pyspark.sql import Observation, Window, functions
@@ -278,6 +279,39 @@ def test_a_long_chain_keeps_its_order_and_the_columns_that_it_has_left_out(our):
         more = (our.f.col("x") + 1).alias("x")
         df = df.withColumn("x", more) if step < 20 else df.select(more)
     assert df.filter("id < 3").collect() == [(42,), (41,), (40,)]
+
+
+def test_a_long_chain_keeps_each_new_column_and_computes_none_that_is_not_read(our):
+    f, expected = our.f, [[id] for id in range(3)]
+    df = our.session.range(3).toDF("c0")
+    for step in range(70):
+        # Some read a column from far back.
+        df = df.withColumn(f"c{step + 1}", f.col(f"c{step}") + f.col(f"c{step // 3}") + 1)
+        expected = [[*it, it[step] + it[step // 3] + 1] for it in expected]
+        if step == 9:
+            df = df.withColumn("fails", 1 / f.col("c0")).withColumn("pair", f.array("c0", "c1"))
+    assert [list(it) for it in df.drop("fails", "pair").collect()] == expected
+    assert df.select("pair", "c5").collect() == [(it[:2], it[5]) for it in expected]
+    assert df.filter("c3 > 3").select("fails").collect() == [(1.0,), (0.5,)]
+
+
+def test_local_rows_are_split_as_sparks_are_if_a_parallelism_is_set(our, sparks):
+    def answers(it):
+        rows = [(n, 40.3 * n % 7.1) for n in range(12)]
+        df = it.session.createDataFrame(pa.table(list(zip(*rows, strict=True)), ["n", "x"]))
+        df = df.filter("n > 0")
+        totals = df.select(it.f.avg("x"), it.f.stddev("x"), it.f.kurtosis("x"))
+        return [df.randomSplit([1.0, 1.0], 24)[0].collect(), totals.collect()]
+
+    setting = "spark.sql.leafNodeDefaultParallelism"
+    whole = answers(sparks)
+    assert answers(our) == whole
+    try:
+        for it in [our, sparks]:
+            it.session.conf.set(setting, "4")
+        assert answers(our) == answers(sparks) != whole
+    finally:
+        sparks.session.conf.unset(setting)
 
 
 def test_tail_has_the_last_rows_of_several_tasks(ours):

@@ -146,6 +146,34 @@ def test_two_source_rows_for_one_row_are_an_error_unless_it_is_deleted_anyway(ou
     holds(table, [it for it in rows if it[0] != 5])
 
 
+@pytest.mark.parametrize("inserted", ["", "and 10 div (s.id - 5) > 0"])
+def test_a_source_row_updates_each_row_that_has_its_key(ours, tmp_path, inserted):
+    """The condition would fail for a matched row. The ids lie in several words of a bitmap."""
+    table = tmp_path / "t"
+    old = [(id, "a", 0, "old") for id in [*range(200), 5, 5, 127]]
+    new = [(id, "a", 1, "new") for id in [5, *range(60, 130), 200, 201]]
+    write(tmp_path / "s", new)
+    [counts] = ours.sql(f"""
+        merge into {write(table, old)} t using delta.`{tmp_path / "s"}` s on t.id = s.id
+        when matched then update set *
+        when not matched {inserted} then insert *""").collect()
+    by_id, added = {it[0]: it for it in new}, [] if inserted else new[-2:]
+    holds(table, [by_id.get(it[0], it) for it in old] + added)
+    assert (counts.num_updated_rows, counts.num_inserted_rows) == (74, len(added))
+
+
+def test_an_update_leaves_its_rows_in_their_places_and_computes_only_those(ours, tmp_path):
+    table, pairs = tmp_path / "t", pa.map_(pa.string(), pa.list_(pa.int64()))
+    schema = pa.schema({"id": pa.int64(), "day": pa.string(), "flag": pa.bool_(), "pairs": pairs})
+    old = [(id, "a", None, [("k", [id])]) for id in [3, 0, 9, None, 4]]
+    name = write(table, old, schema, partition_by=["day"])
+    ours.sql(f"""update {name} set flag = 8 div id > 1, pairs = map('q', array(8 div id))
+        where id != 0""")
+    new = [(id, d, 8 // id > 1, [("q", [8 // id])]) if id else (id, d, f, p) for id, d, f, p in old]
+    assert len(files(table)) == 1
+    assert [tuple(it.values()) for it in read(table).to_pylist()] == new
+
+
 def test_what_cannot_be_done_is_refused_and_changes_nothing(ours, tmp_path):
     table = tmp_path / "t"
     name, _ = by_day(table)

@@ -33,6 +33,27 @@ def test_a_rerun_makes_again_the_table_that_it_drops(desk):
         assert len(DeltaPeer(desk / "spark-warehouse/t").rows()) == 3
 
 
+def test_a_rerun_makes_again_a_staging_table_that_has_been_dropped(desk):
+    """The second run finds none, and the third finds the one that took the first one's place."""
+    desk.cluster_up("--workers=1", "--shuffle-nodes=1")
+    (desk / "job.py").write_text(
+        "import sys\n"
+        "from pyspark.sql import SparkSession\n"
+        "spark = SparkSession.builder.getOrCreate()\n"
+        "for rows in [2, 3]:\n"
+        "    spark.range(rows).write.format('delta').saveAsTable('staging')\n"
+        "    assert sys.argv[1] != f'before {rows}', 'broken'\n"
+        "    spark.table('staging').write.format('delta').mode('append').save('t')\n"
+        "    spark.sql('drop table staging')\n"
+        "    assert sys.argv[1] != f'after {rows}', 'broken'\n"
+    )
+    for end in ["after 2", "before 3"]:
+        died = desk.batchctl("submit", "job.py", "--id=night", "--", end)
+        assert "AssertionError: broken" in died.stderr, died.stderr
+    desk.batchctl("submit", "job.py", "--id=night", "--", "never").ok()
+    assert sorted(it["id"] for it in DeltaPeer(desk / "t").rows()) == [0, 0, 1, 1, 2]
+
+
 def test_a_partial_overwrite_by_name_keeps_the_other_partitions(ours, tmp_path):
     ours.conf.set("spark.sql.warehouse.dir", str(tmp_path))
     ours.sql("create table t using iceberg partitioned by (p) as select id, id p from range(3)")
