@@ -75,6 +75,8 @@ impl Request {
         relation: &Relation,
         spec: impl Fn(&Relation) -> Result<JobSpec>,
     ) -> Result<JobStatus> {
+        // With the key of a later write, the job finds that it has nothing to do.
+        let later = self.later_write(table)?;
         let mut turn = self.turn_for(table)?;
         let statement = self.session.script.as_ref().and_then(|it| it.key.lock().take());
         // A script asks the cluster how far it has come. A program asks only the table, which may
@@ -89,7 +91,8 @@ impl Request {
             if let Some(statement) = &statement {
                 statement.apply(&mut spec);
             } else {
-                let own = turn.as_ref().map(|it| spec.key_for(&it.key)).transpose()?;
+                let own = later.as_ref().or(turn.as_ref().map(|it| &it.key));
+                let own = own.map(|it| spec.key_for(it)).transpose()?;
                 spec.key_record = own.map_or(KeyRecord::Nothing, KeyRecord::Other);
             }
             let ended = self.run_to_end(&spec, Some(key.clone()));
@@ -159,12 +162,13 @@ impl Request {
         self.turn_for(&sink.path).map(drop)
     }
 
-    /// Whether `table` has a later write of the program than the next. An earlier run has then
-    /// dropped the table that the next one made, and has made this one in its place.
-    pub(crate) fn has_later_write(&self, table: &Path) -> Result<bool> {
-        let Some(writes) = &self.session.writes else { return Ok(false) };
+    /// The key of a write that `table` has, and that comes after the program's next. An earlier run
+    /// has then made the next one, though perhaps to a table that it went on to drop.
+    pub(crate) fn later_write(&self, table: &Path) -> Result<Option<String>> {
+        let Some(writes) = &self.session.writes else { return Ok(None) };
         let keys = writes.later_keys(&destination(table)?.display().to_string());
-        Ok(batchctl_tables::checksums_of_keys(table, &keys)?.iter().any(Option::is_some))
+        let checksums = batchctl_tables::checksums_of_keys(table, &keys)?;
+        Ok(keys.into_iter().zip(checksums).find_map(|(key, checksum)| checksum.map(|_| key)))
     }
 
     fn turn_for(&self, table: &Path) -> Result<Option<crate::session::writes::Turn<'_>>> {

@@ -56,6 +56,24 @@ fn number(value: Option<&ScalarValue>) -> Result<u64> {
     }
 }
 
+/// The same node. A filter that has sunk below a pack reads just its own members of that, since
+/// the others may fail on the rows that it rules out.
+pub fn with_members_alone(mut node: LogicalPlan) -> Result<LogicalPlan> {
+    let LogicalPlan::Filter(filter) = &mut node else { return Ok(node) };
+    let alone = std::mem::take(&mut filter.predicate).transform_up(|part| {
+        if let Expr::ScalarFunction(call) = &part
+            && let (MEMBER, [_, place, Expr::ScalarFunction(pack)]) = (call.name(), &call.args[..])
+            && pack.name() == PACK
+            && let Some(member) = pack.args.get(1 + number(place.as_literal())? as usize)
+        {
+            return Ok(Transformed::yes(member.clone()));
+        }
+        Ok(Transformed::no(part))
+    });
+    filter.predicate = alone?.data;
+    Ok(node)
+}
+
 /// The same plan, with NULL for each member that nothing reads.
 pub fn without_unread_members(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let (mut has_packs, mut read) = (false, HashSet::new());

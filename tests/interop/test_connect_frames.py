@@ -292,7 +292,8 @@ def test_a_long_chain_keeps_each_new_column_and_computes_none_that_is_not_read(o
             df = df.withColumn("fails", 1 / f.col("c0")).withColumn("pair", f.array("c0", "c1"))
     assert [list(it) for it in df.drop("fails", "pair").collect()] == expected
     assert df.select("pair", "c5").collect() == [(it[:2], it[5]) for it in expected]
-    assert df.filter("c3 > 3").select("fails").collect() == [(1.0,), (0.5,)]
+    guarded = df.withColumnRenamed("c3", "renamed").filter("renamed > 3")
+    assert guarded.select("fails").collect() == [(1.0,), (0.5,)]
 
 
 def test_local_rows_are_split_as_sparks_are_if_a_parallelism_is_set(our, sparks):

@@ -42,6 +42,8 @@ def test_a_rerun_makes_again_a_staging_table_that_has_been_dropped(desk):
         "spark = SparkSession.builder.getOrCreate()\n"
         "for rows in [2, 3]:\n"
         "    spark.range(rows).write.format('delta').saveAsTable('staging')\n"
+        "    spark.sql(f'insert into staging values ({rows}0)')\n"
+        "    assert rows == 3 or spark.table('staging').count() <= 4\n"
         "    assert sys.argv[1] != f'before {rows}', 'broken'\n"
         "    spark.table('staging').write.format('delta').mode('append').save('t')\n"
         "    spark.sql('drop table staging')\n"
@@ -51,7 +53,7 @@ def test_a_rerun_makes_again_a_staging_table_that_has_been_dropped(desk):
         died = desk.batchctl("submit", "job.py", "--id=night", "--", end)
         assert "AssertionError: broken" in died.stderr, died.stderr
     desk.batchctl("submit", "job.py", "--id=night", "--", "never").ok()
-    assert sorted(it["id"] for it in DeltaPeer(desk / "t").rows()) == [0, 0, 1, 1, 2]
+    assert sorted(it["id"] for it in DeltaPeer(desk / "t").rows()) == [0, 0, 1, 1, 2, 20, 30]
 
 
 def test_a_partial_overwrite_by_name_keeps_the_other_partitions(ours, tmp_path):

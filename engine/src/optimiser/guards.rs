@@ -22,9 +22,12 @@ type Rewrite =
 
 pub(super) fn guard(rule: Rule) -> Rule {
     let rewrite: Rewrite = match rule.name() {
-        "push_down_filter" => |rule, node, config| match may_push_down(&node)? {
-            true => rule.rewrite(node, config),
-            false => Ok(Transformed::no(node)),
+        "push_down_filter" => |rule, node, config| {
+            let node = batchctl_functions::packs::with_members_alone(node)?;
+            match may_push_down(&node)? {
+                true => rule.rewrite(node, config),
+                false => Ok(Transformed::no(node)),
+            }
         },
         "push_down_limit" => |rule, node, config| match limits_counted_rows(&node) {
             true => Ok(Transformed::no(node)),

@@ -104,7 +104,7 @@ fn run(request: &Request, mut statement: CreateTable, counts: bool) -> Result<()
             let recorded = warehouse.map(|(it, name)| it.creator(name)).transpose()?.flatten();
             if statement.if_exists == IfExists::Keep
                 || creator.is_some() && recorded == creator
-                || request.has_later_write(&old.path)?
+                || request.later_write(&old.path)?.is_some()
             {
                 return request.skip_write(&TableRecord::new(old.format).sink(&old.path));
             } else if creator.is_none() || old.is_external || !has_log(old.format) {
