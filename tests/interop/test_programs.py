@@ -160,7 +160,8 @@ def test_a_rerun_under_its_id_skips_the_writes_that_were_committed(desk):
     desk.batchctl("submit", "job.py", "--id=night", "--", "mended").ok()
     assert sorted(pq.read_table(desk / "first")["id"].to_pylist()) == [0, 1, 2, 3]
     names = [job["name"] for job in desk.batchctl("jobs", "--json").json()]
-    assert names == ["job.py:4", "job.py:7 the rest"]
+    # The second job finds its key in the table, and does nothing.
+    assert names == ["job.py:4", "job.py:4", "job.py:7 the rest"]
 
 
 def test_connect_needs_a_token_beyond_loopback_and_then_asks_for_it(desk):
