@@ -70,7 +70,7 @@ def generate(cache: Path, divisor: int) -> Path:
 
 
 def digest(folder: Path) -> object:
-    """The count of its rows and a sum of their hashes. Sums of doubles differ in their last bits."""
+    """The count of its rows and a sum of their hashes. Sums of doubles are rounded to cents."""
     rows = duckdb.read_parquet(f"{folder}/*.parquet")
     forms = {"DOUBLE": "round({} * 100)::bigint", "TIMESTAMP": "epoch_us({})"}
     values = [

@@ -20,8 +20,18 @@ CALLS = [
     *(f"{it}() over ({BY_TIME})" for it in ["rank", "dense_rank", "percent_rank", "cume_dist"]),
     *(
         f"{call} over ({window})"
-        for call in ["count(*)", "count(s)", "sum(n)", "sum(price)", "min(s)", "max(x)", "avg(n)"]
-        + ["bit_or(n)", "max(pair)", "count_if(n > 5)"]
+        for call in [
+            "count(*)",
+            "count(s)",
+            "sum(n)",
+            "sum(price)",
+            "min(s)",
+            "max(x)",
+            "avg(n)",
+            "bit_or(n)",
+            "max(pair)",
+            "count_if(n > 5)",
+        ]
         for window in [BY_TIME, SO_FAR, "partition by k"]
     ),
     *(
