@@ -40,7 +40,7 @@ fn a_worker_builds_one_table_for_each_key_of_a_broadcast() {
     let desk = facts_and_names();
     table(&desk, "pairs", "select value as a, value * 2 as b from range(100)", 50);
     let sql = "select count(*), sum(x.b), sum(y.a) from facts join pairs x on k = x.a join pairs y on k = y.b";
-    let ran = run(&desk, sql, "");
+    let ran = run(&desk, sql, "--set=adapt.join_order=false");
     assert_eq!(ran.rows, ["200,19600,4900"]);
     assert!(told(&ran.status, "broadcast").contains("worker's tasks: 2\""), "{}", ran.status);
 }
