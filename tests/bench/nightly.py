@@ -69,6 +69,14 @@ def generate(cache: Path, divisor: int) -> Path:
     return tables
 
 
+def fill_page_cache(tables: Path, sql: str) -> None:
+    for name in TABLES.keys() & sql.split():
+        for file in (tables / name).iterdir():
+            with file.open("rb") as stream:
+                while stream.read(1 << 20):
+                    pass
+
+
 def digest(folder: Path) -> object:
     """The count of its rows and a sum of their hashes. Sums of doubles are rounded to cents."""
     rows = duckdb.read_parquet(f"{folder}/*.parquet")
@@ -102,6 +110,7 @@ def main() -> None:
             for inputs in [small, tables]:
                 engine.use(inputs)
                 for query in given.queries:
+                    fill_page_cache(inputs, QUERIES[query])
                     began = time.perf_counter()
                     engine.write(QUERIES[query], output)
                     times[name][query] = time.perf_counter() - began

@@ -51,6 +51,9 @@ def after_warm_up(work: Callable[[], object], rounds: int) -> float:
 def pipeline(inputs: Path, outputs: Path) -> float:
     main = runpy.run_path(str(PIPELINE))["main"]
     main(str(inputs / "small"), str(outputs / "small"))
+    # No engine is to pay for filling the page cache.
+    for file in (inputs / "large").rglob("*.*"):
+        file.read_bytes()
     return seconds(lambda: main(str(inputs / "large"), str(outputs / "large")))
 
 
