@@ -122,7 +122,7 @@ def test_a_filter_on_a_rank_keeps_sparks_rows(desk, spark):
     assert not differing(desk, spark, sql)
     assert not differing(desk, spark, sql, "shuffle.partitions=3")
     flags = ["--table=events=events", "--set=scan.split_bytes=1", "--set=shuffle.partitions=3"]
-    plan = desk.batchctl("explain", "-e", sql, *flags).ok()
+    plan = desk.batchctl("explain", "-e", sql, *flags, "--set=adapt.reuse=false").ok()
     assert plan.count("TopPerKey: mode=Final") == 4
     assert plan.count("TopPerKey: mode=Partial") == 7
 

@@ -26,12 +26,14 @@ pub(super) fn wanted_by(plan: &Plan) -> Option<Top> {
     let (window, kept) = below(plan);
     // Any other function of the window might see the rows that are dropped.
     let [call] = window_calls(window)? else { return None };
-    let mut rank = window.schema().fields().len() - 1;
-    if let Some(kept) = kept.and_then(|it| it.downcast_ref::<ProjectionExec>()) {
-        rank = kept.expr().iter().position(|it| is_column(&it.expr, rank))?;
-    }
-    let limits = split_conjunction(filter.predicate()).into_iter();
-    let rows = limits.filter_map(|it| greatest(it, rank)).min()?;
+    let rank = Some(window.schema().fields().len() - 1);
+    let kept = kept.and_then(|it| it.downcast_ref::<ProjectionExec>());
+    let is_rank = |index| match kept {
+        Some(kept) => column_of(&kept.expr()[index].expr) == rank,
+        None => Some(index) == rank,
+    };
+    let limits = split_conjunction(filter.predicate()).into_iter().filter_map(greatest);
+    let rows = limits.filter(|(column, _)| is_rank(*column)).map(|(_, most)| most).min()?;
     let keeps_ties = match window_function(call)?.fun().name() {
         "row_number" => false,
         "rank" => true,
@@ -45,45 +47,45 @@ pub(super) fn wanted_by(plan: &Plan) -> Option<Top> {
     (1..=MAX_ROWS).contains(&rows).then_some(top)
 }
 
-/// The operator below `filter`, and the select list between them that drops its keys, if there is one.
+/// The operator below `filter`, and the select list between them, if that only picks columns.
 fn below(filter: &Plan) -> (&Plan, Option<&Plan>) {
     let input = filter.children()[0];
     match input.downcast_ref::<ProjectionExec>() {
-        Some(kept) if kept.expr().iter().all(|it| it.expr.is::<Column>()) => {
+        Some(kept) if kept.expr().iter().all(|it| column_of(&it.expr).is_some()) => {
             (kept.input(), Some(input))
         }
         _ => (input, None),
     }
 }
 
-/// The greatest value of the column `rank` that `condition` lets pass.
-fn greatest(condition: &Expression, rank: usize) -> Option<usize> {
+/// A column, and its greatest value that `condition` lets pass.
+fn greatest(condition: &Expression) -> Option<(usize, usize)> {
     let comparison = condition.downcast_ref::<BinaryExpr>()?;
     let (value, operator, bound) = match comparison.left().is::<Literal>() {
         true => (comparison.right(), comparison.op().swap()?, comparison.left()),
         false => (comparison.left(), *comparison.op(), comparison.right()),
     };
-    let bound = bound.downcast_ref::<Literal>()?.value();
-    if !is_column(value, rank) || !bound.data_type().is_integer() {
+    let (column, bound) = (column_of(value)?, bound.downcast_ref::<Literal>()?.value());
+    if !bound.data_type().is_integer() {
         return None;
     }
     let ScalarValue::UInt64(Some(bound)) = bound.cast_to(&DataType::UInt64).ok()? else {
         return None;
     };
     match operator {
-        Operator::Eq | Operator::LtEq => Some(bound as usize),
-        Operator::Lt => (bound as usize).checked_sub(1),
+        Operator::Eq | Operator::LtEq => Some((column, bound as usize)),
+        Operator::Lt => Some((column, (bound as usize).checked_sub(1)?)),
         _ => None,
     }
 }
 
-fn is_column(value: &Expression, index: usize) -> bool {
+/// The column that `value` is, as it stands or as a whole number.
+fn column_of(value: &Expression) -> Option<usize> {
     match value.downcast_ref::<CastExpr>() {
-        Some(cast) => {
-            matches!(cast.cast_type(), DataType::Int32 | DataType::Int64)
-                && is_column(cast.expr(), index)
+        Some(cast) if matches!(cast.cast_type(), DataType::Int32 | DataType::Int64) => {
+            column_of(cast.expr())
         }
-        None => value.downcast_ref::<Column>().is_some_and(|it| it.index() == index),
+        _ => value.downcast_ref::<Column>().map(Column::index),
     }
 }
 
