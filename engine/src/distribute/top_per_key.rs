@@ -28,7 +28,7 @@ pub(super) fn wanted_by(plan: &Plan) -> Option<Top> {
     let [call] = window_calls(window)? else { return None };
     let rank = Some(window.schema().fields().len() - 1);
     let kept = kept.and_then(|it| it.downcast_ref::<ProjectionExec>());
-    let is_rank = |index| match kept {
+    let is_rank = |index: usize| match kept {
         Some(kept) => column_of(&kept.expr()[index].expr) == rank,
         None => Some(index) == rank,
     };
