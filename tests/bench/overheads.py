@@ -57,7 +57,7 @@ def empty_tasks(cluster: Cluster, folder: Path) -> Iterator[str]:
     flags = ["--set=scan.split_bytes=1", f"--output={folder}/out", "--json"]
     start = time.perf_counter()
     status = json.loads(cluster.submit(*query, *flags))
-    seconds, tasks = time.perf_counter() - start, status["stages"][0]["tasks"]
+    seconds, tasks = time.perf_counter() - start, max(it["tasks"] for it in status["stages"])
     if take_rows(folder / "out") != [(0,)]:
         sys.exit("a wrong answer")
     yield f"{tasks} empty tasks: {seconds:.1f} s, {seconds / tasks * 1000:.2f} ms each"
